@@ -1,0 +1,70 @@
+"""Declare an operator once; get its kernels, gradients and tests."""
+
+from typing import TYPE_CHECKING
+
+from . import formula, ops
+from ._declare.samples import draw, sample
+from ._declare.slots import intermediate, slot
+from ._errors import GraphOpsError
+from ._program.backward import append_backward, gradients
+from ._program.builder import op
+from ._program.program import (
+    Block,
+    Program,
+    data,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
+from ._program.variable import Variable
+from ._runtime.entropy import seed
+from ._runtime.executor import Executor
+from ._runtime.place import Place
+from ._runtime.places import place_factory as _place_factory
+from ._runtime.reference import ReferencePlace
+from ._runtime.run_op import run_op
+from ._runtime.scope import Scope, global_scope, scope_guard
+
+__all__ = [
+    "Block",
+    "CPUPlace",
+    "Executor",
+    "GraphOpsError",
+    "Place",
+    "Program",
+    "ReferencePlace",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "draw",
+    "formula",
+    "global_scope",
+    "gradients",
+    "intermediate",
+    "op",
+    "ops",
+    "program_guard",
+    "run_op",
+    "sample",
+    "scope_guard",
+    "seed",
+    "slot",
+]
+
+# The compiled places are found through their entry points, on first use.
+_COMPILED_PLACES = {"CPUPlace": "cpu"}
+
+if TYPE_CHECKING:
+
+    def CPUPlace() -> Place: ...
+
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _COMPILED_PLACES:
+            raise AttributeError(f"module 'graphops' has no attribute {name!r}")
+        globals()[name] = _place_factory(_COMPILED_PLACES[name])
+        return globals()[name]

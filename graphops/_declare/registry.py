@@ -1,0 +1,57 @@
+"""Every declared op, by type. Installed packages add theirs through `graphops.ops` entry points."""
+
+import threading
+import warnings
+from importlib.metadata import entry_points
+
+from .._errors import unknown_name
+from .gradient import gradient_of
+from .opdef import OpDef
+
+_declared: dict[str, OpDef] = {}
+_installed: dict[str, OpDef] = {}
+_lock = threading.RLock()
+_loading_started = False
+
+
+def _load_installed() -> None:
+    global _loading_started
+    with _lock:
+        if _loading_started:
+            return
+        _loading_started = True
+        for entry in entry_points(group="graphops.ops"):
+            try:
+                entry.load()
+            except Exception as error:
+                warnings.warn(f"the ops of {entry.value} did not load: {error!r}", stacklevel=2)
+        _installed.update(_declared)
+
+
+def register(opdef: OpDef) -> None:
+    """The latest declaration of a type wins, so a new built-in never breaks a user's op."""
+    _load_installed()
+    previous = _installed.get(opdef.type)
+    if previous and previous.body.__module__ != opdef.body.__module__:
+        message = f"op {opdef.type} replaces the one in {previous.body.__module__}"
+        warnings.warn(message, stacklevel=3)
+    _declared[opdef.type] = opdef
+
+
+def all_ops() -> dict[str, OpDef]:
+    """The forward ops, sorted by type."""
+    _load_installed()
+    return dict(sorted(_declared.items()))
+
+
+def find_op(type: str) -> OpDef:
+    _load_installed()
+    base, order = str(type), 0
+    while base not in _declared and base.endswith("_grad"):
+        base, order = base.removesuffix("_grad"), order + 1
+    if base not in _declared:
+        raise unknown_name("op", type, _declared)
+    opdef = _declared[base]
+    for _ in range(order):
+        opdef = gradient_of(opdef)
+    return opdef

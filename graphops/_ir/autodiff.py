@@ -1,0 +1,81 @@
+"""Reverse-mode differentiation, and the markers that steer it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .._dtypes import Array, is_float
+from .dims import broadcast_shapes
+from .movement import broadcast_to
+from .reductions import sum_to
+from .scalars import astype
+from .tensor import Primitive, Tensor, topological_order
+
+Rule: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Marker(Primitive):
+    """The value of the first argument, with one gradient rule, or None, per argument."""
+
+    rules: tuple[Rule | None, ...]
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        return args[0]
+
+    def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor | None:
+        rule = self.rules[position]
+        return rule(g, node) if rule else None
+
+
+def _mark(value: Tensor, rules: tuple[Rule | None, ...], *others: Tensor) -> Tensor:
+    return Tensor(Marker(rules), (value, *others), value.shape, value.dtype, value.storage)
+
+
+def alias(x: Tensor) -> Tensor:
+    """A node of its own for `x`, so that two uses of one tensor get separate gradients."""
+    return _mark(x, (lambda g, y: g,))
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    """`x`, treated as a constant by differentiation."""
+    return _mark(x, (None,))
+
+
+def custom_gradient(value: Tensor, *rules: tuple[Tensor, Rule]) -> Tensor:
+    """`value`, with each `(x, rule)` giving the gradient of `x` as `rule(upstream, value)`."""
+    return _mark(value, (None, *(rule for _, rule in rules)), *(x for x, _ in rules))
+
+
+def vjp(
+    seeds: Iterable[tuple[Tensor, Tensor]], inputs: Sequence[Tensor], stop: Iterable[Tensor] = ()
+) -> list[Tensor | None]:
+    """The cotangents of `inputs`, from `(output, cotangent)` pairs. None means zero.
+
+    The graph behind `inputs` and `stop` is not visited.
+    """
+    seeds, leaves = list(seeds), {*inputs, *stop}
+    order = topological_order([output for output, _ in seeds], leaves)
+    varying = set(inputs)
+    for node in order:
+        if node not in leaves and is_float(node.dtype) and not varying.isdisjoint(node.args):
+            varying.add(node)
+
+    cotangents: dict[Tensor, Tensor] = {}
+
+    def accumulate(node: Tensor, g: Tensor) -> None:
+        g = broadcast_to(g, broadcast_shapes(g.shape, node.shape))
+        g = astype(sum_to(g, node.shape), node.dtype)
+        cotangents[node] = cotangents[node] + g if node in cotangents else g
+
+    for output, g in seeds:
+        accumulate(output, g)
+    for node in reversed(order):
+        if node in leaves or node not in cotangents:
+            continue
+        for position, arg in enumerate(node.args):
+            if arg in varying:
+                part = node.primitive.gradient(node, cotangents[node], position)
+                if part is not None:
+                    accumulate(arg, part)
+    return [cotangents.get(x) for x in inputs]

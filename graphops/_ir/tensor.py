@@ -1,0 +1,135 @@
+"""The node of the IR, and the interface of the primitive that computes it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn, TypeAlias
+
+from .._dtypes import Array, DType, Scalar, compute_type
+from .._errors import BadType
+from .dims import Shape
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """A subclass holds one primitive's parameters, its NumPy meaning and its gradient."""
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        """The value of `node`. Half types arrive and leave as float32 arrays."""
+        raise NotImplementedError
+
+    def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor | None:
+        """The cotangent of argument `position`, given the node's. None means zero.
+
+        It may be left in any shape that the argument broadcasts to, and in any float dtype.
+        """
+        return None
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
+    def method(*operands: Any) -> Tensor:
+        return Tensor.operators[name](*(operands[::-1] if reflected else operands))
+
+    return method
+
+
+class Tensor:
+    """A symbolic tensor inside an op's body: a shape, a dtype, and how to compute it."""
+
+    __slots__ = ("args", "dtype", "primitive", "shape", "storage")
+    __array_ufunc__ = None
+    operators: ClassVar[dict[str, Callable[..., Tensor]]] = {}
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        args: tuple[Tensor, ...],
+        shape: Shape,
+        dtype: DType,
+        storage: DType | None = None,
+    ) -> None:
+        self.primitive = primitive
+        self.args = args
+        self.shape = shape
+        self.dtype = dtype
+        # The type that holds the value exactly: float32 for a half that is not yet rounded.
+        self.storage = compute_type(dtype) if storage is None else storage
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}{list(self.shape)})"
+
+    def _refuse(self) -> NoReturn:
+        raise BadType(
+            "a Tensor has no values while its op is traced; "
+            "use the functions of graphops.formula, such as where() and sum()"
+        )
+
+    __bool__ = __float__ = __int__ = __iter__ = _refuse
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        self._refuse()
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = __rxor__ = _operator("xor")
+    __rshift__ = _operator("shift_right")
+    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("not")
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __getitem__ = _operator("getitem")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return Tensor.operators["eq"](self, other)
+
+    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return Tensor.operators["ne"](self, other)
+
+
+Operand: TypeAlias = Tensor | Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Primitive):
+    """A value supplied at run time."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
+def placeholder(shape: Shape, dtype: DType) -> Tensor:
+    return Tensor(Input(), (), shape, dtype, dtype)
+
+
+def topological_order(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:
+    """Every node that the outputs need, arguments first, not looking behind `stop`."""
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(node, False) for node in reversed(list(outputs))]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if not (stop and node in stop):
+                stack.extend([(arg, False) for arg in reversed(node.args)])
+    return order

@@ -1,0 +1,1 @@
+"""Programs: lists of ops over named variables, and the ways to build them."""

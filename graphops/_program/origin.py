@@ -1,0 +1,30 @@
+"""Pointing errors at the user's line that added an op."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from .._errors import GraphOpsError
+
+
+def user_line() -> str:
+    """The innermost caller outside graphops, as `file:line`."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "graphops":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def blamed(message: object, op_type: str, origin: str) -> str:
+    return f"op {op_type}: {message} (added at {origin})"
+
+
+@contextmanager
+def blaming(op_type: str, origin: str) -> Iterator[None]:
+    """Add the op and its line to the message of an error raised inside."""
+    try:
+        yield
+    except GraphOpsError as error:
+        error.args = (blamed(error, op_type, origin),)
+        raise

@@ -1,0 +1,314 @@
+"""Program, Block and Operator, in Paddle's model."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._declare.attributes import show_value
+from .._declare.opdef import OpDef, check_shape
+from .._declare.registry import find_op
+from .._declare.slots import BySlot, by_slot, members
+from .._dtypes import as_dtype, bool_, is_float
+from .._errors import BadDType, BadType, BadValue, unknown_name
+from .._ir.dims import Shape
+from .._ir.effects import Effects
+from .origin import blaming, user_line
+from .variable import Variable, VarType
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """One use of an op. `inputs` and `outputs` map slots to lists of variable names."""
+
+    _definition: OpDef
+    inputs: BySlot[str]
+    outputs: BySlot[str]
+    attrs: dict[str, Any]
+    _origin: str
+    # Keys the op's random numbers. A gradient op has its forward op's, so it sees the same ones.
+    _stream: int
+    _reads_values: bool
+    _draws: bool
+    # The types that its variables had at this point, before any later write resized them.
+    _input_types: dict[str, VarType] = field(repr=False)
+    _output_types: dict[str, VarType] = field(repr=False)
+
+    @property
+    def type(self) -> str:
+        return self._definition.type
+
+    def input(self, slot: str) -> list[str]:
+        return list(self.inputs.get(slot, ()))
+
+    def output(self, slot: str) -> list[str]:
+        return list(self.outputs.get(slot, ()))
+
+    def attr(self, name: str) -> Any:
+        if name not in self.attrs:
+            raise unknown_name("attribute", name, self.attrs)
+        return self.attrs[name]
+
+    def __repr__(self) -> str:
+        results = ", ".join(f"{name}: {type}" for name, type in self._output_types.items())
+        arguments = [
+            f"{slot}={names[0] if len(names) == 1 else '[' + ', '.join(names) + ']'}"
+            for slot, names in self.inputs.items()
+        ]
+        arguments += [
+            f"{a.name}={show_value(self.attrs[a.name])}"
+            for a in self._definition.attributes
+            if show_value(self.attrs[a.name]) != show_value(a.default)
+        ]
+        return f"{results} = {self.type}({', '.join(arguments)})"
+
+
+class Block:
+    """The variables of a Program, and its ops in the order that they run."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.vars: dict[str, Variable] = {}
+        self.ops: list[Operator] = []
+        self._name_counts: Counter[str] = Counter()
+
+    def has_var(self, name: str) -> bool:
+        return name in self.vars
+
+    def var(self, name: str) -> Variable:
+        if name not in self.vars:
+            raise unknown_name("variable", name, self.vars)
+        return self.vars[name]
+
+    def create_var(
+        self,
+        name: str | None = None,
+        shape: Sequence[int | None] | None = None,
+        dtype: Any = None,
+        *,
+        persistable: bool = False,
+        stop_gradient: bool = False,
+    ) -> Variable:
+        """A new variable. Without a shape or dtype it takes them from the op that writes it."""
+        name = self._unique_name("tmp") if name is None else name
+        if not isinstance(name, str) or not name:
+            raise BadType(f"a variable's name must be a non-empty string, got {name!r}")
+        if name in self.vars:
+            raise BadValue(f"variable {name!r} already exists, from {self.vars[name]._origin}")
+        self.vars[name] = Variable(
+            self,
+            name,
+            None if shape is None else _parse_shape(name, shape),
+            None if dtype is None else as_dtype(dtype),
+            persistable=persistable,
+            stop_gradient=stop_gradient,
+            origin=user_line(),
+        )
+        return self.vars[name]
+
+    def append_op(
+        self,
+        type: str,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Operator:
+        """Add an op. Slots take variables or their names; an output left out gets a new variable.
+
+        An output variable that exists is overwritten: it takes the result's shape, and the
+        result is cast to its dtype.
+        """
+        with blaming(type, user_line()):
+            definition = find_op(type)
+        return self._append(definition, inputs or {}, outputs or {}, attrs)
+
+    def _apply(
+        self, type: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None
+    ) -> Variable:
+        """Add an op and return its first output."""
+        return self.vars[members(self.append_op(type, inputs, None, attrs).outputs)[0]]
+
+    def _append(
+        self,
+        definition: OpDef,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        attrs: Mapping[str, Any] | None,
+        stream: int | None = None,
+    ) -> Operator:
+        origin, effects = user_line(), Effects()
+        with blaming(definition.type, origin):
+            sources = {
+                slot: [self._own(x, f"input {slot}") for x in group]
+                for slot, group in by_slot("input", definition.inputs, inputs).items()
+            }
+            parsed = definition.parse_attrs(attrs)
+            tensors = {slot: [x._type.tensor() for x in group] for slot, group in sources.items()}
+            results = {
+                slot: [*map(VarType.of, group)]
+                for slot, group in definition.infer(tensors, parsed, effects).items()
+            }
+            targets = self._targets(definition, outputs, results)
+
+        # Nothing has changed so far, so a refused op leaves the Program as it was.
+        input_types = {x.name: x._type for x in members(sources)}
+        prefix = self._unique_name(definition.type)
+        names: BySlot[str] = {slot: [] for slot in results}
+        casts = []
+        for slot, types in results.items():
+            for i, (type, target) in enumerate(zip(types, targets[slot])):
+                variable = self.vars.get(target) if target else None
+                if variable is not None and variable._dtype not in {None, type.dtype}:
+                    final, variable, target = variable, None, None
+                else:
+                    final = None
+                if variable is None:
+                    name = f"{prefix}.{slot}" + (f".{i}" if len(types) > 1 else "")
+                    variable = self.create_var(target or self._unused(name))
+                variable._shape, variable._dtype = type
+                names[slot].append(variable.name)
+                if final is not None:
+                    casts.append((variable, final))
+        op = Operator(
+            definition,
+            {slot: [x.name for x in group] for slot, group in sources.items()},
+            names,
+            parsed,
+            origin,
+            len(self.ops) if stream is None else stream,
+            effects.reads_values,
+            effects.draws > 0,
+            input_types,
+            dict(zip(members(names), members(results))),
+        )
+        self.ops.append(op)
+        for result, final in casts:
+            self.append_op("cast", {"X": result}, {"Out": final}, {"out_dtype": final.dtype})
+        return op
+
+    def _targets(
+        self, definition: OpDef, outputs: Mapping[str, Any], results: BySlot[VarType]
+    ) -> BySlot[str | None]:
+        """The name that each result is to be written to, or None for a new variable."""
+        targets: BySlot[str | None] = {slot: [None] * len(types) for slot, types in results.items()}
+        for slot, group in by_slot("output", definition.outputs, outputs, partial=True).items():
+            types = results.get(slot, [])
+            if len(group) != len(types):
+                raise BadValue(f"output {slot} has {len(types)} tensors here, got {len(group)}")
+            targets[slot] = [
+                x if x is None or isinstance(x, str) else self._own(x, f"output {slot}").name
+                for x in group
+            ]
+            for name, type in zip(targets[slot], types):
+                held = self.vars[name]._dtype if name in self.vars else None
+                if held is not None and _kind(held) < _kind(type.dtype):
+                    raise BadDType(f"output {slot} is {type.dtype}, but {name!r} holds {held}")
+        named = Counter(name for name in members(targets) if name)
+        if named and max(named.values()) > 1:
+            raise BadValue(f"two outputs are written to {named.most_common(1)[0][0]!r}")
+        return targets
+
+    def _own(self, x: object, role: str) -> Variable:
+        """The variable of this block that `x` is or names."""
+        if isinstance(x, str):
+            return self.var(x)
+        if not isinstance(x, Variable):
+            raise BadType(f"{role} must be a Variable or its name, got {type(x).__name__}")
+        own = self.vars.get(x.name)
+        if own is None or own.block.program._lineage is not x.block.program._lineage:
+            raise BadValue(f"{role}, {x.name!r}, belongs to another Program")
+        return own
+
+    def _unique_name(self, prefix: str) -> str:
+        while True:
+            name = f"{prefix}_{self._name_counts[prefix]}"
+            self._name_counts[prefix] += 1
+            if name not in self.vars:
+                return name
+
+    def _unused(self, name: str) -> str:
+        return self._unique_name(name) if name in self.vars else name
+
+
+def _kind(dtype: Any) -> int:
+    return 2 if is_float(dtype) else int(dtype != bool_)
+
+
+def _parse_shape(name: str, sizes: Sequence[int | None]) -> Shape:
+    problem = f"the shape of {name!r} must be a list of sizes, or -1 for any size, got {sizes!r}"
+    try:
+        shape = tuple(-1 if size is None else operator.index(size) for size in sizes)
+    except TypeError:
+        raise BadType(problem) from None
+    if any(size < -1 for size in shape):
+        raise BadValue(problem)
+    check_shape(shape)
+    return shape
+
+
+class Program:
+    """A static graph of ops. Build it under `program_guard`, and run it with an Executor."""
+
+    def __init__(self) -> None:
+        self._block = Block(self)
+        # Shared with clones, whose variables stand for one another.
+        self._lineage = object()
+
+    def global_block(self) -> Block:
+        return self._block
+
+    current_block = global_block
+
+    def list_vars(self) -> list[Variable]:
+        return list(self._block.vars.values())
+
+    def all_parameters(self) -> list[Variable]:
+        return [x for x in self.list_vars() if x.is_parameter]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{'parameter' if x.is_parameter else 'persistable' if x.persistable else 'data'} "
+            f"{x.name}: {x._declared}"
+            for x in self.list_vars()
+            if x._declared is not None
+        ]
+        lines += map(repr, self._block.ops)
+        return "\n".join(["Program {", *(f"  {line}" for line in lines), "}"])
+
+
+_defaults = ContextVar("programs", default=(Program(), Program()))
+
+
+def default_main_program() -> Program:
+    """The Program that `data` and the builders in `ops` add to."""
+    return _defaults.get()[0]
+
+
+def default_startup_program() -> Program:
+    """The Program that initialises parameters. Run it once, before the main one."""
+    return _defaults.get()[1]
+
+
+@contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Make these the default programs of this thread."""
+    programs = main_program, startup_program or default_startup_program()
+    for program in programs:
+        if not isinstance(program, Program):
+            raise BadType(f"program_guard needs a Program, got {type(program).__name__}")
+    token = _defaults.set(programs)
+    try:
+        yield
+    finally:
+        _defaults.reset(token)
+
+
+def data(name: str, shape: Sequence[int | None], dtype: Any = "float32") -> Variable:
+    """An input, to be fed by name. A size of -1 or None may differ from run to run."""
+    block = default_main_program().global_block()
+    return block.create_var(name, _parse_shape(name, shape), as_dtype(dtype))

@@ -1,0 +1,141 @@
+"""A named tensor of a Program, with Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+import numpy as np
+
+from .._dtypes import DType, Scalar, compute_type, float32, is_float, promote_with_scalar
+from .._errors import BadType, BadValue
+from .._ir.dims import UNKNOWN, Shape
+from .._ir.tensor import Tensor, placeholder
+
+
+class VarType(NamedTuple):
+    """A shape, with -1 for a size that the feed decides, and a dtype."""
+
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    @classmethod
+    def of(cls, x: Tensor) -> VarType:
+        return cls(tuple(-1 if size is UNKNOWN else size for size in x.shape), x.dtype)
+
+    def tensor(self) -> Tensor:
+        return placeholder(tuple(UNKNOWN if size < 0 else size for size in self.shape), self.dtype)
+
+
+class _Block(Protocol):
+    @property
+    def program(self) -> Any: ...
+
+    def _apply(
+        self, type: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None
+    ) -> Variable: ...
+
+
+def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
+    def method(self: Variable, other: Any) -> Variable:
+        if isinstance(other, np.generic):
+            other = other.item()
+        if not isinstance(other, Variable | int | float):
+            raise BadType(
+                f"cannot combine variable {self.name!r} with {type(other).__name__}; "
+                "make it a variable with data(), and feed it"
+            )
+        return self._combine(op_type, other, reflected)
+
+    return method
+
+
+class Variable:
+    """Made by `data`, `create_var`, `create_parameter` or an op."""
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        block: _Block,
+        name: str,
+        shape: Shape | None,
+        dtype: DType | None,
+        *,
+        persistable: bool,
+        stop_gradient: bool,
+        origin: str,
+    ) -> None:
+        self.block = block
+        self.name = name
+        self.persistable = persistable
+        self.stop_gradient = stop_gradient
+        self.is_parameter = False
+        self._origin = origin
+        # Writing to a variable may resize it, so what a feed must match is kept apart.
+        self._declared = None if shape is None or dtype is None else VarType(shape, dtype)
+        self._shape = shape
+        self._dtype = dtype
+
+    @property
+    def _type(self) -> VarType:
+        if self._shape is None or self._dtype is None:
+            raise BadValue(f"variable {self.name!r} has no shape and dtype: no op has written it")
+        return VarType(self._shape, self._dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype if self._dtype is None else self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {'?' if self._shape is None or self._dtype is None else self._type}"
+
+    def __bool__(self) -> NoReturn:
+        raise BadType(f"variable {self.name!r} has no value until an Executor runs its Program")
+
+    def astype(self, dtype: Any) -> Variable:
+        return self.block._apply("cast", {"X": self}, {"out_dtype": dtype})
+
+    def _as(self, dtype: DType) -> Variable:
+        return self if self.dtype == dtype else self.astype(dtype)
+
+    def _combine(self, op_type: str, other: Variable | Scalar, reflected: bool) -> Variable:
+        if not isinstance(other, Variable):
+            # The scalar is not rounded to a half type: float16 x / 1e5 must not be x / inf.
+            dtype = promote_with_scalar(self.dtype, other)
+            attrs = {"shape": (), "value": other, "dtype": compute_type(dtype)}
+            result = self._combine(
+                op_type, self.block._apply("fill_constant", {}, attrs), reflected
+            )
+            return result._as(dtype) if is_float(dtype) and is_float(result.dtype) else result
+        x, y = (other, self) if reflected else (self, other)
+        if op_type == "elementwise_div" and not (is_float(x.dtype) or is_float(y.dtype)):
+            x = x._as(float32)
+        return self.block._apply(op_type, {"X": x, "Y": y})
+
+    __add__ = __radd__ = _binary("elementwise_add")
+    __mul__ = __rmul__ = _binary("elementwise_mul")
+    __sub__, __rsub__ = _binary("elementwise_sub"), _binary("elementwise_sub", reflected=True)
+    __truediv__ = _binary("elementwise_div")
+    __rtruediv__ = _binary("elementwise_div", reflected=True)
+    __floordiv__ = _binary("elementwise_floordiv")
+    __rfloordiv__ = _binary("elementwise_floordiv", reflected=True)
+    __mod__, __rmod__ = _binary("elementwise_mod"), _binary("elementwise_mod", reflected=True)
+    __pow__, __rpow__ = _binary("elementwise_pow"), _binary("elementwise_pow", reflected=True)
+    __matmul__ = _binary("matmul_v2")
+    __lt__, __le__ = _binary("less_than"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater_than"), _binary("greater_equal")
+
+    def __neg__(self) -> Variable:
+        return self * -1

@@ -1,0 +1,1 @@
+"""Running a Program: feeds, scopes, places and the Executor."""

@@ -1,0 +1,72 @@
+"""The Executor."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from .._errors import BadType, GraphOpsError, OutOfMemory
+from .._program.program import Program, default_main_program
+from .._program.variable import Variable
+from .place import Place
+from .places import as_place
+from .route import Route
+from .scope import Scope, global_scope
+
+ROUTES_KEPT = 64
+
+
+class Executor:
+    """Runs Programs at a place, by default the CPU. It keeps the plans of recent runs."""
+
+    def __init__(self, place: Place | str | None = None) -> None:
+        self.place = as_place(place)
+        self._route = lru_cache(ROUTES_KEPT)(partial(_plan_route, self.place))
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Sequence[Variable | str] | Variable | str | None = None,
+        *,
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Compute the fetch list, and update the persistable variables in the scope.
+
+        With `return_numpy=False` the results stay in the place's memory.
+        """
+        program = default_main_program() if program is None else program
+        feed = {} if feed is None else feed
+        if not isinstance(program, Program):
+            raise BadType(f"expected a Program to run, got {type(program).__name__}")
+        if type(feed) is not dict and not isinstance(feed, Mapping):
+            raise BadType(f"feed must map names to values, got {type(feed).__name__}")
+        if not isinstance(fetch_list, list | tuple):
+            fetch_list = [] if fetch_list is None else [fetch_list]  # type: ignore[list-item]
+        fetches = tuple(fetch_list)
+        for x in fetches:
+            if not isinstance(x, Variable | str):
+                raise BadType(f"a fetch must be a Variable or its name, got {type(x).__name__}")
+        # Ops are only ever added, so their count tells whether the Program has changed.
+        route = self._route(program, len(program._block.ops), tuple(feed), fetches)
+        try:
+            results = route.run(feed, global_scope() if scope is None else scope)
+        except MemoryError as error:
+            if isinstance(error, GraphOpsError):
+                raise
+            raise OutOfMemory(f"{self.place!r} ran out of memory: {error}") from None
+        return [*map(self.place.download, results)] if return_numpy else results
+
+
+def _plan_route(
+    place: Place,
+    program: Program,
+    op_count: int,
+    feeds: tuple[str, ...],
+    fetches: tuple[Variable | str, ...],
+) -> Route:
+    block = program.global_block()
+    for name in feeds:
+        if not isinstance(name, str):
+            raise BadType(f"the keys of feed must be variable names, got {name!r}")
+    return Route(place, block, set(feeds), [block._own(x, "a fetch").name for x in fetches])

@@ -1,0 +1,29 @@
+"""Turning what users pass into arrays that kernels can read."""
+
+import numpy as np
+
+from .._dtypes import Array, DType, as_dtype, bool_, convert, float32, is_float
+from .._errors import BadDType, BadValue
+
+
+def as_array(value: object, dtype: DType | None = None) -> Array:
+    """An aligned, C-contiguous array in native byte order. uint16 is read as bfloat16's bits.
+
+    An array keeps its dtype. Lists and Python scalars take `dtype` if they fit it; with none
+    given, Python floats become float32.
+    """
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise BadValue(f"cannot make an array of this {type(value).__name__}: {error}") from None
+    own = as_dtype(array.dtype)
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"]).view(own)
+    if not isinstance(value, list | tuple | range | int | float):
+        return array
+    if dtype is None:
+        return convert(array, float32) if is_float(own) else array
+    result = convert(array, dtype)
+    if not is_float(dtype) and not np.array_equal(result, array):
+        kind = "True and False" if dtype == bool_ else "whole numbers in its range"
+        raise BadDType(f"these values do not fit {dtype}, which holds {kind}")
+    return result

@@ -1,0 +1,63 @@
+"""Running one op without building a Program by hand."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._declare.gradient import GradientDef
+from .._declare.opdef import OpDef
+from .._declare.registry import find_op
+from .._declare.slots import BySlot, as_given, by_slot, members
+from .._dtypes import Array
+from .._program.origin import blaming, user_line
+from .._program.program import Operator, Program
+from .executor import Executor
+from .feeds import as_array
+from .place import Place
+
+
+def run_op(
+    op_type: str,
+    inputs: Mapping[str, Any],
+    attrs: Mapping[str, Any] | None = None,
+    place: Place | str | None = None,
+) -> dict[str, Any]:
+    """Run one op. Inputs and outputs are arrays by slot, and lists of arrays for a list slot.
+
+    `"<type>_grad"` takes the forward inputs and `"Out@GRAD"`, and returns `"X@GRAD"` and so on.
+    """
+    with blaming(op_type, user_line()):
+        definition = find_op(op_type)
+        arrays = input_arrays(definition, inputs)
+    program, feed, op = one_op_program(definition, arrays, attrs)
+    results = iter(Executor(place).run(program, feed, members(op.outputs)))
+    outputs = {slot: [next(results) for _ in names] for slot, names in op.outputs.items()}
+    return as_given(definition.outputs, outputs)
+
+
+def input_arrays(definition: OpDef, inputs: Mapping[str, Any]) -> BySlot[Array]:
+    lists = {slot.name for slot in definition.inputs if slot.is_list}
+    # Outside a list slot, a Python list is one tensor.
+    grouped = {name: x if name in lists or x is None else [x] for name, x in inputs.items()}
+    groups = by_slot("input", definition.inputs, grouped)
+    return {name: [*map(as_array, group)] for name, group in groups.items()}
+
+
+def one_op_program(
+    definition: OpDef, arrays: BySlot[Array], attrs: Mapping[str, Any] | None
+) -> tuple[Program, dict[str, Array], Operator]:
+    """A Program for the op, its feed, and the op in it.
+
+    The forward outputs that a gradient op was not given come from its forward op.
+    """
+    program = Program()
+    block = program.global_block()
+    feed: dict[str, Array] = {}
+    names: BySlot[str] = {}
+    for slot, group in arrays.items():
+        names[slot] = [slot] if len(group) == 1 else [f"{slot}.{i}" for i in range(len(group))]
+        for name, array in zip(names[slot], group):
+            feed[block.create_var(name, array.shape, array.dtype).name] = array
+    if isinstance(definition, GradientDef) and any(s.name not in names for s in definition.saved):
+        forward = block._append(definition.forward, definition.forward_inputs(names), {}, attrs)
+        names = {slot.name: forward.output(slot.name) for slot in definition.saved} | names
+    return program, feed, block._append(definition, names, {}, attrs, stream=0)

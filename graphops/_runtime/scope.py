@@ -1,0 +1,99 @@
+"""Where persistable variables keep their values between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array
+from .._errors import BadValue
+from .feeds import as_array
+from .place import Place
+
+
+class Scope(MutableMapping[str, Array]):
+    """Arrays by variable name. Reading and writing both copy."""
+
+    def __init__(self) -> None:
+        # Each value stays on the place that last used it; None is the host.
+        self._values: dict[str, tuple[Place | None, Any]] = {}
+
+    def __getitem__(self, name: str) -> Array:
+        place, value = self._values[name]
+        return np.array(value if place is None else place.download(value))
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self._values[name] = None, as_array(value).copy()
+
+    def __delitem__(self, name: str) -> None:
+        del self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def var(self, name: str) -> ScopeTensor:
+        """Paddle's handle on a value, which need not be set yet."""
+        return ScopeTensor(self, name)
+
+    def find_var(self, name: str) -> ScopeTensor | None:
+        return self.var(name) if name in self else None
+
+    def _on(self, place: Place, name: str) -> Any:
+        owner, value = self._values[name]
+        if owner is not place:
+            value = place.upload(value if owner is None else owner.download(value))
+            self._values[name] = place, value
+        return value
+
+
+class ScopeTensor:
+    """Supports Paddle's `get_tensor().set(array, place)` and `np.array(get_tensor())`."""
+
+    def __init__(self, scope: Scope, name: str) -> None:
+        self._scope = scope
+        self._name = name
+
+    def get_tensor(self) -> ScopeTensor:
+        return self
+
+    def set(self, array: object, place: Place | None = None) -> None:
+        self._scope[self._name] = array
+
+    def shape(self) -> list[int]:
+        return list(np.shape(self.__array__()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._name not in self._scope:
+            raise BadValue(f"variable {self._name!r} has no value in this scope")
+        return np.asarray(self._scope[self._name], dtype)
+
+
+_current = ContextVar("scope", default=Scope())  # noqa: B039
+
+
+def global_scope() -> Scope:
+    """The scope of a run that names none."""
+    return _current.get()
+
+
+@contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Make `scope` the global scope of this thread."""
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)

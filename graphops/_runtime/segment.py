@@ -1,0 +1,88 @@
+"""A run of ops that is traced and compiled as one Graph, once for each set of shapes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from .._declare.slots import members
+from .._dtypes import Array, DType, int64
+from .._ir.dims import Shape
+from .._ir.effects import Effects
+from .._ir.evaluate import evaluate
+from .._ir.tensor import Input, Tensor, placeholder, topological_order
+from .._program.origin import blamed, blaming
+from .._program.program import Operator
+from .place import Call, Graph, Place, Runner
+
+# Not a string, so that no variable can have this name.
+ENTROPY: Any = object()
+PLANS_KEPT = 64
+
+
+class Segment:
+    def __init__(
+        self,
+        place: Place,
+        ops: Sequence[Operator],
+        outputs: Sequence[str],
+        updated_in_place: Sequence[str] = (),
+    ) -> None:
+        self.place = place
+        self.ops = ops
+        self.outputs = outputs
+        written: set[str] = set()
+        inputs: dict[str, None] = {}
+        for op in ops:
+            inputs |= dict.fromkeys(name for name in members(op.inputs) if name not in written)
+            written.update(members(op.outputs))
+        self.inputs = [*inputs, *([ENTROPY] if any(op._draws for op in ops) else [])]
+        positions = {name: position for position, name in enumerate(self.inputs)}
+        in_place = positions.keys() & set(updated_in_place)
+        self._reusable = {i: positions[name] for i, name in enumerate(outputs) if name in in_place}
+        self._reads_values = any(op._reads_values for op in ops)
+        # The cache holds no reference to the segment, so plans are freed as soon as it is.
+        self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
+
+    def run(self, values: list[Any]) -> list[Any]:
+        key: tuple[Any, ...] = tuple([(x.shape, x.dtype) for x in values])
+        graph = None
+        if self._reads_values:
+            graph, read = self.trace(key, values)
+            key = (*key, *read)
+        cell = self._plans(key)
+        if not cell:
+            cell.append(self.place.compile(graph or self.trace(key, values)[0]))
+        return cell[0](values)
+
+    def trace(
+        self, types: Sequence[tuple[Shape, DType]], values: Sequence[Any]
+    ) -> tuple[Graph, list[bytes]]:
+        """The Graph for these inputs, and the values that its shapes were read from."""
+        inputs = [placeholder(shape, dtype) for shape, dtype in types]
+        tensors = dict(zip(self.inputs, inputs))
+        entropy = tensors.get(ENTROPY, placeholder((), int64))
+        read: list[bytes] = []
+
+        def reader(x: Tensor) -> Array:
+            held = dict(zip(inputs, values))
+            leaves = [node for node in topological_order([x]) if isinstance(node.primitive, Input)]
+            [value] = evaluate([x], {leaf: self.place.download(held[leaf]) for leaf in leaves})
+            read.append(value.tobytes())
+            return value
+
+        calls = []
+        for op in self.ops:
+            effects = Effects(reader, entropy + op._stream if op._draws else entropy)
+            arguments = {slot: [tensors[x] for x in names] for slot, names in op.inputs.items()}
+            with blaming(op.type, op._origin):
+                results = op._definition.trace(arguments, op.attrs, effects)
+            for slot, names in op.outputs.items():
+                tensors.update(zip(names, results[slot], strict=True))
+            effects.reader = None
+            effects.checks = [
+                replace(check, message=blamed(check.message, op.type, op._origin))
+                for check in effects.checks
+            ]
+            calls.append(Call(op._definition, arguments, results, op.attrs, effects, op._origin))
+        return Graph(inputs, [tensors[x] for x in self.outputs], calls, self._reusable), read
