@@ -1,0 +1,30 @@
+import pytest
+
+import graphops as go
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow, exhaustive sweeps")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: a slow sweep that runs only with --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("full")])
+        items[:] = [x for x in items if not x.get_closest_marker("full")]
+
+
+@pytest.fixture(params=["reference", "cpu"])
+def place(request):
+    return go.Executor(request.param).place
+
+
+@pytest.fixture(autouse=True)
+def main():
+    """Each test has its own default programs and scope."""
+    program = go.Program()
+    with go.program_guard(program, go.Program()), go.scope_guard(go.Scope()):
+        yield program
