@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from graphops import draw, op, sample, slot
 from graphops import formula as f
-from graphops import op, sample
 from graphops.formula import Array, Tensor
 
 SAMPLES = [
@@ -15,10 +15,15 @@ SAMPLES = [
     sample((2, 3, 4, 5), (3, 4), axis=1),
     sample((4, 1), (3, 1, 5)),
     sample((3, 7), ()),
+    sample((3,), (2, 3, 4), axis=1),
 ]
 
-
 binary = partial(op, inputs=["X", "Y"], dtypes=f.NUMBERS, samples=SAMPLES)
+division = partial(
+    binary,
+    inputs=["X", slot("Y", domain=(1, 5))],
+    samples=[*SAMPLES, sample(draw((3, 7), -20, 20), draw((3, 7), -5, -1))],
+)
 
 
 def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -57,3 +62,128 @@ def add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 
 
 add.reference(broadcasting(np.add))
+
+
+@binary(type="elementwise_sub")
+def subtract(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X - Y."""
+    x, y = aligned(x, y, axis)
+    return x - y
+
+
+subtract.reference(broadcasting(np.subtract))
+
+
+@binary(type="elementwise_mul", dtypes=f.ALL)
+def multiply(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X * Y."""
+    x, y = aligned(x, y, axis)
+    return x * y
+
+
+multiply.reference(broadcasting(np.multiply))
+
+
+def _dividend_and_divisor(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    y = f.astype(y, f.result_type(x, y))
+    f.require_nonzero(y)
+    return aligned(x, y, axis)
+
+
+@division(type="elementwise_div")
+def divide(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X / Y. A quotient of integers is truncated toward zero."""
+    x, y = _dividend_and_divisor(x, y, axis)
+    if f.is_float(y.dtype):
+        return x / y
+    return x // y + ((x % y != 0) & ((x < 0) != (y < 0)))
+
+
+def _quotient(x: Array, y: Array) -> Any:
+    return x / y if np.result_type(x, y).kind == "f" else (x - np.fmod(x, y)) // y
+
+
+divide.reference(broadcasting(_quotient))
+
+
+@division(type="elementwise_floordiv", grad=False)
+def floor_divide(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X / Y, rounded down to a whole number."""
+    x, y = _dividend_and_divisor(x, y, axis)
+    return x // y
+
+
+floor_divide.reference(broadcasting(np.floor_divide))
+
+
+@division(type="elementwise_mod")
+def remainder(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X - floor(X / Y) * Y, which has the sign of Y."""
+    x, y = _dividend_and_divisor(x, y, axis)
+    return x % y
+
+
+remainder.reference(broadcasting(np.remainder))
+
+
+@binary(type="elementwise_pow", inputs=[slot("X", domain=(1, 4)), slot("Y", domain=(-3, 3))])
+def power(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X ** Y. A negative power of an integer is truncated toward zero."""
+    x, y = aligned(x, y, axis)
+    f.require_nonzero(f.where(y < 0, f.astype(x, f.result_type(x, y)), 1))
+    return x**y
+
+
+def _power(x: Array, y: Array) -> Any:
+    if np.result_type(x, y).kind == "f":
+        return x**y
+    return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y % 2), 0), x ** np.maximum(y, 0))
+
+
+power.reference(broadcasting(_power))
+
+
+@binary(type="elementwise_max", dtypes=f.ALL)
+def maximum(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The larger of X and Y. NaN wins, and a tie shares the gradient."""
+    return f.maximum(*aligned(x, y, axis))
+
+
+maximum.reference(broadcasting(np.maximum))
+
+
+@binary(type="elementwise_min", dtypes=f.ALL)
+def minimum(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The smaller of X and Y. NaN wins, and a tie shares the gradient."""
+    return f.minimum(*aligned(x, y, axis))
+
+
+minimum.reference(broadcasting(np.minimum))
+
+
+@op(type="sum", dtypes=f.NUMBERS, samples=[sample([(3, 7), (3, 7), (3, 7)]), sample([(5,)])])
+def add_n(xs: list[Tensor]) -> Tensor:
+    """The elementwise sum of a list of tensors that have one shape."""
+    first, *rest = xs
+    for x in rest:
+        f.require(
+            f.shapes_agree(x.shape, first.shape),
+            f"the tensors must have one shape, got {list(first.shape)} and {list(x.shape)}",
+        )
+    return sum(rest, f.astype(first, f.result_type(*xs)))
+
+
+add_n.reference(lambda xs: np.sum(xs, axis=0, dtype=np.result_type(*xs)))
+
+
+@op(
+    inputs=[slot("Condition", [f.bool_]), "X", "Y"],
+    dtypes=f.ALL,
+    samples=[sample((3, 7), (3, 7), (3, 7)), sample((4, 1), (5,), (2, 1, 1))],
+)
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """X where Condition is true, and Y elsewhere. All three broadcast."""
+    return f.where(condition, x, y)
+
+
+where.reference(lambda condition, x, y: np.where(condition, x, y))

@@ -1,0 +1,181 @@
+"""Comparisons, logic and bit operations. None has a gradient."""
+
+from functools import partial
+
+import numpy as np
+
+from graphops import formula as f
+from graphops import op, sample
+from graphops.formula import Tensor
+
+from .binary import SAMPLES, aligned, broadcasting
+
+# Random floats are never equal, zero or infinite, so each family also gets fixed values.
+_TIES = sample(np.array([[0.0], [1.0], [2.0]]), np.array([0.0, 1.0, 2.0]))
+_EXTREMES = sample(np.array([0.0, -1.5, np.nan, np.inf, -np.inf], np.float32))
+_PAIRS = [sample((3, 7), (3, 7)), sample((4, 1), (3, 1, 5))]
+_BITS = (f.bool_, *f.INTEGERS)
+
+comparison = partial(op, inputs=["X", "Y"], dtypes=f.ALL, grad=False, samples=[*SAMPLES, _TIES])
+logical = partial(op, inputs=["X", "Y"], dtypes=f.ALL, grad=False, samples=[*_PAIRS, _TIES])
+bitwise = partial(op, inputs=["X", "Y"], dtypes=_BITS, grad=False, samples=_PAIRS)
+predicate = partial(op, dtypes=f.ALL, grad=False, samples=[sample((3, 7)), _EXTREMES])
+
+
+@comparison()
+def equal(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X == Y. NaN equals nothing."""
+    x, y = aligned(x, y, axis)
+    return x == y
+
+
+equal.reference(broadcasting(np.equal))
+
+
+@comparison()
+def not_equal(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X != Y. NaN differs from everything."""
+    x, y = aligned(x, y, axis)
+    return x != y
+
+
+not_equal.reference(broadcasting(np.not_equal))
+
+
+@comparison()
+def less_than(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X < Y."""
+    x, y = aligned(x, y, axis)
+    return x < y
+
+
+less_than.reference(broadcasting(np.less))
+
+
+@comparison()
+def less_equal(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X <= Y."""
+    x, y = aligned(x, y, axis)
+    return x <= y
+
+
+less_equal.reference(broadcasting(np.less_equal))
+
+
+@comparison()
+def greater_than(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X > Y."""
+    x, y = aligned(x, y, axis)
+    return x > y
+
+
+greater_than.reference(broadcasting(np.greater))
+
+
+@comparison()
+def greater_equal(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """X >= Y."""
+    x, y = aligned(x, y, axis)
+    return x >= y
+
+
+greater_equal.reference(broadcasting(np.greater_equal))
+
+
+@logical()
+def logical_and(x: Tensor, y: Tensor) -> Tensor:
+    """Whether both X and Y are non-zero."""
+    return f.cast(x, f.bool_) & f.cast(y, f.bool_)
+
+
+logical_and.reference(np.logical_and)
+
+
+@logical()
+def logical_or(x: Tensor, y: Tensor) -> Tensor:
+    """Whether X or Y is non-zero."""
+    return f.cast(x, f.bool_) | f.cast(y, f.bool_)
+
+
+logical_or.reference(np.logical_or)
+
+
+@logical()
+def logical_xor(x: Tensor, y: Tensor) -> Tensor:
+    """Whether exactly one of X and Y is non-zero."""
+    return f.cast(x, f.bool_) ^ f.cast(y, f.bool_)
+
+
+logical_xor.reference(np.logical_xor)
+
+
+@predicate()
+def logical_not(x: Tensor) -> Tensor:
+    """Whether X is zero."""
+    return ~f.cast(x, f.bool_)
+
+
+logical_not.reference(np.logical_not)
+
+
+@bitwise()
+def bitwise_and(x: Tensor, y: Tensor) -> Tensor:
+    """X & Y, bit by bit."""
+    return x & y
+
+
+bitwise_and.reference(np.bitwise_and)
+
+
+@bitwise()
+def bitwise_or(x: Tensor, y: Tensor) -> Tensor:
+    """X | Y, bit by bit."""
+    return x | y
+
+
+bitwise_or.reference(np.bitwise_or)
+
+
+@bitwise()
+def bitwise_xor(x: Tensor, y: Tensor) -> Tensor:
+    """X ^ Y, bit by bit."""
+    return x ^ y
+
+
+bitwise_xor.reference(np.bitwise_xor)
+
+
+@bitwise(inputs="X", samples=[sample((3, 7))])
+def bitwise_not(x: Tensor) -> Tensor:
+    """X with every bit flipped. For bool it is the logical negation."""
+    return ~x
+
+
+bitwise_not.reference(np.invert)
+
+
+@predicate(type="isnan_v2")
+def isnan(x: Tensor) -> Tensor:
+    """Whether X is NaN."""
+    return x != x
+
+
+isnan.reference(np.isnan)
+
+
+@predicate(type="isinf_v2")
+def isinf(x: Tensor) -> Tensor:
+    """Whether X is infinite, of either sign."""
+    return (x == np.inf) | (x == -np.inf)
+
+
+isinf.reference(np.isinf)
+
+
+@predicate(type="isfinite_v2")
+def isfinite(x: Tensor) -> Tensor:
+    """Whether X is neither infinite nor NaN."""
+    return (x > -np.inf) & (x < np.inf)
+
+
+isfinite.reference(np.isfinite)

@@ -1,0 +1,295 @@
+"""Elementwise mathematics of one operand."""
+
+import builtins
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphops import draw, op, sample
+from graphops import formula as f
+from graphops.formula import Array, DType, Tensor
+
+unary = partial(op, samples=[sample((3, 7))])
+# Functions with real values. Integers give float32.
+real = partial(unary, dtypes=(*f.INDICES, *f.FLOATS))
+POSITIVE = (0.1, 8)
+
+
+def _like(x: Tensor, value: float) -> float:
+    """An attribute as a value of X's kind: truncated, if X holds integers."""
+    if f.is_float(x.dtype):
+        return value
+    f.require(math.isfinite(value), f"{value} does not fit in {x.dtype}")
+    return int(value)
+
+
+@unary(dtypes=f.ALL)
+def assign(x: Tensor) -> Tensor:
+    """A copy of X."""
+    return x
+
+
+assign.reference(lambda x: x)
+
+
+@op(
+    dtypes=f.ALL,
+    samples=[
+        *(sample((3, 7), out_dtype=dtype) for dtype in (*f.FLOATS, f.int64, f.bool_)),
+        sample(draw((3, 7), 0, 100), out_dtype="uint8"),
+    ],
+)
+def cast(x: Tensor, *, out_dtype: DType) -> Tensor:
+    """X in another dtype.
+
+    Floats round to nearest even. They become integers by truncation: NaN gives 0, and a value
+    saturates at the range of int32 (int64 for that type) before it wraps into a narrower type.
+    """
+    return f.cast(x, out_dtype)
+
+
+@cast.reference
+def _(x: Array, *, out_dtype: DType) -> Array:
+    if out_dtype.kind not in "biu":
+        return x.astype(np.float64)
+    if x.dtype.kind != "f" or out_dtype.kind == "b":
+        return x.astype(out_dtype)
+    limits = np.iinfo(np.int64 if out_dtype == np.int64 else np.int32)
+    whole = [
+        int(min(max(value, limits.min), limits.max)) for value in np.nan_to_num(x).ravel().tolist()
+    ]
+    return np.array(whole, np.int64).reshape(x.shape).astype(out_dtype)
+
+
+@unary(dtypes=f.NUMBERS)
+def abs(x: Tensor) -> Tensor:
+    """|X|. The gradient at 0 is 0."""
+    return builtins.abs(x)
+
+
+abs.reference(np.abs)
+
+
+@unary(dtypes=f.NUMBERS)
+def sign(x: Tensor) -> Tensor:
+    """-1, 0 or 1 by the sign of X. NaN stays NaN."""
+    return f.sign(x)
+
+
+sign.reference(np.sign)
+
+
+@unary(dtypes=f.NUMBERS)
+def square(x: Tensor) -> Tensor:
+    """X * X."""
+    return x * x
+
+
+square.reference(np.square)
+
+
+@real(domain=POSITIVE, samples=[sample((3, 7)), sample(draw((3, 7), -8, -1))])
+def reciprocal(x: Tensor) -> Tensor:
+    """1 / X. Integers give float32."""
+    return 1 / x
+
+
+reciprocal.reference(lambda x: 1 / x)
+
+
+@real(domain=POSITIVE)
+def sqrt(x: Tensor) -> Tensor:
+    """The square root. Integers give float32."""
+    return f.sqrt(x)
+
+
+sqrt.reference(np.sqrt)
+
+
+@real(domain=POSITIVE)
+def rsqrt(x: Tensor) -> Tensor:
+    """1 / sqrt(X). Integers give float32."""
+    return 1 / f.sqrt(x)
+
+
+rsqrt.reference(lambda x: 1 / np.sqrt(x))
+
+
+@real()
+def exp(x: Tensor) -> Tensor:
+    """e ** X. Integers give float32."""
+    return f.exp(x)
+
+
+exp.reference(np.exp)
+
+
+@real(domain=POSITIVE)
+def log(x: Tensor) -> Tensor:
+    """The natural logarithm. Integers give float32."""
+    return f.log(x)
+
+
+log.reference(np.log)
+
+
+@real(domain=POSITIVE)
+def log2(x: Tensor) -> Tensor:
+    """The logarithm to base 2. Integers give float32."""
+    return f.log(x) / math.log(2)
+
+
+log2.reference(np.log2)
+
+
+@real(domain=POSITIVE)
+def log10(x: Tensor) -> Tensor:
+    """The logarithm to base 10. Integers give float32."""
+    return f.log(x) / math.log(10)
+
+
+log10.reference(np.log10)
+
+
+@real(domain=(-0.9, 8))
+def log1p(x: Tensor) -> Tensor:
+    """log(1 + X), accurate for small X. Integers give float32."""
+    return f.log1p(x)
+
+
+log1p.reference(np.log1p)
+
+
+@real()
+def sin(x: Tensor) -> Tensor:
+    """The sine of X radians. Integers give float32."""
+    return f.sin(x)
+
+
+sin.reference(np.sin)
+
+
+@real()
+def cos(x: Tensor) -> Tensor:
+    """The cosine of X radians. Integers give float32."""
+    return f.cos(x)
+
+
+cos.reference(np.cos)
+
+
+@real()
+def atan(x: Tensor) -> Tensor:
+    """The inverse tangent, in radians. Integers give float32."""
+    return f.atan2(x, 1)
+
+
+atan.reference(np.arctan)
+
+
+@unary(dtypes=f.NUMBERS)
+def floor(x: Tensor) -> Tensor:
+    """The largest whole number that is not above X. The gradient is 0."""
+    return f.floor(x) if f.is_float(x.dtype) else x
+
+
+floor.reference(lambda x: np.floor(x) if x.dtype.kind == "f" else x)
+
+
+@unary(dtypes=f.NUMBERS)
+def ceil(x: Tensor) -> Tensor:
+    """The smallest whole number that is not below X. The gradient is 0."""
+    return f.ceil(x) if f.is_float(x.dtype) else x
+
+
+ceil.reference(lambda x: np.ceil(x) if x.dtype.kind == "f" else x)
+
+
+@op(samples=[sample((3, 7)), sample((3, 7), decimals=1), sample(draw((9,), -99, 99), decimals=-1)])
+def round(x: Tensor, *, decimals: int = 0) -> Tensor:
+    """X rounded to `decimals` places, halves to even. The gradient is 0."""
+    f.require(-38 <= decimals <= 38, f"decimals must be -38 to 38, got {decimals}")
+    if decimals == 0:
+        return f.rint(x)
+    if decimals < 0:
+        return f.rint(x / 10.0**-decimals) * 10.0**-decimals
+    scaled = x * 10.0**decimals
+    overflowed = builtins.abs(scaled) == math.inf
+    return f.where(overflowed, f.stop_gradient(x), f.rint(scaled) / 10.0**decimals)
+
+
+round.reference(lambda x, *, decimals: np.round(x, decimals))
+
+
+@op(
+    dtypes=f.NUMBERS,
+    samples=[
+        sample((3, 7), factor=2),
+        sample((3, 7), factor=5),
+        sample(draw((3, 7), 0.5, 4), factor=1.7),
+    ],
+    special={"factor": [0.0, 1.0, 3.0]},
+)
+def pow(x: Tensor, *, factor: float = 1.0) -> Tensor:
+    """X ** factor. For integers, `factor` and a negative power are truncated."""
+    if _like(x, factor) < 0:
+        f.require_nonzero(x)
+    return x ** (int(factor) if factor in (2, 3) else _like(x, factor))
+
+
+@pow.reference
+def _(x: Array, *, factor: float) -> Any:
+    if x.dtype.kind == "f":
+        return np.power(x, np.full_like(x, factor))
+    return x ** int(factor) if factor > -1 else np.trunc(x ** float(int(factor)))
+
+
+@op(
+    dtypes=f.NUMBERS,
+    samples=[
+        sample((3, 7), scale=2.5, bias=1.25),
+        sample((3, 7), scale=3, bias=2, bias_after_scale=False),
+    ],
+    special={"scale": [0.0, 1.0], "bias": [0.0]},
+)
+def scale(
+    x: Tensor, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
+) -> Tensor:
+    """scale * X + bias, or scale * (X + bias). For integers, `scale` and `bias` are truncated."""
+    scale, bias = _like(x, scale), _like(x, bias)
+    return scale * x + bias if bias_after_scale else scale * (x + bias)
+
+
+@scale.reference
+def _(x: Array, *, scale: float, bias: float, bias_after_scale: bool) -> Any:
+    a, b = x.dtype.type(scale), x.dtype.type(bias)
+    return a * x + b if bias_after_scale else a * (x + b)
+
+
+@op(dtypes=f.NUMBERS, samples=[sample((1,)), sample((1,), step=2.5)])
+def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
+    """X + step, for a counter. For integers, `step` is truncated."""
+    return x + _like(x, step)
+
+
+increment.reference(lambda x, *, step: x + x.dtype.type(step))
+
+
+@op(
+    dtypes=f.NUMBERS,
+    samples=[sample((3, 7), min=-1, max=1.5), sample((3, 7), min=0.25), sample((3, 7), max=1)],
+)
+def clip(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+    """X limited to [min, max]. For integers, the bounds are truncated."""
+    f.require(min <= max, f"min must not exceed max, got {min} and {max}")
+    if not f.is_float(x.dtype):
+        limits = np.iinfo(x.dtype)
+        min, max = (int(sorted([limits.min, bound, limits.max])[1]) for bound in (min, max))
+    return f.where(x < min, min, f.where(x > max, max, x))
+
+
+@clip.reference
+def _(x: Array, *, min: float, max: float) -> Array:
+    return np.where((min <= x) & (x <= max), x, np.clip(x, min, max).astype(x.dtype))
