@@ -47,7 +47,7 @@ from .._ir.scalars import (
     where,
 )
 from .._ir.tensor import Tensor
-from ._checks import read, require, require_nonzero
+from ._checks import checked_index, read, require, require_nonzero
 from ._indexing import argsort, put_along_axis, scatter_add, take, take_along_axis
 from ._random import uniform
 from ._reductions import (
@@ -103,6 +103,7 @@ __all__ = [
     "broadcast_to",
     "cast",
     "ceil",
+    "checked_index",
     "concat",
     "contract",
     "cos",

@@ -1,0 +1,71 @@
+"""Attention."""
+
+import math
+
+import numpy as np
+
+from graphops import draw, op, sample, slot
+from graphops import formula as f
+from graphops.formula import Array, Tensor
+
+from .linalg import matmul
+from .normalization import softmax
+
+
+@op(
+    inputs=["Q", "K", "V", slot("Mask", (*f.FLOATS, f.bool_))],
+    samples=[
+        sample((2, 3, 4, 5), (2, 3, 6, 5), (2, 3, 6, 2)),
+        sample((2, 5, 4), (2, 5, 4), (2, 5, 3), is_causal=True),
+        sample((2, 4, 5), (1, 6, 5), (1, 6, 3), (4, 6), scale=0.3),
+        sample((2, 6, 4), (2, 3, 4), (2, 3, 5), draw((6, 3), dtype="bool"), is_causal=True),
+    ],
+)
+def scaled_dot_product_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """softmax(scale * Q @ K^T + Mask) @ V, for Q [..., L, E], K [..., S, E] and V [..., S, F].
+
+    `scale` defaults to 1 / sqrt(E). A bool Mask is True where a query may look, and `is_causal`
+    lets query i see keys 0 to i. A query that may see no key gives zeros.
+    """
+    f.require(
+        min(q.ndim, k.ndim, v.ndim) >= 2,
+        f"Q, K and V need two axes or more, got {list(q.shape)}, {list(k.shape)}, {list(v.shape)}",
+    )
+    if scale is None:
+        scale = float(f.larger(q.shape[-1], 1)) ** -0.5
+    scores = scale * matmul(q, k, trans_y=True)
+    if mask is not None:
+        f.broadcast_to(mask, scores.shape)
+        if mask.dtype == f.bool_:
+            scores = f.where(mask, scores, -math.inf)
+        else:
+            scores = scores + f.astype(mask, scores.dtype)
+    if is_causal:
+        scores = f.where(f.iota(scores.shape, -1) <= f.iota(scores.shape, -2), scores, -math.inf)
+    if mask is None:
+        return f.matmul(softmax(scores), v)
+    blind = f.all(scores == -math.inf, -1, keepdims=True)
+    return f.matmul(f.where(blind, 0, softmax(f.where(blind, 0, scores))), v)
+
+
+@scaled_dot_product_attention.reference
+def _(
+    q: Array, k: Array, v: Array, mask: Array | None, *, is_causal: bool, scale: float | None
+) -> Array:
+    scores = q @ k.mT * (1 / np.sqrt(max(q.shape[-1], 1)) if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if is_causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    peak = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - peak)
+    weights /= weights.sum(-1, keepdims=True)
+    return (weights if mask is None else np.where(peak == -np.inf, 0, weights)) @ v
