@@ -1,12 +1,15 @@
-"""Ops that make a tensor from attributes alone, or from another's shape."""
+"""Ops that make a tensor from attributes, from a few numbers, or from the shape of another."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from graphops import draw, op, sample, slot
 from graphops import formula as f
-from graphops import op, sample
 from graphops.formula import Array, DType, Scalar, Tensor
+
+MOST_LISTED_VALUES = 4096
 
 
 @op(inputs=[], dtypes=f.ALL, samples=[sample(shape=(3, 7), value=1), sample(value=3)])
@@ -31,3 +34,126 @@ def fill_any_like(x: Tensor, *, value: Scalar = 0.0, dtype: DType | None = None)
 @fill_any_like.reference
 def _(x: Array, *, value: Scalar, dtype: DType | None) -> Array:
     return np.full_like(x, value, dtype)
+
+
+@op(
+    inputs=slot("Input", f.ALL),
+    dtypes=f.ALL,
+    grad=False,
+    samples=[
+        sample((5, 7), shape=(-1, 3), value=3),
+        sample((5, 7), shape=(2, -1), input_dim_idx=1, output_dim_idx=1, value=1),
+    ],
+)
+def fill_constant_batch_size_like(
+    input: Tensor,
+    *,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    value: Scalar = 0.0,
+    dtype: DType = f.float32,
+) -> Tensor:
+    """`fill_constant`, with size `output_dim_idx` taken from axis `input_dim_idx` of Input."""
+    f.require(input.ndim > 0 and len(shape) > 0, "Input and shape need at least one axis each")
+    sizes = list(shape)
+    sizes[f.axis_of(output_dim_idx, len(shape))] = input.shape[f.axis_of(input_dim_idx, input.ndim)]
+    return f.full(sizes, value, dtype)
+
+
+@fill_constant_batch_size_like.reference
+def _(
+    input: Array,
+    *,
+    shape: Sequence[int],
+    input_dim_idx: int,
+    output_dim_idx: int,
+    value: Scalar,
+    dtype: DType,
+) -> Array:
+    sizes = np.array(shape)
+    sizes[output_dim_idx] = input.shape[input_dim_idx]
+    return np.full(sizes, value, dtype)
+
+
+@op(inputs=[], dtypes=f.ALL, samples=[sample(shape=(2, 3), values=(3, 0, 4, 1, 5, 9))])
+def assign_value(
+    *, shape: Sequence[int], values: Sequence[Scalar] = (), dtype: DType = f.float32
+) -> Tensor:
+    """Up to 4096 `values`, in row-major order. Feed a larger tensor, or set it in the scope."""
+    f.require(
+        len(values) <= MOST_LISTED_VALUES,
+        f"expected up to {MOST_LISTED_VALUES} values, got {len(values)}; feed a larger tensor",
+    )
+    elements = [f.full([1], value, dtype) for value in values]
+    return f.reshape(f.concat(elements, 0) if values else f.full([0], 0, dtype), shape)
+
+
+@assign_value.reference
+def _(*, shape: Sequence[int], values: Sequence[Scalar], dtype: DType) -> Array:
+    return np.array(values, dtype).reshape(shape)
+
+
+@op(inputs=[], dtypes=f.ALL, samples=[sample(num_rows=5), sample(num_rows=3, num_columns=7)])
+def eye(*, num_rows: int, num_columns: int = -1, dtype: DType = f.float32) -> Tensor:
+    """Ones on the diagonal and zeros elsewhere. The matrix is square if `num_columns` is -1."""
+    shape = num_rows, num_rows if num_columns == -1 else num_columns
+    f.require(min(shape) >= 0, f"a matrix cannot have shape {list(shape)}")
+    return f.cast(f.iota(shape, 0) == f.iota(shape, 1), dtype)
+
+
+@eye.reference
+def _(*, num_rows: int, num_columns: int, dtype: DType) -> Array:
+    return np.eye(num_rows, None if num_columns < 0 else num_columns, dtype=dtype)
+
+
+@op(
+    type="range",
+    inputs=["Start", "End", "Step"],
+    dtypes=f.NUMBERS,
+    grad=False,
+    samples=[
+        sample(np.array(1), np.array(40), np.array(3)),
+        sample(draw((1,), 0, 4), draw((1,), 20, 30), draw((1,), 1, 4)),
+    ],
+)
+def arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    """Start, Start + Step, and so on, stopping before End. Each input has one element."""
+    dtype = f.result_type(start, end, step)
+    first, last, stride = map(f.read, (start, end, step))
+    problem = f"cannot count from {first} to {last} in steps of {stride}"
+    f.require((abs(stride) > 0) & (abs(stride) < math.inf), problem)
+    f.require(abs((last - first) / stride) < math.inf, problem)
+    count = math.ceil((last - first) / stride) if f.is_float(dtype) else -((first - last) // stride)
+    steps = f.astype(f.arange(f.larger(count, 0)), dtype)
+    return f.reshape(start, ()) + steps * f.reshape(step, ())
+
+
+@arange.reference
+def _(start: Array, end: Array, step: Array) -> Array:
+    return np.arange(start.item(), end.item(), step.item())
+
+
+@op(
+    inputs=["Start", "Stop", slot("Num", f.INDICES)],
+    dtypes=f.NUMBERS,
+    grad=False,
+    samples=[sample((1,), (1,), np.array([11])), sample((), (), np.array(1))],
+)
+def linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: DType | None = None) -> Tensor:
+    """Num evenly spaced values from Start to Stop, both included. Integers are truncated."""
+    count = f.read(num)
+    f.require(count >= 0, f"Num must be 0 or more, got {count}")
+    first, last = (f.astype(f.reshape(x, ()), f.float64) for x in (start, stop))
+    i = f.arange(count)
+    inner = first + i * ((last - first) / f.larger(count - 1, 1))
+    values = f.where(i == 0, first, f.where(i == count - 1, last, inner))
+    return f.cast(values, f.result_type(start, stop) if dtype is None else dtype)
+
+
+@linspace.reference
+def _(start: Array, stop: Array, num: Array, *, dtype: DType | None) -> Array:
+    values = np.linspace(start.item(), stop.item(), num.item())
+    values[:1] = start.item()
+    whole = np.result_type(start, stop) if dtype is None else dtype
+    return np.trunc(values).astype(whole) if whole.kind in "iu" else values

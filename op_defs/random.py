@@ -1,0 +1,195 @@
+"""Random ops. Seed 0 draws anew on each run; any other seed gives the same numbers every time."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from graphops import formula as f
+from graphops import intermediate, op, sample
+from graphops.formula import Array, DType, Tensor
+
+
+def splitmix_uniform(shape: Sequence[int], dtype: DType, seed: int, draw: int = 1) -> Array:
+    """For references: an op's `draw`-th array of numbers in [0, 1), from unsigned SplitMix64."""
+
+    def mix(z: Array) -> Array:
+        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+        z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+        return z ^ (z >> 31)
+
+    gamma = 0x9E3779B97F4A7C15
+    key = mix(mix(np.array([seed % 2**64], np.uint64)) + draw * gamma % 2**64)
+    bits = mix(key + np.arange(math.prod(shape), dtype=np.uint64) * gamma)
+    digits = 53 if dtype == np.float64 else 24
+    return ((bits >> (64 - digits)) / 2**digits).reshape(shape)
+
+
+def uniform(shape: Sequence[int], dtype: DType, seed: int) -> Tensor:
+    f.require(f.is_float(dtype), f"dtype must be a float type, got {dtype}")
+    return f.uniform(shape, dtype, seed)
+
+
+@op(
+    inputs=[],
+    samples=[
+        sample(shape=(5, 7), seed=1),
+        sample(shape=(4, 4), min=2.0, max=5.0, seed=-7, diag_num=3, diag_step=4, diag_val=0.5),
+    ],
+)
+def uniform_random(
+    *,
+    shape: Sequence[int] = (),
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: int = 0,
+    dtype: DType = f.float32,
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+) -> Tensor:
+    """Uniform numbers from `min` to `max`, which only rounding can reach. Seed 0 draws anew.
+
+    The first `diag_num` elements that lie `diag_step` + 1 apart are set to `diag_val`.
+    """
+    f.require(0 <= max - min < math.inf, f"expected finite min <= max, got {min} and {max}")
+    values = min + (max - min) * uniform(shape, dtype, seed)
+    if diag_num == 0:
+        return values
+    last = (diag_num - 1) * (diag_step + 1)
+    f.require(
+        diag_num > 0 and diag_step >= 0 and last < values.size,
+        f"diag_num {diag_num} and diag_step {diag_step} do not fit shape {list(shape)}",
+    )
+    at = f.reshape(f.arange(values.size), shape)
+    return f.where((at % (diag_step + 1) == 0) & (at <= last), diag_val, values)
+
+
+@uniform_random.reference
+def _(
+    *,
+    shape: Sequence[int],
+    min: float,
+    max: float,
+    seed: int,
+    dtype: DType,
+    diag_num: int,
+    diag_step: int,
+    diag_val: float,
+) -> Array:
+    values = min + (max - min) * splitmix_uniform(shape, dtype, seed).ravel()
+    values[np.arange(diag_num) * (diag_step + 1)] = diag_val
+    return values.reshape(shape)
+
+
+@op(
+    inputs=[], samples=[sample(shape=(5, 7), seed=1), sample(shape=(9,), mean=3.0, std=0.5, seed=2)]
+)
+def gaussian_random(
+    *,
+    shape: Sequence[int] = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: DType = f.float32,
+) -> Tensor:
+    """Normally distributed numbers, by the Box-Muller transform. Seed 0 draws anew."""
+    f.require(std >= 0, f"std must be 0 or more, got {std}")
+    radius = f.sqrt(-2 * f.log(1 - uniform(shape, dtype, seed)))
+    return mean + std * radius * f.cos(math.tau * uniform(shape, dtype, seed))
+
+
+@gaussian_random.reference
+def _(*, shape: Sequence[int], mean: float, std: float, seed: int, dtype: DType) -> Array:
+    u, v = (splitmix_uniform(shape, dtype, seed, draw) for draw in (1, 2))
+    return mean + std * np.sqrt(-2 * np.log1p(-u)) * np.cos(2 * np.pi * v)
+
+
+@op(inputs=[], dtypes=f.INTEGERS, samples=[sample(shape=(5, 7), low=3, high=100, seed=1)])
+def randint(
+    *, low: int, high: int, shape: Sequence[int] = (), seed: int = 0, dtype: DType = f.int64
+) -> Tensor:
+    """Uniform integers from `low` to `high` - 1, at most 2**53 of them. Seed 0 draws anew."""
+    f.require(dtype in f.INTEGERS, f"dtype must be an integer type, got {dtype}")
+    limits = np.iinfo(dtype)
+    f.require(
+        limits.min <= low < high <= limits.max + 1 and high - low <= 2**53,
+        f"expected low < high, within {dtype} and at most 2**53 apart, got {low} and {high}",
+    )
+    offset = f.cast(uniform(shape, f.float64, seed) * float(high - low), f.int64)
+    return f.cast(low + offset, dtype)
+
+
+@randint.reference
+def _(*, low: int, high: int, shape: Sequence[int], seed: int, dtype: DType) -> Array:
+    offset = np.floor(splitmix_uniform(shape, f.float64, seed) * (high - low))
+    return (low + offset.astype(np.int64)).astype(dtype)
+
+
+@op(inputs=[], dtypes=(*f.INDICES, f.float32, f.float64), samples=[sample(n=23, seed=1)])
+def randperm(*, n: int, seed: int = 0, dtype: DType = f.int64) -> Tensor:
+    """The numbers 0 to n - 1 in a random order. Seed 0 draws anew."""
+    f.require(n >= 0, f"n must be 0 or more, got {n}")
+    f.require(
+        dtype.itemsize == 8
+        or (dtype.itemsize == 4 and n <= 2 ** (24 if dtype.kind == "f" else 31)),
+        f"dtype must have 32 or 64 bits and hold every number below {n}, got {dtype}",
+    )
+    return f.cast(f.argsort(uniform([n], f.float64, seed)), dtype)
+
+
+@randperm.reference
+def _(*, n: int, seed: int, dtype: DType) -> Array:
+    return np.argsort(splitmix_uniform([n], f.float64, seed), kind="stable").astype(dtype)
+
+
+@op(
+    outputs=["Out", intermediate("Mask")],
+    samples=[
+        sample((5, 7), fix_seed=True, seed=1, dropout_implementation="upscale_in_train"),
+        sample((3, 4, 5), fix_seed=True, dropout_prob=0.25),
+        sample((5, 7), is_test=True, dropout_prob=0.25),
+    ],
+    special={"dropout_prob": [0.0, 1.0], "is_test": [True]},
+)
+def dropout(
+    x: Tensor,
+    *,
+    dropout_prob: float = 0.5,
+    is_test: bool = False,
+    dropout_implementation: Literal[
+        "downgrade_in_infer", "upscale_in_train"
+    ] = "downgrade_in_infer",
+    fix_seed: bool = False,
+    seed: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """Zero each element with probability p = `dropout_prob`. Mask is 1 (uint8) where X is kept.
+
+    "upscale_in_train" divides the rest by 1 - p; "downgrade_in_infer" instead multiplies by 1 - p
+    under `is_test`, when nothing is dropped. With `fix_seed` every run has the mask of `seed`.
+    """
+    f.require(0 <= dropout_prob <= 1, f"dropout_prob must be from 0 to 1, got {dropout_prob}")
+    upscale, share = dropout_implementation == "upscale_in_train", 1 - dropout_prob
+    if is_test:
+        return x if upscale else x * share, f.full(x.shape, 1, "uint8")
+    kept = uniform(x.shape, f.float32, (seed or -1) if fix_seed else 0) >= dropout_prob
+    return f.where(kept, x / share if upscale and share else x, 0), f.cast(kept, "uint8")
+
+
+@dropout.reference
+def _(
+    x: Array,
+    *,
+    dropout_prob: float,
+    is_test: bool,
+    dropout_implementation: str,
+    fix_seed: bool,
+    seed: int,
+) -> tuple[Array, Array]:
+    kept = is_test | (splitmix_uniform(x.shape, f.float32, seed or -1) >= dropout_prob)
+    if dropout_implementation == "upscale_in_train":
+        x = x if is_test or dropout_prob == 1 else x / (1 - dropout_prob)
+    elif is_test:
+        x = x * (1 - dropout_prob)
+    return np.where(kept, x, 0), np.asarray(kept, np.uint8)

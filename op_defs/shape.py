@@ -1,0 +1,244 @@
+"""Ops that change a tensor's shape or order, or that join tensors."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphops import formula as f
+from graphops import op, sample, slot
+from graphops.formula import Array, Tensor
+
+
+@op(
+    type="reshape2",
+    dtypes=f.ALL,
+    samples=[sample((2, 3, 4), shape=(0, -1)), sample((3, 4), shape=(-1, 2, 1, 2))],
+)
+def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
+    """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest."""
+    f.require(0 not in shape[x.ndim :], f"a 0 in {list(shape)} has no axis in {list(x.shape)}")
+    return f.reshape(x, [size or x.shape[axis] for axis, size in enumerate(shape)])
+
+
+@reshape.reference
+def _(x: Array, *, shape: Sequence[int]) -> Array:
+    return x.reshape([x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
+
+
+@op(
+    type="transpose2",
+    dtypes=f.ALL,
+    samples=[sample((5, 7), axis=(1, 0)), sample((2, 3, 4, 5), axis=(0, -1, 1, 2))],
+)
+def transpose(x: Tensor, *, axis: Sequence[int]) -> Tensor:
+    """Axis i of the result is axis `axis[i]` of X."""
+    return f.transpose(x, axis)
+
+
+transpose.reference(lambda x, *, axis: np.transpose(x, axis))
+
+
+@op(
+    type="squeeze2",
+    dtypes=f.ALL,
+    samples=[sample((3, 1, 5, 1), axes=(1, 2)), sample((3, 1, 5, 1))],
+)
+def squeeze(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
+    """Remove those of `axes`, by default all, that have size one.
+
+    Name the axes if X has a size of -1, or else a feed of size one there changes the rank.
+    """
+    chosen = {f.axis_of(axis, x.ndim) for axis in axes} or range(x.ndim)
+    return f.squeeze(x, [axis for axis in chosen if x.ndim and f.surely(x.shape[axis] == 1)])
+
+
+@squeeze.reference
+def _(x: Array, *, axes: Sequence[int]) -> Array:
+    if not axes or x.ndim == 0:
+        return x.squeeze()
+    return x.squeeze(tuple({axis % x.ndim for axis in axes if x.shape[axis] == 1}))
+
+
+@op(
+    type="unsqueeze2",
+    dtypes=f.ALL,
+    samples=[sample((3, 7), axes=(1,)), sample((3, 7), axes=(0, -1, 0))],
+)
+def unsqueeze(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
+    """Insert an axis of size one at each of `axes`, one after another."""
+    for axis in axes:
+        x = f.expand_dims(x, axis)
+    return x
+
+
+@unsqueeze.reference
+def _(x: Array, *, axes: Sequence[int]) -> Array:
+    for axis in axes:
+        x = np.expand_dims(x, axis)
+    return x
+
+
+@op(
+    type="flatten_contiguous_range",
+    dtypes=f.ALL,
+    samples=[sample((2, 3, 4, 5), start_axis=1, stop_axis=-2), sample((3, 7))],
+)
+def flatten(x: Tensor, *, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
+    """Merge the axes from `start_axis` to `stop_axis`, both included."""
+    start, end = f.axis_of(start_axis, x.ndim), f.axis_of(stop_axis, x.ndim) + 1
+    f.require(start < end, f"start_axis {start_axis} comes after stop_axis {stop_axis}")
+    return f.reshape(x, (*x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:]))
+
+
+@flatten.reference
+def _(x: Array, *, start_axis: int, stop_axis: int) -> Array:
+    before, after = x.shape[:start_axis], x.shape[stop_axis:][1:]
+    merged = x.shape[len(before) : x.ndim - len(after)]
+    return x.reshape(*before, math.prod(merged), *after)
+
+
+@op(
+    dtypes=f.ALL,
+    samples=[sample([(2, 7), (3, 7)]), sample([(3, 2, 4), (3, 0, 4), (3, 5, 4)], axis=-2)],
+)
+def concat(x: list[Tensor], *, axis: int = 0) -> Tensor:
+    """Join tensors along an axis that they have."""
+    return f.concat(x, axis)
+
+
+concat.reference(lambda x, *, axis: np.concatenate(x, axis))
+
+
+@op(
+    outputs="Y",
+    dtypes=f.ALL,
+    samples=[sample([(3, 7), (3, 7)]), sample([(2, 5), (2, 5), (2, 5)], axis=-1)],
+)
+def stack(x: list[Tensor], *, axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    for each in x:
+        f.require(
+            f.shapes_agree(each.shape, x[0].shape),
+            f"expected tensors of one shape, got {list(x[0].shape)} and {list(each.shape)}",
+        )
+    return f.concat([f.expand_dims(each, axis) for each in x], axis)
+
+
+stack.reference(lambda x, *, axis: np.stack(x, axis))
+
+
+@op(
+    type="expand_v2",
+    dtypes=f.ALL,
+    samples=[sample((3, 1, 5), shape=(-1, 4, 5)), sample((3, 1), shape=(2, -1, 7))],
+)
+def expand(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
+    """Broadcast X to `shape`, where -1 keeps X's size."""
+    own = (-1,) * (len(shape) - x.ndim) + x.shape
+    return f.broadcast_to(x, [old if new == -1 else new for new, old in zip(shape, own)])
+
+
+@expand.reference
+def _(x: Array, *, shape: Sequence[int]) -> Array:
+    return np.broadcast_to(
+        x, [x.shape[i] if n < 0 else n for i, n in enumerate(shape, -len(shape))]
+    )
+
+
+@op(
+    type="expand_as_v2",
+    inputs=["X", slot("Y", f.ALL, grad=False)],
+    dtypes=f.ALL,
+    samples=[sample((3, 1, 5), (3, 4, 5)), sample((3, 1), target_shape=(2, 3, 7))],
+)
+def expand_as(x: Tensor, y: Tensor | None = None, *, target_shape: Sequence[int] = ()) -> Tensor:
+    """Broadcast X to Y's shape, or without Y to `target_shape`."""
+    return f.broadcast_to(x, target_shape if y is None else y.shape)
+
+
+@expand_as.reference
+def _(x: Array, y: Array | None, *, target_shape: Sequence[int]) -> Array:
+    return np.broadcast_to(x, target_shape if y is None else y.shape)
+
+
+@op(
+    dtypes=f.ALL,
+    samples=[sample((3, 5), repeat_times=(2, 1, 3)), sample((2, 3, 4), repeat_times=(2,))],
+)
+def tile(x: Tensor, *, repeat_times: Sequence[int] = ()) -> Tensor:
+    """Repeat the whole of X along its last axes. Further counts add leading axes."""
+    f.require(min(repeat_times, default=0) >= 0, f"cannot repeat {list(repeat_times)} times")
+    sizes = (1,) * (len(repeat_times) - x.ndim) + x.shape
+    pairs = list(zip((*[1] * (x.ndim - len(repeat_times)), *repeat_times), sizes))
+    spaced = f.reshape(x, [n for size in sizes for n in (1, size)])
+    repeated = f.broadcast_to(spaced, [n for pair in pairs for n in pair])
+    return f.reshape(repeated, [count * size for count, size in pairs])
+
+
+tile.reference(lambda x, *, repeat_times: np.tile(x, repeat_times))
+
+
+@op(dtypes=f.ALL, samples=[sample([(3,), (7,)]), sample([(2,), (), (5,)])])
+def meshgrid(x: list[Tensor]) -> list[Tensor]:
+    """Grids of one shape, in which vector i runs along axis i."""
+    f.require(all(v.ndim <= 1 for v in x), f"expected vectors, got {[list(v.shape) for v in x]}")
+    shape = [v.size for v in x]
+    return [
+        f.broadcast_to(f.reshape(v, (v.size, *[1] * (len(x) - axis - 1))), shape)
+        for axis, v in enumerate(x)
+    ]
+
+
+meshgrid.reference(lambda x: list(np.meshgrid(*x, indexing="ij")))
+
+
+@op(dtypes=f.ALL, samples=[sample((3, 7), axis=(1,)), sample((2, 3, 4), axis=(0, -2))])
+def flip(x: Tensor, *, axis: Sequence[int]) -> Tensor:
+    """Reverse the order along each of `axis`."""
+    return f.flip(x, axis)
+
+
+flip.reference(lambda x, *, axis: np.flip(x, axis) if x.ndim else x)
+
+
+@op(
+    dtypes=f.ALL,
+    samples=[sample((3, 7), shifts=(2,)), sample((4, 3, 5), shifts=(-1, 7), axis=(0, -1))],
+)
+def roll(x: Tensor, *, shifts: Sequence[int] = (), axis: Sequence[int] = ()) -> Tensor:
+    """Move elements forward along each axis, wrapping around. With no axis, X counts as flat."""
+    f.require(
+        len(shifts) == max(len(axis), 1),
+        f"expected one shift per axis, or one and no axis, got {list(shifts)} and {list(axis)}",
+    )
+    y = x if axis and x.ndim else f.reshape(x, [-1])
+    for shift, along in zip(shifts, axis or [0]):
+        size = y.shape[f.axis_of(along, y.ndim)]
+        cut = -shift % f.larger(size, 1)
+        y = f.concat([f.narrow(y, along, cut, size - cut), f.narrow(y, along, 0, cut)], along)
+    return f.reshape(y, x.shape)
+
+
+@roll.reference
+def _(x: Array, *, shifts: Sequence[int], axis: Sequence[int]) -> Array:
+    return np.roll(x, shifts, axis or None) if x.ndim else x
+
+
+@op(inputs="Input", dtypes=f.ALL, grad=False, samples=[sample((3, 7, 2))])
+def shape(input: Tensor) -> Tensor:
+    """Input's sizes, as an int32 vector."""
+    sizes = [f.full([1], size, f.int32) for size in input.shape]
+    return f.concat(sizes, 0) if sizes else f.full([0], 0, f.int32)
+
+
+shape.reference(lambda input: np.array(input.shape, np.int32))
+
+
+@op(inputs="Input", dtypes=f.ALL, grad=False, samples=[sample((3, 7, 2))])
+def size(input: Tensor) -> Tensor:
+    """The number of elements, as a 0-d int64."""
+    return f.full((), input.size, f.int64)
+
+
+size.reference(lambda input: np.array(input.size))
