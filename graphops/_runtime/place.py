@@ -69,6 +69,10 @@ class Place(ABC):
     def compile(self, graph: Graph) -> Runner:
         """Called once for each set of input shapes."""
 
+    def compile_all(self, graphs: Sequence[Graph]) -> list[Runner]:
+        """A compiler overrides this to share its start-up cost among many graphs."""
+        return [*map(self.compile, graphs)]
+
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         """The dtypes in which this place has a kernel for the op, or for `<type>_grad`."""
         try:

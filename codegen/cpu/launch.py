@@ -1,0 +1,75 @@
+"""A kernel with its run-time arguments, laid out as `walk.c.j2` reads them."""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from graphops._dtypes import Scalar
+
+from ..schedule.layout import Axis, Buffer, Operand
+
+# Less work than this, in simple operations on elements, does not repay a hand-over to a thread.
+SLICE_WORK = 1 << 16
+
+
+@dataclass
+class Launch:
+    """`source` defines one function, named `kernel`. Walks list their slowest axis first."""
+
+    source: str
+    operands: list[Operand]
+    lanes: Sequence[int]
+    steps: Sequence[int]
+    sizes: Sequence[int]
+    walks: Sequence[Sequence[Axis]]
+    tasks: int
+    work: int
+    scalars: Sequence[Scalar] = field(default_factory=list)
+    phases: int = 1
+    scratch_bytes: int = 0
+
+    @property
+    def slices(self) -> int:
+        return max(min(self.tasks, self.work // SLICE_WORK), 1)
+
+    def arguments(self, locate: Callable[[Buffer], tuple[int, int]]) -> list[int]:
+        """The words of `Arguments`. `locate` gives a buffer's array, and its byte offset there."""
+        body: list[int] = []
+        for (buffer, offset), lane, step in zip(self.operands, self.lanes, self.steps, strict=True):
+            if buffer is None:
+                body += [0, offset, lane, step]
+            else:
+                array, start = locate(buffer)
+                body += [array, start + offset * buffer.dtype.itemsize, lane, step]
+        header_words = 11
+        starts = [header_words + len(body)]
+        body += [_bits(x) if isinstance(x, float) else x for x in self.scalars]
+        for walk in self.walks:
+            starts.append(header_words + len(body))
+            for extent, strides in reversed(walk):
+                body += [extent, *strides] if extent > 1 else []
+            body.append(0)
+        return [*_filled(self.sizes, 6), *_filled(starts, 5), *body]
+
+
+def _bits(x: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", x))[0])
+
+
+def _filled(words: Sequence[int], count: int) -> list[int]:
+    return [*words, *[0] * (count - len(words))]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def tiled(outer: Sequence[Axis], width: int, tile: int, operands: int) -> list[Axis]:
+    """The walk over `outer` and then over tiles. An extra offset is the tile's first lane."""
+    axes = [Axis(extent, (*strides, 0)) for extent, strides in outer]
+    return [*axes, Axis(ceil_div(width, tile), (0,) * operands + (tile,))]
+
+
+def stride_class(stride: int) -> int | None:
+    """0 and 1 are compiled in, because they vectorise best. Any other is a run-time argument."""
+    return stride if stride in (0, 1) else None

@@ -1,0 +1,71 @@
+"""CPUPlace."""
+
+import os
+from collections.abc import Sequence
+
+from graphops._errors import BadValue
+from graphops._runtime.place import Graph, Place, Runner
+
+from ..schedule.plan import Plan, make_plan
+from ..schedule.steps import Along, Loop, MatMul, Step
+from .along import launch_along
+from .compiler import find_compiler, named, with_prelude
+from .launch import Launch
+from .loop import launch_loop
+from .matmul import launch_matmul
+from .runner import CompiledRunner, arena_of, runtime
+
+
+class CPUPlace(Place):
+    """Runs generated C kernels, on `threads` threads.
+
+    By default that is `OMP_NUM_THREADS`, or else one for each core that the process may use.
+    """
+
+    name = "cpu"
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and not (isinstance(threads, int) and threads > 0):
+            raise BadValue(f"threads must be a positive integer, got {threads!r}")
+        self.threads = threads or _default_threads()
+        runtime(find_compiler())
+
+    def compile(self, graph: Graph) -> Runner:
+        return self.compile_all([graph])[0]
+
+    def compile_all(self, graphs: Sequence[Graph]) -> list[Runner]:
+        compiler, planned = find_compiler(), [*map(self._plan, graphs)]
+        sources = (launch.source for _, launches in planned for launch in launches)
+        addresses = compiler.kernels(sources, self.threads)
+        return [
+            CompiledRunner(graph, plan, launches, addresses, runtime(compiler), self.threads)
+            for graph, (plan, launches) in zip(graphs, planned)
+        ]
+
+    def footprint(self, graph: Graph) -> int:
+        plan, launches = self._plan(graph)
+        return arena_of(plan, launches)[1] + sum(buffer.nbytes for buffer in plan.results)
+
+    def source(self, graph: Graph) -> str:
+        sources = dict.fromkeys(launch.source for launch in self._plan(graph)[1])
+        return with_prelude([named(source, f"kernel{i}") for i, source in enumerate(sources)])
+
+    def _plan(self, graph: Graph) -> tuple[Plan, list[Launch]]:
+        plan = make_plan(graph)
+        return plan, [*map(self._launch, plan.steps)]
+
+    def _launch(self, step: Step) -> Launch:
+        if isinstance(step, Loop):
+            return launch_loop(step)
+        if isinstance(step, Along):
+            return launch_along(step)
+        assert isinstance(step, MatMul)
+        return launch_matmul(step, self.threads)
+
+
+def _default_threads() -> int:
+    # OpenMP allows a list, of which the first number is for the outermost level.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,66 @@
+"""The C that kernels build on, and the constants of its maths functions."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
+
+from ..rendering import Prelude, render
+
+
+@dataclass(frozen=True)
+class FloatFormat:
+    bits: int
+    digits: int
+    bias: int
+    # The series stop where the next term is under a quarter of the last place.
+    exp_degree: int
+    log_terms: int
+
+    log2_e = 1 / math.log(2)
+
+    @property
+    def name(self) -> str:
+        return f"f{self.bits}"
+
+    def literal(self, value: float) -> str:
+        return repr(float(value)) if self.bits == 64 else f"{float(f'{value:.9g}')!r}f"
+
+    @property
+    def log_2_high(self) -> float:
+        """Short enough that its product with any exponent is exact."""
+        scale = 1 << (self.digits // 2)
+        return round(math.log(2) * scale) / scale
+
+    @property
+    def log_2_low(self) -> float:
+        return float(Decimal(2).ln() - Decimal(self.log_2_high))
+
+    @property
+    def exp_series(self) -> list[str]:
+        """(exp(r) - 1 - r) / r^2."""
+        return [self.literal(1 / math.factorial(n)) for n in range(2, self.exp_degree + 1)]
+
+    @property
+    def log_series(self) -> list[str]:
+        """(2 * atanh(s) - 2 * s) / s^3, in powers of s^2."""
+        return [self.literal(2 / (2 * n + 3)) for n in range(self.log_terms)]
+
+    @property
+    def exp_low(self) -> int:
+        return math.floor(-(self.bias + self.digits) * math.log(2))
+
+    @property
+    def exp_high(self) -> int:
+        return math.ceil((self.bias + 1) * math.log(2))
+
+    @property
+    def saturation(self) -> int:
+        """Past this, 1 is lost beside exp(x)."""
+        return math.ceil((self.digits + 4) * math.log(2))
+
+
+@cache
+def prelude() -> Prelude:
+    floats = [FloatFormat(32, 23, 127, 7, 4), FloatFormat(64, 52, 1023, 13, 10)]
+    return Prelude(render("cpu/templates/prelude.c.j2", floats=floats))

@@ -1,0 +1,107 @@
+"""A plan bound to its compiled kernels: one call into C runs all of it."""
+
+import ctypes
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from graphops._dtypes import Array, uint8
+from graphops._runtime.place import Graph, verify
+
+from ..schedule.layout import Buffer
+from ..schedule.memory import plan_arena
+from ..schedule.plan import Plan
+from .compiler import Compiler
+from .launch import Launch
+from .pool import POOL, SMALLEST_BYTES
+
+_LAUNCH_WORDS = 6
+# An ndarray's data pointer follows the object header. That is part of NumPy's ABI, and reading it
+# in C saves a microsecond for each array.
+_OBJECT_HEADER = object.__basicsize__
+
+
+@cache
+def runtime(compiler: Compiler) -> Callable[..., int]:
+    run = compiler.library(
+        Path(__file__).with_name("templates").joinpath("runtime.c").read_text()
+    ).run
+    pointer, word = ctypes.c_void_p, ctypes.c_int64
+    run.argtypes = [pointer, word, pointer, word, word, word, pointer]
+    return run
+
+
+def arena_of(plan: Plan, launches: Sequence[Launch]) -> tuple[dict[Buffer, int], int]:
+    uses = [[x.buffer for x in launch.operands] for launch in launches]
+    return plan_arena(uses, {*plan.inputs, *plan.results})
+
+
+class CompiledRunner:
+    def __init__(
+        self,
+        graph: Graph,
+        plan: Plan,
+        launches: Sequence[Launch],
+        addresses: Mapping[str, int],
+        run: Callable[..., int],
+        threads: int,
+    ) -> None:
+        self._run = run
+        self._threads = threads
+        self._checks = graph.checks
+        self._output_count = len(graph.outputs)
+        self._checked_after = plan.checked_after
+        self._count = len(launches)
+
+        offsets, arena_bytes = arena_of(plan, launches)
+        # The arrays of a run are the inputs, the results, and the arena.
+        self._allocations = [
+            (x.shape, x.storage, buffer.nbytes, plan.in_place.get(i))
+            for i, (x, buffer) in enumerate(zip(graph.results, plan.results))
+        ]
+        if arena_bytes:
+            self._allocations.append(((arena_bytes,), uint8, arena_bytes, None))
+        external = {buffer: i for i, buffer in enumerate([*plan.inputs, *plan.results])}
+
+        def locate(buffer: Buffer) -> tuple[int, int]:
+            return (external[buffer], 0) if buffer in external else (len(external), offsets[buffer])
+
+        self._arguments = [array("q", launch.arguments(locate)) for launch in launches]
+        self._table = array("q")
+        for launch, arguments in zip(launches, self._arguments):
+            self._table.extend([addresses[launch.source], arguments.buffer_info()[0]])
+            self._table.extend([launch.tasks, launch.slices, launch.phases, launch.scratch_bytes])
+        self._table_address = self._table.buffer_info()[0]
+
+    def __call__(self, inputs: Sequence[Array], seconds: Array | None = None) -> list[Array]:
+        """`seconds`, if given, receives the time of each launch."""
+        results = [
+            inputs[reused]
+            if reused is not None
+            else np.empty(shape, dtype)
+            if size < SMALLEST_BYTES
+            else POOL.empty(shape, dtype, size)
+            for shape, dtype, size, reused in self._allocations
+        ]
+        arrays = [*inputs, *results]
+        if self._checks:
+            self._launch(arrays, 0, self._checked_after, seconds)
+            verify(self._checks, results[self._output_count :])
+        self._launch(arrays, self._checked_after, self._count, seconds)
+        return results[: self._output_count]
+
+    def _launch(self, arrays: list[Array], first: int, last: int, seconds: Array | None) -> None:
+        addresses = array("Q", map(id, arrays))
+        failed = self._run(
+            self._table_address + first * _LAUNCH_WORDS * 8,
+            last - first,
+            *addresses.buffer_info(),
+            _OBJECT_HEADER,
+            self._threads,
+            None if seconds is None else seconds[first:].ctypes.data,
+        )
+        if failed:
+            raise MemoryError("a kernel could not allocate its scratch space")

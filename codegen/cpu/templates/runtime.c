@@ -1,0 +1,159 @@
+// Runs a plan's launches on a pool of threads. How tasks are shared out never changes a result.
+// The pool is not OpenMP's, because that one hangs in a child after fork.
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { MAX_THREADS = 256, SLICES_PER_THREAD = 8 };
+static const double SPIN_SECONDS = 200e-6;
+
+typedef void Kernel(const void *args, char *const *buffers, int64_t first, int64_t last,
+                    int64_t phase, char *scratch);
+
+// `slices` is the most parts that the work is worth cutting into.
+typedef struct {
+  Kernel *kernel;
+  const void *args;
+  int64_t tasks, slices, phases, scratch_bytes;
+} Launch;
+
+typedef struct {
+  const Launch *launch;
+  char *const *buffers;
+  int64_t phase, slices, threads;
+} Job;
+
+static struct {
+  pthread_mutex_t in_use, sleep;
+  pthread_cond_t wake;
+  int workers;
+  Job job;
+  _Alignas(64) atomic_long generation, sleepers, threads;
+  _Alignas(64) atomic_long finished, failed;
+  // The slices that each thread has left. It starts on its own, whose data it may still have in
+  // cache, and then helps the others.
+  struct {
+    _Alignas(64) atomic_long count;
+  } left[MAX_THREADS];
+} pool;
+
+static void reset_pool(void) {
+  pool = (__typeof__(pool)){.in_use = PTHREAD_MUTEX_INITIALIZER,
+                            .sleep = PTHREAD_MUTEX_INITIALIZER,
+                            .wake = PTHREAD_COND_INITIALIZER};
+}
+
+__attribute__((constructor)) static void set_up(void) {
+  reset_pool();
+  pthread_atfork(NULL, NULL, reset_pool);
+}
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+static int run_slice(const Job *job, int64_t slice) {
+  const Launch *launch = job->launch;
+  char *memory = NULL;
+  if (launch->scratch_bytes && !(memory = malloc(launch->scratch_bytes + 64))) return 1;
+  launch->kernel(launch->args, job->buffers, launch->tasks * slice / job->slices,
+                 launch->tasks * (slice + 1) / job->slices, job->phase,
+                 (char *)(((uintptr_t)memory + 63) & ~(uintptr_t)63));
+  free(memory);
+  return 0;
+}
+
+static int64_t first_slice(const Job *job, int64_t thread) {
+  return job->slices * thread / job->threads;
+}
+
+// The job is read only after a slice is claimed, and it cannot change until that slice is done.
+static void work(long self) {
+  const long threads = pool.threads;
+  for (long i = 0; i < threads; i++) {
+    const long owner = (self + i) % threads;
+    while (pool.left[owner].count > 0) {
+      const long left = atomic_fetch_sub(&pool.left[owner].count, 1);
+      if (left <= 0) break;
+      if (run_slice(&pool.job, first_slice(&pool.job, owner + 1) - left)) pool.failed = 1;
+      pool.finished++;
+    }
+  }
+}
+
+static void *worker(void *self) {
+  for (long seen = 0;;) {
+    const double patience = now() + SPIN_SECONDS;
+    while (pool.generation == seen && now() < patience) {
+    }
+    if (pool.generation == seen) {
+      pthread_mutex_lock(&pool.sleep);
+      pool.sleepers++;
+      while (pool.generation == seen) pthread_cond_wait(&pool.wake, &pool.sleep);
+      pool.sleepers--;
+      pthread_mutex_unlock(&pool.sleep);
+    }
+    seen = pool.generation;
+    if ((long)self < pool.threads) work((long)self);
+  }
+  return NULL;
+}
+
+static int run_on_pool(Job job) {
+  for (pthread_t thread; pool.workers + 1 < job.threads; pool.workers++) {
+    if (pthread_create(&thread, NULL, worker, (void *)(pool.workers + 1L))) break;
+    pthread_detach(thread);
+  }
+  pool.job = job;
+  pool.finished = pool.failed = 0;
+  pool.threads = job.threads;
+  for (long t = 0; t < job.threads; t++) {
+    pool.left[t].count = first_slice(&job, t + 1) - first_slice(&job, t);
+  }
+  pool.generation++;
+  if (pool.sleepers) {
+    pthread_mutex_lock(&pool.sleep);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.sleep);
+  }
+  work(0);
+  for (long spins = 0; pool.finished < job.slices; spins++) {
+    if (spins > 20000) sched_yield();
+  }
+  return pool.failed;
+}
+
+static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static int run_phase(const Launch *launch, char *const *buffers, int64_t phase, int64_t threads) {
+  threads = smaller(smaller(threads, MAX_THREADS), launch->slices);
+  // While another caller has the pool, this one works alone.
+  if (threads < 2 || pthread_mutex_trylock(&pool.in_use)) {
+    return run_slice(&(Job){launch, buffers, phase, 1, 1}, 0);
+  }
+  const int64_t slices = smaller(launch->slices / threads, SLICES_PER_THREAD) * threads;
+  const int failed = run_on_pool((Job){launch, buffers, phase, slices, threads});
+  pthread_mutex_unlock(&pool.in_use);
+  return failed;
+}
+
+// `arrays` holds the addresses of NumPy arrays, whose data pointer lies `header` bytes in, and is
+// overwritten with those pointers. Returns 1 if scratch memory ran out.
+int run(const Launch *launches, int64_t count, char **arrays, int64_t array_count, int64_t header,
+        int64_t threads, double *seconds) {
+  for (int64_t i = 0; i < array_count; i++) arrays[i] = *(char **)(arrays[i] + header);
+  for (int64_t i = 0; i < count; i++) {
+    const double start = seconds ? now() : 0;
+    for (int64_t phase = 0; phase < launches[i].phases; phase++) {
+      if (run_phase(&launches[i], arrays, phase, threads)) return 1;
+    }
+    if (seconds) seconds[i] = now() - start;
+  }
+  return 0;
+}

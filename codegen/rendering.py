@@ -1,0 +1,65 @@
+"""Jinja templates, and preludes cut down to what a kernel uses."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+_WORD = re.compile(r"\w+")
+_DEFINED = re.compile(
+    r"^(?:#define (\w+)|typedef .*\b(\w+);|\} (\w+);|[A-Za-z][^=(\n]*?(\w+)\()", re.MULTILINE
+)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+def render(template: str, **context: Any) -> str:
+    """`template` is a path inside this package."""
+    return _environment().get_template(template).render(context)
+
+
+def reindented(source: str) -> str:
+    """Indent by braces, so that a template can nest its macros freely."""
+    lines, depth = [], 0
+    for line in map(str.strip, source.splitlines()):
+        depth -= line.startswith("}")
+        if line or (lines and lines[-1] and not lines[-1].endswith("{")):
+            lines.append("  " * depth + line if line else "")
+        depth += line.endswith("{")
+    return "\n".join(lines) + "\n"
+
+
+class Prelude:
+    """Definitions separated by blank lines, each using only those before it."""
+
+    def __init__(self, source: str) -> None:
+        self._paragraphs = [text.strip("\n") for text in source.split("\n\n") if text.strip()]
+        self._defining = {
+            "".join(groups): index
+            for index, text in enumerate(self._paragraphs)
+            for groups in _DEFINED.findall(text)
+        }
+
+    def needed_by(self, sources: Iterable[str]) -> str:
+        chosen: set[int] = set()
+        pending = list(sources)
+        while pending:
+            code = re.sub(r"//.*", "", pending.pop())
+            for word in self._defining.keys() & _WORD.findall(code):
+                if self._defining[word] not in chosen:
+                    chosen.add(self._defining[word])
+                    pending.append(self._paragraphs[self._defining[word]])
+        return "".join(self._paragraphs[index] + "\n\n" for index in sorted(chosen))

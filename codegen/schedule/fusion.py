@@ -1,0 +1,238 @@
+"""Which nodes share a kernel.
+
+A kernel runs over one shape, and reduces over one set of axes. Each of its nodes has that shape
+(a value per element) or that shape with the reduced axes as one (a value per row). Broadcasting
+then makes every node read a reduced value at its own row; any other access is a Strided node,
+and goes through memory.
+
+Only anchors are placed: reductions, and nodes that must be in memory. The maps that lead to an
+anchor follow it.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from graphops._ir.dims import Shape
+from graphops._ir.indexing import Gather
+from graphops._ir.reductions import Reduce
+from graphops._ir.scalars import Const, Iota, Map
+from graphops._ir.tensor import Input, Tensor
+
+from .lower import FUSABLE, Assembled, Strided, Write, address
+
+# Compile time grows faster than kernel size, and many streams defeat the prefetcher.
+MAX_EXPRESSION = 48
+MAX_KERNEL = 128
+MAX_RECOMPUTED = 6
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one kernel. `reduced` counts axes from the end."""
+
+    shape: Shape
+    reason: str
+    reduced: tuple[int, ...] = ()
+    members: list[Tensor] = field(default_factory=list)
+    is_open: bool = True
+    # Filled in last: what it writes to memory, and what it computes for that.
+    stores: list[Tensor] = field(default_factory=list)
+    computes: set[Tensor] = field(default_factory=set)
+
+    def holds(self, shape: Shape) -> bool:
+        rank = len(self.shape)
+        row = tuple(1 if i - rank in self.reduced else n for i, n in enumerate(self.shape))
+        return _trimmed(shape) in (_trimmed(self.shape), _trimmed(row))
+
+
+def _trimmed(shape: Shape) -> Shape:
+    while shape[:1] == (1,):
+        shape = shape[1:]
+    return shape
+
+
+def scalar_args(node: Tensor) -> tuple[Tensor, ...]:
+    """The arguments that a kernel needs at the current index only."""
+    if isinstance(node.primitive, Gather):
+        return node.args[1:]
+    if isinstance(node.primitive, Write):
+        return node.args[:1]
+    return node.args if isinstance(node.primitive, FUSABLE) else ()
+
+
+def _memory_args(node: Tensor) -> list[Tensor]:
+    """The nodes that must be complete in memory before this one is computed."""
+    if isinstance(node.primitive, Gather):
+        args = node.args[:1]
+    else:
+        args = node.args[len(scalar_args(node)) :]
+    return [address(arg)[0] for arg in args]
+
+
+def is_costly(node: Tensor) -> bool:
+    return isinstance(node.primitive, Map) and node.primitive.costly
+
+
+def fuse(order: Sequence[Tensor], outputs: Iterable[Tensor]) -> list[Group | Tensor]:
+    """The kernels, in running order. A bare node needs a kernel of its own kind."""
+    return _Fusion(order, outputs).run()
+
+
+class _Fusion:
+    def __init__(self, order: Sequence[Tensor], outputs: Iterable[Tensor]) -> None:
+        self.order = order
+        self.stored = {*outputs, *(base for node in order for base in _memory_args(node))}
+        self.steps: list[Group | Tensor] = []
+        # The step that first computes a node, and the latest group to read one from memory.
+        self.home: dict[Tensor, int] = {}
+        self.last_reader: dict[Tensor, int] = {}
+
+    def run(self) -> list[Group | Tensor]:
+        anchors = self._anchors()
+        for node in self.order:
+            if node in anchors:
+                self._place(node)
+            elif isinstance(node.primitive, Assembled):
+                self.home[node] = max(self.home[write] for write in node.args)
+            elif not isinstance(node.primitive, (*FUSABLE, Input, Const, Iota, Strided)):
+                self.home[node] = len(self.steps)
+                self.steps.append(node)
+        # A group's stores are known once every later group has chosen what to load.
+        for index, step in reversed(list(enumerate(self.steps))):
+            if isinstance(step, Group):
+                self._complete(step, index)
+        return [step for step in self.steps if not isinstance(step, Group) or step.stores]
+
+    def _anchors(self) -> set[Tensor]:
+        anchors: set[Tensor] = set()
+        expression: dict[Tensor, set[Tensor]] = {}
+        for node in self.order:
+            if not isinstance(node.primitive, (*FUSABLE, Write)):
+                continue
+            if isinstance(node.primitive, Reduce | Write) or node in self.stored:
+                anchors.add(node)
+            own = expression[node] = {node}
+            for arg in scalar_args(node):
+                if arg in anchors or arg not in expression:
+                    continue
+                repeated = 1 < arg.size < node.size and any(map(is_costly, expression[arg]))
+                if repeated or len(own | expression[arg]) > MAX_EXPRESSION:
+                    anchors.add(arg)
+                else:
+                    own |= expression[arg]
+        return anchors
+
+    def _place(self, anchor: Tensor) -> None:
+        region, direct, through_memory = self._expand(anchor)
+        shape = anchor.shape
+        reduced: tuple[int, ...] = ()
+        if isinstance(anchor.primitive, Reduce):
+            shape = anchor.args[0].shape
+            reduced = tuple(axis - anchor.ndim for axis in anchor.primitive.axes)
+        # A kernel that updates a buffer must visit each element exactly once.
+        alone = isinstance(anchor.primitive, Write) and len(anchor.args) > 1
+
+        barrier = max((self.home.get(x, -1) for x in through_memory), default=-1)
+        latest = max([barrier, *(self.home.get(x, -1) for x in direct)])
+        sources = direct | through_memory
+        siblings = {self.last_reader.get(x, -1) for x in sources if x.size >= anchor.size}
+        reason = "it reads only inputs"
+        for index in [latest, *sorted(i for i in siblings if i > latest)]:
+            if index < 0:
+                continue
+            step = self.steps[index]
+            if not isinstance(step, Group):
+                refusal = f"it follows a {type(step.primitive).__name__.lower()} kernel"
+            elif index == barrier or alone or not step.is_open:
+                refusal = "it reads an earlier result at other positions"
+            else:
+                refusal = _refusal(step, shape, reduced, len(region))
+            if not refusal:
+                break
+            reason = refusal if index == latest else reason
+        else:
+            index = len(self.steps)
+            self.steps.append(Group(shape, reason, is_open=not alone))
+
+        group = self.steps[index]
+        assert isinstance(group, Group)
+        if reduced:
+            group.shape, group.reduced = max(group.shape, shape, key=len), reduced
+        for node in region:
+            if group.holds(node.shape):
+                self.home[node] = index
+                group.members.append(node)
+        for x in sources:
+            self.last_reader[x] = max(index, self.last_reader.get(x, -1))
+
+    def _expand(self, anchor: Tensor) -> tuple[list[Tensor], set[Tensor], set[Tensor]]:
+        """The unplaced nodes behind an anchor, and what they read in step and through memory."""
+        region, direct, through_memory = {anchor: None}, set(), set()
+        stack = [anchor]
+        while stack:
+            node = stack.pop()
+            through_memory.update(_memory_args(node))
+            for arg in scalar_args(node):
+                if isinstance(arg.primitive, Const | Iota) or arg in region:
+                    continue
+                if not isinstance(arg.primitive, FUSABLE):
+                    through_memory.add(address(arg)[0])
+                elif arg in self.home:
+                    direct.add(arg)
+                else:
+                    region[arg] = None
+                    stack.append(arg)
+        return list(region), direct, through_memory
+
+    def _complete(self, group: Group, index: int) -> None:
+        group.stores = [node for node in group.members if node in self.stored]
+        group.computes = set(group.stores)
+        stack = list(group.stores)
+        while stack:
+            for arg in scalar_args(stack.pop()):
+                if arg in group.computes or not isinstance(arg.primitive, FUSABLE):
+                    continue
+                home = self.home.get(arg, index)
+                if home >= index or self._is_cheaper_to_recompute(arg, home):
+                    group.computes.add(arg)
+                    stack.append(arg)
+                else:
+                    self.stored.add(arg)
+
+    def _is_cheaper_to_recompute(self, node: Tensor, home: int) -> bool:
+        """True for a few plain operations on at most one array of the node's size."""
+        group = self.steps[home]
+        assert isinstance(group, Group)
+        if node in self.stored or _trimmed(node.shape) != _trimmed(group.shape):
+            return False
+        work, arrays, stack = set(), set(), [node]
+        while stack and len(work) <= MAX_RECOMPUTED:
+            x = stack.pop()
+            if x.size < node.size or isinstance(x.primitive, Const | Iota):
+                continue
+            if x in self.stored or not _is_plain(x):
+                arrays.add(x)
+            elif x not in work:
+                work.add(x)
+                stack += x.args
+        return _is_plain(node) and not stack and len(arrays) <= 1 and self._in_memory(arrays)
+
+    def _in_memory(self, nodes: Collection[Tensor]) -> bool:
+        return all(x in self.stored or not isinstance(x.primitive, FUSABLE) for x in nodes)
+
+
+def _is_plain(node: Tensor) -> bool:
+    elementwise = isinstance(node.primitive, FUSABLE)
+    return elementwise and not isinstance(node.primitive, Reduce | Gather) and not is_costly(node)
+
+
+def _refusal(group: Group, shape: Shape, reduced: tuple[int, ...], added: int) -> str:
+    """Why an anchor cannot join the group, or "" if it can."""
+    fits = _trimmed(shape) == _trimmed(group.shape) if reduced else group.holds(shape)
+    if not fits:
+        return "its shape differs from that of the kernel it reads"
+    if reduced and group.reduced not in ((), reduced):
+        return "it reduces other axes than the kernel it reads"
+    if len(group.members) + added > MAX_KERNEL:
+        return "the kernel it reads is full"
+    return ""

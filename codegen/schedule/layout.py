@@ -1,0 +1,92 @@
+"""Buffers, and strided ways through them. Offsets and strides count elements."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphops._dtypes import DType
+from graphops._ir.dims import Shape
+
+Strides = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Operand(NamedTuple):
+    """Where a step starts to read or write. With no buffer, the address itself is the value."""
+
+    buffer: Buffer | None
+    offset: int
+
+
+class Axis(NamedTuple):
+    """One loop of a step, with the stride of each operand along it."""
+
+    extent: int
+    strides: Strides
+
+
+def contiguous(shape: Shape) -> Strides:
+    """Row-major strides. An axis of size one gets stride 0, so that it broadcasts."""
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(0 if size == 1 else step)
+        step *= size
+    return tuple(reversed(strides))
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    """The same iteration in the fewest loops, outermost first."""
+    result: list[Axis] = []
+    for axis in axes:
+        if axis.extent == 1:
+            continue
+        if result and result[-1].strides == tuple(s * axis.extent for s in axis.strides):
+            axis = Axis(result.pop().extent * axis.extent, axis.strides)
+        result.append(axis)
+    return result
+
+
+def frame(shape: Shape, strides: Sequence[Strides], axes: Iterable[int]) -> list[Axis]:
+    """The loops over some axes of `shape`, for operands whose strides align with its end."""
+    rank = len(shape)
+    aligned = [((0,) * rank + own)[len(own) :] for own in strides]
+    return merged(Axis(shape[axis], tuple(own[axis] for own in aligned)) for axis in axes)
+
+
+def volume(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def restrided(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:
+    """The strides after a reshape, or None if it needs a copy."""
+    runs = frame(shape, [strides], range(len(shape)))
+    result: list[int] = []
+    left, step = 1, 0
+    for size in reversed(new_shape):
+        if size > 1 and left == 1:
+            left, (step,) = runs.pop()
+        if left % size:
+            return None
+        result.append(0 if size == 1 else step)
+        left, step = left // size, step * size
+    return tuple(reversed(result))
+
+
+def is_injective(axes: Iterable[tuple[int, int]]) -> bool:
+    """Whether these (extent, stride) pairs surely reach no element twice."""
+    reach = 0
+    for extent, stride in sorted(axes, key=lambda axis: abs(axis[1])):
+        if abs(stride) <= reach:
+            return False
+        reach += (extent - 1) * abs(stride)
+    return True

@@ -1,0 +1,231 @@
+"""Simplify a graph, and turn its movement primitives into addresses.
+
+Afterwards equal expressions are one node, no kernel has an empty loop, and only `storage` matters
+of a node's two dtypes.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphops._dtypes import DType, Scalar
+from graphops._ir import scalars
+from graphops._ir.autodiff import Marker
+from graphops._ir.dims import Shape
+from graphops._ir.indexing import Gather, Scatter
+from graphops._ir.movement import Affine, Concat, Fold, Reshape, View
+from graphops._ir.reductions import Contract, Reduce, identity
+from graphops._ir.scalars import Cast, Const, Iota, Map
+from graphops._ir.tensor import Input, Primitive, Tensor
+
+from .layout import Buffer, Strides, contiguous, is_injective, restrided
+
+
+@dataclass(frozen=True)
+class Strided(Primitive):
+    """A way through the memory of its argument, which is never Strided itself."""
+
+    offset: int
+    strides: Strides
+
+
+@dataclass(frozen=True)
+class Write(Primitive):
+    """Store the first argument into part of a buffer, after any other arguments are complete."""
+
+    buffer: Buffer
+    offset: int
+    strides: Strides
+
+
+@dataclass(frozen=True)
+class Assembled(Primitive):
+    """The contents of a buffer once its arguments, which are Writes, are done."""
+
+    buffer: Buffer
+
+
+FUSABLE = (Map, Cast, Reduce, Gather)
+
+
+def address(node: Tensor) -> tuple[Tensor, int, Strides]:
+    """The node whose memory holds this one's elements, with their offset and strides."""
+    if isinstance(node.primitive, Strided):
+        return node.args[0], node.primitive.offset, node.primitive.strides
+    return node, 0, contiguous(node.shape)
+
+
+def is_whole(node: Tensor) -> bool:
+    """Whether the node is all of its memory, in order."""
+    base, offset, strides = address(node)
+    return node.size == base.size and offset == 0 and strides == contiguous(node.shape)
+
+
+def copy_of(node: Tensor) -> Tensor:
+    return Tensor(scalars.copy, (node,), node.shape, node.storage, node.storage)
+
+
+class Lowering:
+    """Call `add` on each node, arguments first."""
+
+    def __init__(self) -> None:
+        self.lowered: dict[Tensor, Tensor] = {}
+        self._unique: dict[object, Tensor] = {}
+        self._per_row: set[Tensor] = set()
+
+    def add(self, node: Tensor) -> Tensor:
+        if isinstance(node.primitive, Input):
+            result = node
+        elif isinstance(node.primitive, Marker):
+            result = self.lowered[node.args[0]]
+        else:
+            args = tuple(self.lowered[arg] for arg in node.args)
+            key = ("given", node.primitive, *map(id, args), node.shape, node.storage)
+            if key not in self._unique:
+                self._unique[key] = self._lower(node, args)
+            result = self._unique[key]
+        self.lowered[node] = result
+        return result
+
+    def _lower(self, node: Tensor, args: tuple[Tensor, ...]) -> Tensor:
+        primitive, shape, dtype = node.primitive, node.shape, node.storage
+        if node.size == 0:
+            return self._filled(0, shape, dtype)
+        if isinstance(primitive, Concat):
+            return self._concat(primitive.axis, args, shape, dtype)
+        if any(arg.size == 0 for arg in args):
+            combiner = primitive.combiner if isinstance(primitive, Reduce | Scatter) else "sum"
+            return self._filled(identity(combiner, dtype), shape, dtype)
+        match primitive:
+            case Cast() if args[0].storage == dtype:
+                return args[0]
+            case Cast() | Map():
+                return self._map(primitive, args, shape, dtype)
+            case Reshape():
+                return self._reshape(args[0], shape)
+            case View(index):
+                base, offset, strides = address(args[0])
+                offset += index.offset(strides)
+                return self._strided(base, shape, offset, index.strides(strides))
+            case Fold(index):
+                return self._fold(index, args[0], shape, dtype)
+            case Contract(axes) if args[0].shape == args[1].shape:
+                # Dot products have no reuse for a matrix kernel to exploit.
+                product = self._node(scalars.mul, args, args[0].shape, dtype)
+                return self._node(Reduce("sum", axes), (product,), shape, dtype)
+            case Reduce():
+                return self._node(primitive, args, shape, dtype)
+            case Gather():
+                return self._node(primitive, (self._in_memory(args[0]), args[1]), shape, dtype)
+        return self._node(primitive, [*map(self._in_memory, args)], shape, dtype)
+
+    def _in_memory(self, x: Tensor) -> Tensor:
+        """Constants and positions have no memory until they are copied."""
+        if isinstance(address(x)[0].primitive, Const | Iota):
+            return self._node(scalars.copy, (x,), x.shape, x.storage)
+        return x
+
+    def _node(
+        self, primitive: Primitive, args: Sequence[Tensor], shape: Shape, dtype: DType
+    ) -> Tensor:
+        key = (primitive, *map(id, args), shape, dtype)
+        if key not in self._unique:
+            node = self._unique[key] = Tensor(primitive, tuple(args), shape, dtype, dtype)
+            follows_reduction = isinstance(primitive, Map | Cast) and any(
+                arg in self._per_row and arg.shape == shape for arg in args
+            )
+            if follows_reduction or isinstance(primitive, Reduce):
+                self._per_row.add(node)
+        return self._unique[key]
+
+    def _filled(self, value: Scalar, shape: Shape, dtype: DType) -> Tensor:
+        constant = scalars.const(value, dtype)
+        scalar = self._node(constant.primitive, (), (), constant.storage)
+        return self._node(Cast(), (scalar,), shape, dtype)
+
+    def _map(
+        self, primitive: Primitive, args: Sequence[Tensor], shape: Shape, dtype: DType
+    ) -> Tensor:
+        """Work on a squeezed reduction is done before the squeeze, in the reduction's kernel."""
+        for arg in args if all(x.ndim == 0 or x.shape == shape for x in args) else ():
+            base = address(arg)[0]
+            if base is not arg and base in self._per_row and arg.shape == shape and is_whole(arg):
+                moved = [self._reshape(x, base.shape) if x.shape == shape else x for x in args]
+                return self._reshape(self._node(primitive, moved, base.shape, dtype), shape)
+        return self._node(primitive, args, shape, dtype)
+
+    def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        base, offset, strides = address(x)
+        new_strides = restrided(x.shape, strides, shape)
+        if new_strides is None:
+            base = self._node(scalars.copy, (x,), x.shape, x.storage)
+            offset, new_strides = 0, contiguous(shape)
+        return self._strided(base, shape, offset, new_strides)
+
+    def _strided(self, base: Tensor, shape: Shape, offset: int, strides: Strides) -> Tensor:
+        strides = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides))
+        if shape == base.shape and offset == 0 and strides == contiguous(shape):
+            return base
+        if _is_constant(base):
+            scalar = base.args[0] if base.shape else base
+            return self._node(Cast(), (scalar,), shape, base.storage)
+        return self._node(Strided(offset, strides), (base,), shape, base.storage)
+
+    def _concat(self, axis: int, pieces: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+        buffer, strides = Buffer(math.prod(shape), dtype), contiguous(shape)
+        starts = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
+        writes = [
+            self._write(buffer, start * strides[axis], strides, piece)
+            for piece, start in zip(pieces, starts)
+            if piece.size
+        ]
+        return self._node(Assembled(buffer), writes, shape, dtype)
+
+    def _fold(self, index: Affine, x: Tensor, shape: Shape, dtype: DType) -> Tensor:
+        """One pass for each position on the axes that overlap, so no pass collides with itself."""
+        buffer, whole = Buffer(math.prod(shape), dtype), contiguous(shape)
+        offset, strides = index.offset(whole), index.strides(whole)
+        parallel: list[int] = []
+        serial: list[int] = []
+        for axis in sorted(range(x.ndim), key=lambda axis: (-x.shape[axis], -axis)):
+            trial = [(x.shape[a], strides[a]) for a in (*parallel, axis) if x.shape[a] > 1]
+            (parallel if is_injective(trial) else serial).append(axis)
+
+        def after(write: Tensor) -> Tensor:
+            return self._node(Assembled(buffer), [write], shape, dtype)
+
+        if not serial and x.size == buffer.size:
+            return after(self._write(buffer, offset, strides, x))
+        result = after(self._write(buffer, 0, whole, self._filled(0, shape, dtype)))
+        if not serial:
+            return after(self._write(buffer, offset, strides, x, result))
+        base, x_offset, x_strides = address(x)
+        part = tuple(1 if axis in serial else size for axis, size in enumerate(x.shape))
+        for position in itertools.product(*(range(x.shape[axis]) for axis in serial)):
+            here = offset + sum(i * strides[axis] for i, axis in zip(position, serial))
+            there = x_offset + sum(i * x_strides[axis] for i, axis in zip(position, serial))
+            old = self._strided(result, part, here, strides)
+            new = self._node(
+                scalars.add, (old, self._strided(base, part, there, x_strides)), part, dtype
+            )
+            result = after(self._write(buffer, here, strides, new, result))
+        return result
+
+    def _write(
+        self, buffer: Buffer, offset: int, strides: Strides, value: Tensor, *earlier: Tensor
+    ) -> Tensor:
+        strides = tuple(0 if size == 1 else stride for size, stride in zip(value.shape, strides))
+        primitive = Write(buffer, offset, strides)
+        return self._node(primitive, (value, *earlier), value.shape, buffer.dtype)
+
+
+def _is_constant(node: Tensor) -> bool:
+    """Whether the node is a constant, perhaps converted and broadcast."""
+    if node.shape and not (isinstance(node.primitive, Cast) or node.primitive == scalars.copy):
+        return False
+    if node.shape:
+        node = node.args[0]
+    while isinstance(node.primitive, Cast) and not node.shape:
+        node = node.args[0]
+    return isinstance(node.primitive, Const)

@@ -1,0 +1,144 @@
+"""The steps and buffers that compute a Graph."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphops._declare.slots import members
+from graphops._ir.dims import padded
+from graphops._ir.indexing import Argsort, Scatter
+from graphops._ir.reductions import Contract, Scan
+from graphops._ir.scalars import Const, Iota
+from graphops._ir.tensor import Input, Tensor, topological_order
+from graphops._runtime.place import Graph
+
+from .fusion import Group, fuse
+from .layout import Axis, Buffer, Operand, frame
+from .loops import as_loop
+from .lower import Assembled, Lowering, address, copy_of, is_whole
+from .steps import Along, Loop, MatMul, Step
+
+
+@dataclass
+class Plan:
+    """`results` has a buffer of its own for each of the Graph's results.
+
+    The checks are complete after `checked_after` steps. `in_place` maps the position of an output
+    to that of an input which it can overwrite; no step before that point does so.
+    """
+
+    steps: list[Step]
+    inputs: list[Buffer]
+    results: list[Buffer]
+    checked_after: int
+    in_place: dict[int, int]
+
+
+def make_plan(graph: Graph) -> Plan:
+    order, results, op_of = _lowered(graph)
+    buffers: dict[Tensor, Buffer] = {}
+
+    def buffer_of(node: Tensor) -> Buffer | None:
+        return None if isinstance(node.primitive, Iota) else memory_of(node)
+
+    def memory_of(node: Tensor) -> Buffer:
+        if isinstance(node.primitive, Assembled):
+            return node.primitive.buffer
+        if node not in buffers:
+            buffers[node] = Buffer(node.size, node.storage)
+        return buffers[node]
+
+    steps: list[Step] = []
+    for kernel in fuse(order, [x for x in results if x.size]):
+        if isinstance(kernel, Group):
+            step: Step = as_loop(kernel, buffer_of)
+            step.reason, nodes = kernel.reason, kernel.computes
+        else:
+            addresses = map(address, (*kernel.args, kernel))
+            step = _own_kernel(kernel, [Operand(memory_of(x), at) for x, at, _ in addresses])
+            step.reason, nodes = "it is not a map or a reduction", {kernel}
+        step.ops = [graph.calls[i].definition.type for i in _sorted_calls(nodes, op_of)]
+        steps.append(step)
+
+    plan = Plan(steps, [*map(memory_of, graph.inputs)], [*map(memory_of, results)], 0, {})
+    _find_in_place_updates(plan, graph)
+    return plan
+
+
+def _sorted_calls(nodes: Iterable[Tensor], op_of: dict[Tensor, int]) -> list[int]:
+    return sorted({op_of[node] for node in nodes if node in op_of})
+
+
+def _lowered(graph: Graph) -> tuple[list[Tensor], list[Tensor], dict[Tensor, int]]:
+    """The nodes in the order of their ops, the results among them, and each node's op."""
+    lowering, wanted = Lowering(), graph.results
+    live = set(topological_order(wanted))
+    op_of: dict[Tensor, int] = {}
+    groups = [
+        [*(x for c in call.effects.checks for x in (c.failed, c.value)), *members(call.outputs)]
+        for call in graph.calls
+    ]
+    for index, roots in enumerate([*groups, wanted]):
+        nodes = topological_order(roots, lowering.lowered)
+        fresh = [lowering.add(x) for x in nodes if x in live and x not in lowering.lowered]
+        for node in topological_order(fresh, op_of):
+            op_of.setdefault(node, index)
+
+    results: dict[Tensor, None] = {}
+    for x in wanted:
+        node = lowering.lowered[x]
+        base = address(node)[0]
+        has_memory = not isinstance(base.primitive, Input | Const | Iota)
+        if has_memory and is_whole(node) and base not in results:
+            results[base] = None
+        else:
+            copy = copy_of(node)
+            results[copy], op_of[copy] = None, op_of[node]
+    needed = set(topological_order(x for x in results if x.size))
+    order = sorted((node for node in op_of if node in needed), key=op_of.__getitem__)
+    return order, list(results), {x: i for x, i in op_of.items() if i < len(groups)}
+
+
+def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
+    primitive = node.primitive
+    strides = [address(x)[2] for x in (*node.args, node)]
+    if isinstance(primitive, Contract):
+        a, b = (x.shape for x in node.args)
+        shape = tuple(map(max, a, b))
+        return MatMul(operands, *(frame(shape, strides, axes) for axes in primitive.roles(a, b)))
+    assert isinstance(primitive, Scan | Argsort | Scatter)
+    shape, axis = padded(node.args[0].shape, node.ndim), primitive.axis
+    kept = frame(shape, strides, [each for each in range(node.ndim) if each != axis])
+    along = Axis(shape[axis], tuple(own[axis] for own in strides))
+    return Along(operands, primitive, kept, along, node.shape[axis])
+
+
+def _find_in_place_updates(plan: Plan, graph: Graph) -> None:
+    first_write: dict[Buffer, int] = {}
+    last_use: dict[Buffer | None, int] = {}
+    for index, step in enumerate(plan.steps):
+        for buffer in step.written:
+            first_write.setdefault(buffer, index)
+        last_use |= {x.buffer: index for x in step.operands}
+    flags = plan.results[len(graph.outputs) :]
+    plan.checked_after = max((first_write[x] + 1 for x in flags), default=0)
+
+    for output, input in graph.reusable.items():
+        new, old = plan.results[output], plan.inputs[input]
+        index = first_write.get(new, -1)
+        if index < max(plan.checked_after, last_use.get(old, 0)):
+            continue
+        same_type = graph.outputs[output].shape == graph.inputs[input].shape
+        if same_type and new.dtype == old.dtype and _in_step(plan.steps[index], old, new):
+            plan.in_place[output] = input
+
+
+def _in_step(step: Step, old: Buffer, new: Buffer) -> bool:
+    """Whether the step reads `old` only at the element of `new` that it is about to write."""
+    both = [i for i, x in enumerate(step.operands) if x.buffer in (old, new)]
+    if not any(x.buffer is old for x in step.operands):
+        return True
+    if not isinstance(step, Loop) or step.reduces:
+        return False
+    gathered = {value.detail for value in step.body.values if value.kind == "gather"}
+    ways = {(step.operands[i].offset, *(axis.strides[i] for axis in step.kept)) for i in both}
+    return len(ways) == 1 and gathered.isdisjoint(both)

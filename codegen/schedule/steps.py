@@ -1,0 +1,101 @@
+"""What a target is asked to run. A step's axes list a stride for each of its operands."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphops._dtypes import DType, Scalar
+from graphops._ir.indexing import Argsort, Scatter
+from graphops._ir.reductions import Scan
+from graphops._ir.scalars import Map
+
+from .layout import Axis, Buffer, Operand
+
+
+class Value(NamedTuple):
+    """One line of scalar code. `args` are the numbers of earlier values.
+
+    kind      detail        meaning
+    load      operand       the element at the current index
+    position  operand       the address of that element, for an operand with no buffer
+    gather    operand       the element `args[0]` further on
+    scalar    its number    a run-time argument
+    literal   0 or 1        a constant
+    cast                    the only arithmetic that takes or gives a half type
+    map       the function  an elementwise function of `args`
+    reduce    the combiner  `args[0]`, combined over the reduced axes
+    """
+
+    kind: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    detail: int | str | Map = 0
+
+    @property
+    def operand(self) -> int:
+        assert isinstance(self.detail, int)
+        return self.detail
+
+
+class Body(NamedTuple):
+    """A kernel with its sizes, constants and names left out: equal bodies share one compilation."""
+
+    values: tuple[Value, ...]
+    # (operand, value)
+    stores: tuple[tuple[int, int], ...]
+
+
+@dataclass
+class Step:
+    """`ops` are the op types that went into it, and `reason` says why it is a kernel apart."""
+
+    operands: list[Operand]
+    ops: list[str] = field(default_factory=list, kw_only=True)
+    reason: str = field(default="", kw_only=True)
+
+    @property
+    def dtypes(self) -> tuple[DType | None, ...]:
+        return tuple(x.buffer.dtype if x.buffer else None for x in self.operands)
+
+    @property
+    def written(self) -> list[Buffer]:
+        """Unless a subclass says otherwise, the last operand is the result."""
+        return [x.buffer for x in self.operands[-1:] if x.buffer]
+
+
+@dataclass
+class Loop(Step):
+    """Maps and reductions. `per_element` tells the operands that vary along the reduced axes."""
+
+    kept: list[Axis]
+    reduced: list[Axis]
+    per_element: tuple[bool, ...]
+    scalars: list[Scalar]
+    body: Body
+
+    @property
+    def reduces(self) -> bool:
+        return any(value.kind == "reduce" for value in self.body.values)
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [x for operand, _ in self.body.stores if (x := self.operands[operand].buffer)]
+
+
+@dataclass
+class Along(Step):
+    """A scan, sort or scatter along one axis. The result has `length` elements on it."""
+
+    primitive: Scan | Argsort | Scatter
+    kept: list[Axis]
+    axis: Axis
+    length: int
+
+
+@dataclass
+class MatMul(Step):
+    """`c[batch, m, n] = sum(a[batch, m, k] * b[batch, k, n])`. Each role may be several axes."""
+
+    batch: list[Axis]
+    m: list[Axis]
+    n: list[Axis]
+    k: list[Axis]
