@@ -33,7 +33,8 @@ def render(template: str, **context: Any) -> str:
 
 def reindented(source: str) -> str:
     """Indent by braces, so that a template can nest its macros freely."""
-    lines, depth = [], 0
+    lines: list[str] = []
+    depth = 0
     for line in map(str.strip, source.splitlines()):
         depth -= line.startswith("}")
         if line or (lines and lines[-1] and not lines[-1].endswith("{")):

@@ -205,7 +205,8 @@ class _Fusion:
         assert isinstance(group, Group)
         if node in self.stored or _trimmed(node.shape) != _trimmed(group.shape):
             return False
-        work, arrays, stack = set(), set(), [node]
+        work: set[Tensor] = set()
+        arrays, stack = set(), [node]
         while stack and len(work) <= MAX_RECOMPUTED:
             x = stack.pop()
             if x.size < node.size or isinstance(x.primitive, Const | Iota):

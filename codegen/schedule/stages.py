@@ -56,7 +56,7 @@ def split_into_stages(
             stages[depth[number] - 1].reductions.append(number)
         if not is_element[number]:
             stages[depth[number]].per_row.append(number)
-    row_stores = []
+    row_stores: list[tuple[int, int]] = []
     for operand, number in body.stores:
         in_pass = per_element[operand] or is_element[number]
         (stages[depth[number]].stores if in_pass else row_stores).append((operand, number))

@@ -80,6 +80,10 @@ class Place(ABC):
         except BadValue:
             return ()
 
+    def precision(self, op_type: str, dtype: DType) -> int | None:
+        """The significand bits that the op keeps, if fewer than its dtype asks: 11 for TF32."""
+        return None
+
     def footprint(self, graph: Graph) -> int:
         """An upper bound on the bytes that running the graph allocates."""
         return sum(x.size * x.storage.itemsize for x in topological_order(graph.outputs) if x.args)
