@@ -141,19 +141,26 @@ def _(start: Array, end: Array, step: Array) -> Array:
     samples=[sample((1,), (1,), np.array([11])), sample((), (), np.array(1))],
 )
 def linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: DType | None = None) -> Tensor:
-    """Num evenly spaced values from Start to Stop, both included. Integers are truncated."""
+    """Num evenly spaced values from Start to Stop, both included.
+
+    For an integer `dtype` the two ends are truncated, and then so is each value.
+    """
     count = f.read(num)
     f.require(count >= 0, f"Num must be 0 or more, got {count}")
-    first, last = (f.astype(f.reshape(x, ()), f.float64) for x in (start, stop))
+    dtype = f.result_type(start, stop) if dtype is None else dtype
+    ends = (x if f.is_float(dtype) else f.cast(x, dtype) for x in (start, stop))
+    first, last = (f.astype(f.reshape(x, ()), f.float64) for x in ends)
     i = f.arange(count)
     inner = first + i * ((last - first) / f.larger(count - 1, 1))
     values = f.where(i == 0, first, f.where(i == count - 1, last, inner))
-    return f.cast(values, f.result_type(start, stop) if dtype is None else dtype)
+    return f.cast(values, dtype)
 
 
 @linspace.reference
 def _(start: Array, stop: Array, num: Array, *, dtype: DType | None) -> Array:
+    dtype = np.result_type(start, stop) if dtype is None else dtype
+    if dtype.kind in "iu":
+        return np.linspace(int(start.item()), int(stop.item()), num.item()).astype(dtype)
     values = np.linspace(start.item(), stop.item(), num.item())
     values[:1] = start.item()
-    whole = np.result_type(start, stop) if dtype is None else dtype
-    return np.trunc(values).astype(whole) if whole.kind in "iu" else values
+    return values
