@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from . import formula, ops
+from . import formula, initializer, ops, optimizer
 from ._declare.samples import draw, sample
 from ._declare.slots import intermediate, slot
 from ._errors import GraphOpsError
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
+from ._program.parameters import create_parameter
 from ._program.program import (
     Block,
     Program,
@@ -24,6 +25,7 @@ from ._runtime.places import place_factory as _place_factory
 from ._runtime.reference import ReferencePlace
 from ._runtime.run_op import run_op
 from ._runtime.scope import Scope, global_scope, scope_guard
+from ._saving.folder import load, save
 
 __all__ = [
     "Block",
@@ -36,6 +38,7 @@ __all__ = [
     "Scope",
     "Variable",
     "append_backward",
+    "create_parameter",
     "data",
     "default_main_program",
     "default_startup_program",
@@ -43,12 +46,16 @@ __all__ = [
     "formula",
     "global_scope",
     "gradients",
+    "initializer",
     "intermediate",
+    "load",
     "op",
     "ops",
+    "optimizer",
     "program_guard",
     "run_op",
     "sample",
+    "save",
     "scope_guard",
     "seed",
     "slot",

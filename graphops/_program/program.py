@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,13 +12,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._declare.attributes import show_value
+from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef, check_shape
 from .._declare.registry import find_op
-from .._declare.slots import BySlot, by_slot, members
+from .._declare.slots import GRAD, BySlot, by_slot, members
 from .._dtypes import as_dtype, bool_, is_float
 from .._errors import BadDType, BadType, BadValue, unknown_name
 from .._ir.dims import Shape
 from .._ir.effects import Effects
+from ..initializer import Initializer
+from . import drawing
 from .origin import blaming, user_line
 from .variable import Variable, VarType
 
@@ -111,6 +115,53 @@ class Block:
         )
         return self.vars[name]
 
+    def create_parameter(
+        self,
+        name: str | None = None,
+        shape: Sequence[int] = (),
+        dtype: Any = "float32",
+        *,
+        initializer: Initializer | None = None,
+        trainable: bool = True,
+    ) -> Variable:
+        """A variable that optimisers update. Its value lives in a Scope.
+
+        The default startup program applies `initializer`. Without one, set the value yourself.
+        """
+        name = self._stored_name("parameter") if name is None else name
+        parameter = self._create_stored(name, shape, dtype, initializer)
+        parameter.is_parameter, parameter.stop_gradient = True, not trainable
+        return parameter
+
+    def _create_stored(
+        self, name: str, shape: Sequence[int], dtype: Any, initializer: Initializer | None
+    ) -> Variable:
+        if not isinstance(initializer, Initializer | None):
+            raise BadType(f"expected an Initializer such as Constant(0.5), got {initializer!r:.80}")
+        if -1 in _parse_shape(name, shape):
+            raise BadValue(f"every size of the parameter {name!r} must be known, got {list(shape)}")
+        x = self.create_var(name, shape, as_dtype(dtype), persistable=True, stop_gradient=True)
+        if initializer is not None:
+            try:
+                default_startup_program().global_block()._initialise(x, initializer)
+            except Exception:
+                del self.vars[name]
+                raise
+        return x
+
+    def _initialise(self, x: Variable, initializer: Initializer) -> None:
+        """Programs that declare one parameter share it. The last initialiser counts."""
+        own = self.vars.get(x.name)
+        if own is not None and own._type != x._type:
+            raise BadValue(f"the startup program already has {own!r}, from {own._origin}")
+        op_type, attrs = initializer.op(x.shape)
+        self.append_op(op_type, {}, {"Out": x.name}, {**attrs, "shape": x.shape, "dtype": x.dtype})
+        self.vars[x.name].persistable = True
+
+    def _stored_name(self, prefix: str) -> str:
+        """Programs may share a Scope, so these names are unique across all of them."""
+        return self._unused(f"{prefix}_{next(_stored_names)}")
+
     def append_op(
         self,
         type: str,
@@ -140,8 +191,9 @@ class Block:
         outputs: Mapping[str, Any],
         attrs: Mapping[str, Any] | None,
         stream: int | None = None,
+        origin: str | None = None,
     ) -> Operator:
-        origin, effects = user_line(), Effects()
+        origin, effects = origin or user_line(), Effects()
         with blaming(definition.type, origin):
             sources = {
                 slot: [self._own(x, f"input {slot}") for x in group]
@@ -235,6 +287,9 @@ class Block:
         return self._unique_name(name) if name in self.vars else name
 
 
+_stored_names = itertools.count()
+
+
 def _kind(dtype: Any) -> int:
     return 2 if is_float(dtype) else int(dtype != bool_)
 
@@ -270,6 +325,34 @@ class Program:
     def all_parameters(self) -> list[Variable]:
         return [x for x in self.list_vars() if x.is_parameter]
 
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that accepts this Program's variables and shares their values in a Scope.
+
+        `for_test` sets `is_test` on the ops that have it, and leaves out the gradient ops and all
+        that depends on them, such as an optimiser's updates.
+        """
+        ops = _forward_ops(self._block) if for_test else self._block.ops
+        unused = _names_used(self._block.ops) - _names_used(ops)
+        copy = Program()
+        copy._lineage = self._lineage
+        for x in self.list_vars():
+            if x.is_parameter or x.name not in unused:
+                own = copy._block.create_var(x.name, *(x._declared or ()))
+                own.persistable, own.stop_gradient = x.persistable, x.stop_gradient
+                own.is_parameter, own._origin = x.is_parameter, x._origin
+        for op in ops:
+            attrs = op.attrs | ({"is_test": True} if for_test and "is_test" in op.attrs else {})
+            stream = None if for_test else op._stream
+            copy._block._append(op._definition, op.inputs, op.outputs, attrs, stream, op._origin)
+        return copy
+
+    def to_dot(self) -> str:
+        """The Program as Graphviz source. A notebook draws a Program without Graphviz."""
+        return drawing.dot(_nodes(self._block))
+
+    def _repr_svg_(self) -> str:
+        return drawing.svg(_nodes(self._block))
+
     def __str__(self) -> str:
         lines = [
             f"{'parameter' if x.is_parameter else 'persistable' if x.persistable else 'data'} "
@@ -279,6 +362,40 @@ class Program:
         ]
         lines += map(repr, self._block.ops)
         return "\n".join(["Program {", *(f"  {line}" for line in lines), "}"])
+
+
+def _names_used(ops: Sequence[Operator]) -> set[str]:
+    return {name for op in ops for name in (*members(op.inputs), *members(op.outputs))}
+
+
+def _forward_ops(block: Block) -> list[Operator]:
+    kept = []
+    backward = {name for name in block.vars if GRAD in name and block.vars[name]._declared is None}
+    for op in block.ops:
+        read, written = members(op.inputs), members(op.outputs)
+        if isinstance(op._definition, GradientDef) or backward.intersection(read + written):
+            # A parameter keeps its value when its update is left out.
+            backward.update(name for name in written if not block.vars[name].persistable)
+        else:
+            kept.append(op)
+    return kept
+
+
+def _nodes(block: Block) -> list[drawing.Node]:
+    nodes: list[drawing.Node] = []
+    writer: dict[str, int] = {}
+    for op in block.ops:
+        for name, type in op._input_types.items():
+            if name not in writer:
+                writer[name] = len(nodes)
+                stored = block.vars[name].persistable
+                nodes.append(drawing.Node("stored" if stored else "data", [name, str(type)]))
+        label = [op.type, *(f"{name}: {type}" for name, type in op._output_types.items())]
+        sources = list(dict.fromkeys(writer[name] for name in op._input_types))
+        writer |= dict.fromkeys(op._output_types, len(nodes))
+        is_gradient = isinstance(op._definition, GradientDef)
+        nodes.append(drawing.Node("gradient" if is_gradient else "op", label, sources))
+    return nodes
 
 
 _defaults = ContextVar("programs", default=(Program(), Program()))

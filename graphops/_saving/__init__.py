@@ -1,0 +1,1 @@
+"""Saving and loading: a Program as JSON, and its stored values as safetensors."""

@@ -1,0 +1,143 @@
+"""A Program as plain JSON values, and back. docs/saving.md describes the format."""
+
+import math
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._declare.registry import find_op
+from .._dtypes import ALL
+from .._errors import BadValue, GraphOpsError, unknown_name
+from .._program.program import Block, Operator, Program
+from .._program.variable import Variable
+
+FORMAT = "graphops"
+VERSION = 1
+
+_FLAGS = {
+    "parameter": "is_parameter",
+    "persistable": "persistable",
+    "stop_gradient": "stop_gradient",
+}
+_KINDS = {
+    str: "a string",
+    int: "an integer",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+}
+
+
+def encode(program: Program) -> dict[str, Any]:
+    # A variable that has only a name is implied by the op that writes it.
+    variables = [entry for entry in map(_encode_variable, program.list_vars()) if len(entry) > 1]
+    ops = [*map(_encode_op, program.global_block().ops)]
+    return {"format": FORMAT, "version": VERSION, "variables": variables, "ops": ops}
+
+
+def _encode_variable(x: Variable) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": x.name}
+    if x._declared is not None:
+        entry |= {"shape": x._declared.shape, "dtype": x._declared.dtype.name}
+    return entry | {key: True for key, flag in _FLAGS.items() if getattr(x, flag)}
+
+
+def _encode_op(op: Operator) -> dict[str, Any]:
+    attrs = {name: _encode_value(value) for name, value in op.attrs.items()}
+    entry = {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs}
+    return entry | ({"stream": op._stream} if op._draws else {})
+
+
+def _encode_value(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [*map(_encode_value, value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    return value.name if isinstance(value, np.dtype) else value
+
+
+def decode(document: Any, source: str) -> Program:
+    """Build the Program op by op, so that a file gets every check that a user's code does."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise BadValue(f'it is not a saved Program: it lacks "format": "{FORMAT}"')
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise BadValue(f"its version must be a positive integer, got {reprlib.repr(version)}")
+    if version > VERSION:
+        raise BadValue(
+            f"it has format version {version}, which is newer than the version {VERSION} "
+            "that this graphops reads; upgrade graphops"
+        )
+    check_fields(
+        document, {"format": str, "version": int, "variables": list, "ops": list}, {"values": dict}
+    )
+    program = Program()
+    for i, entry in enumerate(document["variables"]):
+        with within(f"variables[{i}]"):
+            _decode_variable(program.global_block(), entry)._origin = f"{source}, variables[{i}]"
+    for i, entry in enumerate(document["ops"]):
+        with within(f"ops[{i}]"):
+            _decode_op(program.global_block(), entry, f"{source}, ops[{i}]")
+    return program
+
+
+def _decode_variable(block: Block, entry: Any) -> Variable:
+    check_fields(entry, {"name": str}, {"shape": list, "dtype": str, **dict.fromkeys(_FLAGS, bool)})
+    if ("shape" in entry) != ("dtype" in entry):
+        raise BadValue('"shape" and "dtype" must be given together')
+    if entry.get("dtype", "bool") not in (names := [dtype.name for dtype in ALL]):
+        raise unknown_name("dtype", entry["dtype"], names)
+    if entry.get("parameter") and not entry.get("persistable"):
+        raise BadValue("a parameter must be persistable")
+    x = block.create_var(entry["name"], entry.get("shape"), entry.get("dtype"))
+    for key, flag in _FLAGS.items():
+        setattr(x, flag, entry.get(key, False))
+    return x
+
+
+def _decode_op(block: Block, entry: Any, origin: str) -> None:
+    check_fields(
+        entry, {"type": str, "inputs": dict, "outputs": dict}, {"attrs": dict, "stream": int}
+    )
+    for slot, names in [*entry["inputs"].items(), *entry["outputs"].items()]:
+        if not isinstance(names, list) or not all(isinstance(x, str) and x for x in names):
+            raise BadValue(f"slot {slot} must hold a list of names, got {reprlib.repr(names)}")
+    if not 0 <= entry.get("stream", 0) < 2**32:
+        raise BadValue(f'"stream" must be from 0 to 2**32, got {entry["stream"]}')
+    attrs = {name: _decode_value(value) for name, value in entry.get("attrs", {}).items()}
+    definition = find_op(entry["type"])
+    block._append(definition, entry["inputs"], entry["outputs"], attrs, entry.get("stream"), origin)
+
+
+def _decode_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_decode_value, value)]
+    special = value in ({"float": "inf"}, {"float": "-inf"}, {"float": "nan"})
+    return float(value["float"]) if special else value
+
+
+def check_fields(entry: Any, required: dict[str, type], optional: dict[str, type]) -> None:
+    if not isinstance(entry, dict):
+        raise BadValue(f"expected an object, got {reprlib.repr(entry)}")
+    kinds = required | optional
+    for key, value in entry.items():
+        if key not in kinds:
+            raise unknown_name("field", key, kinds)
+        if type(value) is not kinds[key]:
+            raise BadValue(f'"{key}" must be {_KINDS[kinds[key]]}, got {reprlib.repr(value)}')
+    for key in required:
+        if key not in entry:
+            raise BadValue(f'"{key}" is missing')
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Say where an error that is raised inside was found."""
+    try:
+        yield
+    except GraphOpsError as error:
+        error.args = (f"{place}: {error}",)
+        raise

@@ -1,0 +1,235 @@
+"""Optimisers. `minimize` appends the gradient ops, and then an update op for each parameter."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+from ._dtypes import DType, compute_type, float32, promote
+from ._errors import BadType, BadValue
+from ._program.backward import append_backward
+from ._program.program import (
+    Block,
+    Operator,
+    Program,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
+from ._program.variable import Variable
+from ._runtime.scope import Scope, global_scope
+from .initializer import Constant
+
+__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
+
+
+def _checked(name: str, value: object, below: float = math.inf) -> float:
+    if not isinstance(value, Real):
+        raise BadType(f"{name} must be a number, got {type(value).__name__}")
+    if not 0 <= float(value) < below:
+        raise BadValue(f"{name} must be at least 0 and below {below}, got {value}")
+    return float(value)
+
+
+class Optimizer(ABC):
+    """What the optimisers share.
+
+    `learning_rate` is a number, or a Variable to feed or compute. `parameters` defaults to all
+    that the loss depends on. With `multi_precision`, each half parameter has a float32 copy that
+    takes the updates.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        parameters: Sequence[Variable | str] | None = None,
+        weight_decay: float | None = None,
+        *,
+        multi_precision: bool = False,
+    ) -> None:
+        if not isinstance(learning_rate, Variable):
+            learning_rate = _checked("learning_rate", learning_rate)
+        self._learning_rate = learning_rate
+        self._rate_variables: list[Variable] = []
+        self._parameters = parameters
+        self._weight_decay = _checked("weight_decay", weight_decay or 0)
+        self._multi_precision = multi_precision
+
+    def minimize(
+        self,
+        loss: Variable,
+        startup_program: Program | None = None,
+        parameters: Sequence[Variable | str] | None = None,
+        no_grad_set: Iterable[Variable | str] | None = None,
+    ) -> tuple[list[Operator], list[tuple[Variable, Variable]]]:
+        """Make each run of the loss's Program one training step.
+
+        Returns the update ops, and the `(parameter, gradient)` pairs.
+        """
+        chosen = self._parameters if parameters is None else parameters
+        pairs = append_backward(loss, chosen, no_grad_set)
+        if not pairs:
+            raise BadValue(f"the loss {loss.name!r} depends on no trainable parameter")
+        with program_guard(default_main_program(), startup_program):
+            return self.apply_gradients(pairs), pairs
+
+    def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable]]) -> list[Operator]:
+        """The second half of `minimize`, for gradients that were clipped or scaled first."""
+        if not params_grads:
+            return []
+        block: Block = params_grads[0][1].block.program.global_block()
+        pairs = [
+            (block._own(x, "a parameter"), block._own(g, "a gradient")) for x, g in params_grads
+        ]
+        for parameter, _ in pairs:
+            if not parameter.persistable:
+                raise BadValue(f"cannot train {parameter.name!r}: make it with create_parameter()")
+        rate = self._learning_rate
+        if not isinstance(rate, Variable):
+            dtype = promote(float32, *(parameter.dtype for parameter, _ in pairs))
+            rate = block._create_stored(
+                block._stored_name("learning_rate"), (), dtype, Constant(rate)
+            )
+            self._rate_variables.append(rate)
+        # Every gradient is complete before the first parameter changes.
+        decayed = [(x, self._decayed(x, g)) for x, g in pairs]
+        return [self._append_update(block, x, g, rate) for x, g in decayed]
+
+    def set_lr(self, value: float, scope: Scope | None = None) -> None:
+        """Change the learning rate of the runs that follow. Nothing is compiled again."""
+        if isinstance(self._learning_rate, Variable):
+            raise BadValue(f"the learning rate is the variable {self._learning_rate.name!r}")
+        self._learning_rate = _checked("learning_rate", value)
+        for rate in self._rate_variables:
+            (global_scope() if scope is None else scope)[rate.name] = rate.dtype.type(value)
+
+    def _decayed(self, parameter: Variable, gradient: Variable) -> Variable:
+        return gradient + self._weight_decay * parameter if self._weight_decay else gradient
+
+    def _append_update(
+        self, block: Block, parameter: Variable, gradient: Variable, rate: Variable
+    ) -> Operator:
+        dtype: DType = compute_type(parameter.dtype)
+        updated = {"Param": parameter}
+
+        def add_state(slot: str, value: float = 0, shape: Sequence[int] = parameter.shape) -> None:
+            name = block._unused(f"{parameter.name}.{slot}")
+            updated[slot] = block._create_stored(name, shape, dtype, Constant(value))
+
+        op_type, attrs = self._update(parameter, add_state)
+        if self._multi_precision and dtype != parameter.dtype:
+            startup = default_startup_program().global_block()
+            if not startup.has_var(parameter.name):
+                raise BadValue(f"multi_precision needs {parameter.name!r} in the startup program")
+            add_state("MasterParam")
+            master = updated["MasterParam"].name
+            startup.append_op("cast", {"X": parameter.name}, {"Out": master}, {"out_dtype": dtype})
+            attrs["multi_precision"] = True
+        inputs = {**updated, "Grad": gradient, "LearningRate": rate}
+        return block.append_op(op_type, inputs, {f"{s}Out": x for s, x in updated.items()}, attrs)
+
+    @abstractmethod
+    def _update(
+        self, parameter: Variable, add_state: Callable[..., None]
+    ) -> tuple[str, dict[str, Any]]:
+        """Add the state that one parameter needs, and name its update op and attributes."""
+
+
+class SGD(Optimizer):
+    """Gradient descent. `weight_decay` times the parameter is added to its gradient."""
+
+    def _update(
+        self, parameter: Variable, add_state: Callable[..., None]
+    ) -> tuple[str, dict[str, Any]]:
+        return "sgd", {}
+
+
+class Momentum(Optimizer):
+    """Gradient descent along a running sum of gradients, which decays by `momentum`."""
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        momentum: float = 0.9,
+        parameters: Sequence[Variable | str] | None = None,
+        use_nesterov: bool = False,
+        weight_decay: float | None = None,
+        *,
+        multi_precision: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, multi_precision=multi_precision)
+        self._attrs = {"mu": _checked("momentum", momentum), "use_nesterov": use_nesterov}
+
+    def _update(
+        self, parameter: Variable, add_state: Callable[..., None]
+    ) -> tuple[str, dict[str, Any]]:
+        add_state("Velocity")
+        return "momentum", dict(self._attrs)
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba). `weight_decay` times the parameter is added to its gradient."""
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Sequence[Variable | str] | None = None,
+        weight_decay: float | None = None,
+        *,
+        amsgrad: bool = False,
+        multi_precision: bool = False,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, multi_precision=multi_precision)
+        self._attrs = {
+            "beta1": _checked("beta1", beta1, below=1),
+            "beta2": _checked("beta2", beta2, below=1),
+            "epsilon": _checked("epsilon", epsilon),
+            "amsgrad": amsgrad,
+        }
+
+    def _update(
+        self, parameter: Variable, add_state: Callable[..., None]
+    ) -> tuple[str, dict[str, Any]]:
+        add_state("Moment1")
+        add_state("Moment2")
+        add_state("Beta1Pow", self._attrs["beta1"], ())
+        add_state("Beta2Pow", self._attrs["beta2"], ())
+        if self._attrs["amsgrad"]:
+            add_state("Moment2Max")
+        return "adam", dict(self._attrs)
+
+
+class AdamW(Adam):
+    """Adam, with `weight_decay` applied to the parameter itself (Loshchilov and Hutter).
+
+    `apply_decay_param_fun` takes a parameter's name, and says whether it decays.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | Variable = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Sequence[Variable | str] | None = None,
+        weight_decay: float = 0.01,
+        *,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        amsgrad: bool = False,
+        multi_precision: bool = False,
+    ) -> None:
+        arguments = learning_rate, beta1, beta2, epsilon, parameters
+        super().__init__(*arguments, amsgrad=amsgrad, multi_precision=multi_precision)
+        self._attrs["coeff"] = _checked("weight_decay", weight_decay)
+        self._decays = apply_decay_param_fun or (lambda name: True)
+
+    def _update(
+        self, parameter: Variable, add_state: Callable[..., None]
+    ) -> tuple[str, dict[str, Any]]:
+        _, attrs = super()._update(parameter, add_state)
+        decays = self._attrs["coeff"] > 0 and bool(self._decays(parameter.name))
+        return "adamw", attrs | {"with_decay": decays}
