@@ -1,1 +1,26 @@
-"""The command line."""
+"""The `graphops` command. Each subcommand is a module with `configure` and `run`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .._errors import GraphOpsError
+from . import check, ops, show
+
+COMMANDS = {"ops": ops, "show": show, "check": check}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 for success, 1 if a check did not pass, and 2 for bad input."""
+    parser = argparse.ArgumentParser(prog="graphops")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        module.configure(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options = parser.parse_args(arguments)
+    try:
+        return int(COMMANDS[options.command].run(options))
+    except GraphOpsError as error:
+        print(f"graphops: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -44,6 +44,11 @@ def all_ops() -> dict[str, OpDef]:
     return dict(sorted(_declared.items()))
 
 
+def is_installed(opdef: OpDef) -> bool:
+    """Whether the op comes from an installed package, so that every process knows it."""
+    return _installed.get(opdef.type) is opdef
+
+
 def find_op(type: str) -> OpDef:
     _load_installed()
     base, order = str(type), 0

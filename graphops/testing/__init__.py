@@ -1,1 +1,18 @@
-"""Checking ops and kernels."""
+"""Checking ops and kernels against a float64 oracle, with bounds derived from each op's body."""
+
+from ._check import check_op
+from ._generate import OpTestWrapper, create_test_class, generate_tests, supported_dtypes
+from ._numeric import numeric_gradient
+from ._op_test import OpTest, convert_float_to_uint16, convert_uint16_to_float
+
+__all__ = [
+    "OpTest",
+    "OpTestWrapper",
+    "check_op",
+    "convert_float_to_uint16",
+    "convert_uint16_to_float",
+    "create_test_class",
+    "generate_tests",
+    "numeric_gradient",
+    "supported_dtypes",
+]

@@ -1,0 +1,73 @@
+"""Print an op's declaration, or the source that is generated for it."""
+
+import argparse
+import inspect
+
+from .._declare.opdef import OpDef
+from .._declare.registry import find_op
+from .._dtypes import DType, as_dtype, float32, names
+from .._errors import BadDType, BadValue
+from .._runtime.place import Graph
+from .._runtime.places import as_place
+from ..testing._cases import cases_of
+from ..testing._instance import generator, instantiate
+from ..testing._numeric import Differences, Objective
+from .ops import slots
+from .targets import op_types
+
+KERNELS = ("forward", "gradient", "numeric-gradient")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("targets", nargs="+", metavar="OP | FILE.py")
+    parser.add_argument("--source", choices=KERNELS, help="print this kernel, for the first sample")
+    parser.add_argument("--dtype", help="the kernel's dtype (default: float32, if the op has it)")
+    parser.add_argument("--target", metavar="PLACE", help="whose source to print (default: cpu)")
+
+
+def run(options: argparse.Namespace) -> int:
+    for op in map(find_op, op_types(options.targets)):
+        if options.source or options.target or options.dtype:
+            print(source(op, options.source or "forward", options.dtype, options.target))
+        else:
+            print(declaration(op))
+    return 0
+
+
+def declaration(op: OpDef) -> str:
+    facts = {
+        "slots": slots(op),
+        "attributes": "; ".join(map(str, op.attributes)) or "none",
+        "dtypes": names(op.dtypes),
+        "gradient": ", ".join(slot.name for slot in op.differentiable_inputs) or "none",
+        "builder": f"graphops.ops.{op.name}",
+    }
+    lines = [op.type, *(f"  {name + ':':12}{fact}" for name, fact in facts.items())]
+    return "\n".join([*lines, "", inspect.getsource(op.body)])
+
+
+def source(op: OpDef, kernel: str, dtype: str | None, target: str | None) -> str:
+    place = as_place(target or "cpu")
+    chosen = as_dtype(dtype) if dtype else float32 if float32 in op.dtypes else op.dtypes[0]
+    if chosen not in op.dtypes:
+        raise BadDType(f"op {op.type} has the dtypes {names(op.dtypes)}, got {chosen}")
+    texts = [place.source(graph) for graph in _graphs(op, kernel, chosen)]
+    if None in texts:
+        raise BadValue(f"place {place.name} generates no source")
+    return "\n".join(filter(None, texts))
+
+
+def _graphs(op: OpDef, kernel: str, dtype: DType) -> list[Graph]:
+    instance = instantiate(op, cases_of(op)[0], dtype, seed=0)
+    assert instance is not None
+    trial = instance.trial
+    if kernel == "forward":
+        return [trial.graph()]
+    if not (trial.varying and trial.weighted):
+        raise BadValue(f"op {op.type} has no gradient in {dtype}")
+    cotangents = trial.cotangents(generator(0))
+    if kernel == "gradient":
+        return [trial.backward(cotangents).graph()]
+    objective = Objective.of(trial, cotangents)
+    each = [Differences(objective, x) for slot in trial.varying for x in trial.inputs[slot]]
+    return [differences.graph(differences.fibre_size) for differences in each]

@@ -1,0 +1,229 @@
+"""Running the generated cases of an op."""
+
+import contextlib
+import inspect
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .._declare.gradient import GradientDef
+from .._declare.opdef import OpDef
+from .._declare.registry import find_op, is_installed
+from .._dtypes import DType, as_dtype, is_float, names
+from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
+from .._runtime.place import Graph, Place
+from .._runtime.places import as_place
+from ._cases import Case, cases_of, resized, sizes
+from ._compare import Verdict
+from ._instance import Instance, generator, instantiate
+from ._judge import answers, judge_body, judge_kernel, oracle_for, precision_of
+from ._precision import STANDARD
+from ._report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
+from ._rule import QUICK, judge_rule
+from ._trial import Trial, run
+
+SHRINKING_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Job:
+    """One check of one op in one dtype, over the cases that match any of `patterns`."""
+
+    op: OpDef
+    place: Place
+    dtype: DType
+    check: Check
+    seed: int = 0
+    patterns: tuple[str, ...] = ("*",)
+
+    @property
+    def cases(self) -> list[Case]:
+        cases = select_cases(self.op, self.patterns)
+        if self.check == "second order":
+            return [case for case in cases if case.is_declared]
+        return [case for case in cases if self.check == "forward" or case.suits_gradients]
+
+    def results(self) -> Iterator[Result]:
+        kernel = self.op.type + ("" if self.check == "forward" else "_grad")
+        if self.check in KERNEL_CHECKS and self.dtype not in self.place.supported_dtypes(kernel):
+            yield self._result("*", "not implemented", f"there is no {self.dtype} {kernel} kernel")
+            return
+        attempts = []
+        for case in self.cases:
+            try:
+                attempts.append(self._prepare(case))
+            except GraphOpsError as error:
+                yield self._result(case.id, "skip", f"the op refuses {case.id}: {error}")
+            except Exception as error:
+                yield self._failure(case, Verdict(f"the declaration is broken: {error!r}"))
+        ready = [attempt for attempt in attempts if attempt]
+        self._compile_together([graph for attempt in ready for graph in attempt.graphs])
+        has_failed = False
+        for attempt in ready:
+            verdict = attempt.judge()
+            if verdict.problem:
+                result = self._failure(attempt.case, verdict)
+                yield result if has_failed else replace(result, smallest=self._shrink(attempt))
+                has_failed = True
+            else:
+                status: Status = "pass" if verdict.is_evidence else "no evidence"
+                reason = "" if verdict.is_evidence else "an answer of all zeros would pass too"
+                result = self._result(attempt.case.id, status, reason)
+                yield replace(result, note=verdict.note, share=verdict.share)
+
+    def _prepare(self, case: Case) -> "Attempt | None":
+        instance = instantiate(self.op, case, self.dtype, self.seed)
+        if instance is None:
+            return None
+        if self.check != "forward" and not (instance.trial.varying and instance.trial.weighted):
+            return None
+        return Attempt(self, case, instance)
+
+    def _compile_together(self, graphs: list[Graph]) -> None:
+        # Only to save time: whatever goes wrong here goes wrong again in the case that it is about.
+        if graphs:
+            with contextlib.suppress(Exception):
+                self.place.compile_all(graphs)
+
+    def _shrink(self, attempt: "Attempt") -> str:
+        """Cut one size at a time for as long as the case still fails."""
+        steps = 0
+        while True:
+            sample = attempt.instance.sample
+            cuts = (
+                {old: new}
+                for old in sorted(sizes(sample), reverse=True)
+                for new in sorted({1, 2, old // 2, old * 7 // 8, old - 1})
+                if 0 < new < old and (new == 1 or new not in sizes(sample))
+            )
+            for cut in cuts:
+                steps += 1
+                if steps > SHRINKING_STEPS:
+                    return str(attempt.instance.trial)
+                case = replace(attempt.case, candidates=resized(sample, cut), is_declared=False)
+                with contextlib.suppress(Exception):
+                    smaller = self._prepare(case)
+                    if smaller and smaller.judge().problem:
+                        attempt = smaller
+                        break
+            else:
+                return str(attempt.instance.trial)
+
+    def _result(self, case: str, status: Status, reason: str) -> Result:
+        place = self.place.name
+        return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
+
+    def _failure(self, case: Case, verdict: Verdict) -> Result:
+        words = ["graphops", "check", *_source_file(self.op), self.op.type]
+        words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case.id]
+        return replace(
+            self._result(case.id, "fail", verdict.problem),
+            note=verdict.note,
+            share=verdict.share,
+            mismatch=verdict.mismatch,
+            replay=shlex.join([*words, "--seed", str(self.seed)]),
+        )
+
+
+class Attempt:
+    """One case of a job, with its data drawn and its graphs traced."""
+
+    def __init__(self, job: Job, case: Case, instance: Instance) -> None:
+        self.job, self.case, self.instance = job, case, instance
+        self.trial: Trial = instance.trial
+        # The sets of output slots that the place is asked for. None is all of them.
+        self.requests: list[Sequence[str] | None] = [None] if job.check in KERNEL_CHECKS else []
+        if job.check in ("gradient", "second order"):
+            rng = generator(job.seed, job.op.type, case.id, "cotangents")
+            is_kernel = job.check == "gradient"
+            self.trial = self.trial.backward(self.trial.cotangents(rng), with_saved=is_kernel)
+            if is_kernel and case.id == "sample0" and len(self.trial.outputs) > 1:
+                self.requests += [[slot] for slot in self.trial.outputs]
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self.trial.graph(wanted) for wanted in self.requests]
+
+    def judge(self) -> Verdict:
+        job, trial = self.job, self.trial
+        if job.check in RULE_CHECKS:
+            rng = generator(job.seed, job.op.type, self.case.id, job.check)
+            return judge_rule(trial, trial.cotangents(rng), trial.varying, QUICK, rng)
+        precision = precision_of(job.place, trial)
+        oracle = oracle_for(trial, precision)
+        verdict = Verdict()
+        if job.check == "forward" and self.instance.reference is not None:
+            strict = oracle if precision == STANDARD else oracle_for(trial)
+            verdict = judge_body(trial, strict, self.instance.reference)
+        elif job.op.reference is None:
+            verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
+        for wanted in self.requests:
+            if verdict.problem:
+                break
+            try:
+                given = answers(trial, run(job.place, trial, wanted))
+            except Exception as error:
+                return Verdict(f"the place raised {type(error).__name__}: {error}")
+            verdict |= judge_kernel(given, oracle, trial.feeds, complete=wanted is None)
+        return verdict
+
+
+def _source_file(op: OpDef) -> list[str]:
+    """The file that the command line must load to know the op."""
+    path = None if is_installed(op) else inspect.getsourcefile(op.body)
+    return [os.path.abspath(path)] if path and os.path.isfile(path) else []
+
+
+def select_cases(op: OpDef, patterns: Sequence[str]) -> list[Case]:
+    return [c for c in cases_of(op) if any(c.id == p or fnmatchcase(c.id, p) for p in patterns)]
+
+
+def jobs_for(
+    op_type: str,
+    place: Place,
+    dtypes: Iterable[Any] | None = None,
+    seed: int = 0,
+    patterns: Sequence[str] = ("*",),
+) -> list[Job]:
+    """The kernels' checks for each dtype, then those of the one gradient rule behind them."""
+    op = find_op(op_type)
+    if isinstance(op, GradientDef):
+        raise BadValue(f"{op_type} is checked as a part of {op.forward.type}")
+    listed = [dtypes] if isinstance(dtypes, str) else dtypes
+    chosen = op.dtypes if listed is None else tuple(dict.fromkeys(map(as_dtype, listed)))
+    if not chosen or not set(chosen) <= set(op.dtypes):
+        raise BadDType(f"op {op_type} has the dtypes {names(op.dtypes)}, got [{names(chosen)}]")
+    if not select_cases(op, patterns):
+        raise unknown_name(f"case of {op_type}", " ".join(patterns), (c.id for c in cases_of(op)))
+
+    floats = [dtype for dtype in chosen if is_float(dtype) and op.differentiable_inputs]
+    checks: list[tuple[DType, Check]] = []
+    for dtype in chosen:
+        checks += [(dtype, check) for check in KERNEL_CHECKS[: 1 + (dtype in floats)]]
+    if implemented := [d for d in floats if d in place.supported_dtypes(f"{op_type}_grad")]:
+        widest = max(implemented, key=lambda dtype: dtype.itemsize)
+        checks += [(widest, check) for check in RULE_CHECKS]
+    return [Job(op, place, dtype, check, seed, tuple(patterns)) for dtype, check in checks]
+
+
+def check_op(
+    op_type: str,
+    place: Place | str | None = None,
+    dtypes: Iterable[Any] | None = None,
+    seed: int = 0,
+    *,
+    cases: str | Sequence[str] = "*",
+) -> Report:
+    """Check an op's body, its gradient rule and a place's kernels, on generated cases.
+
+    `cases` selects by id, with shell wildcards: "sample*" is the declared samples alone.
+    """
+    patterns = [cases] if isinstance(cases, str) else cases
+    jobs = jobs_for(op_type, as_place(place), dtypes, seed, patterns)
+    results = tuple(result for job in jobs for result in job.results())
+    if not results:
+        raise BadValue(f"op {op_type} accepts no case that matches {' '.join(patterns)}")
+    return Report(results)

@@ -1,0 +1,332 @@
+"""Hand-written tests in Paddle's form."""
+
+import random
+import unittest
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._declare.registry import find_op
+from .._declare.slots import GRAD, BySlot, by_slot, members
+from .._dtypes import Array, bfloat16, convert, float32, float64, is_float
+from .._errors import BadDType, BadValue, unknown_name
+from .._ir.tensor import Tensor
+from .._program.origin import blaming, user_line
+from .._runtime.feeds import as_array
+from .._runtime.place import Place
+from .._runtime.places import as_place
+from ._compare import Verdict, unrounded
+from ._judge import Answer, answers, judge_by_hand, judge_kernel, oracle_for, precision_of
+from ._numeric import require_cotangents, require_gradient
+from ._rule import THOROUGH, judge_rule
+from ._trial import Trial, run
+
+# Leaves this module's frames out of the tracebacks of unittest and pytest.
+__unittest = True
+
+# For each slot, its variables' names and values.
+Named: TypeAlias = BySlot[tuple[str, Any]]
+Names: TypeAlias = str | Iterable[str]
+
+
+class Description(NamedTuple):
+    """What a test's `setUp` has assigned."""
+
+    op_type: str
+    inputs: Named
+    attrs: dict[str, Any]
+    outputs: Named
+
+
+def convert_float_to_uint16(values: Any, data_format: str = "NCHW") -> Array:
+    """The bits of each value as a bfloat16, rounded to nearest. The layout makes no difference."""
+    return convert(np.array(values, float64), bfloat16).view(np.uint16)
+
+
+def convert_uint16_to_float(bits: Any) -> Array:
+    """The float32 value of each bfloat16, given as its bits."""
+    array = np.asarray(bits)
+    halves = array if array.dtype == bfloat16 else array.astype(np.uint16).view(bfloat16)
+    return halves.astype(float32)
+
+
+class OpTest(unittest.TestCase):
+    """Set `op_type`, `inputs`, `attrs` and `outputs` in `setUp`, then call the checks.
+
+    Kernels are always held to the bounds derived from the op. The tolerances that the checks
+    accept apply to hand-written values only, and Paddle's other options are ignored.
+    """
+
+    op_type: str
+    inputs: Mapping[str, Any]
+    attrs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.addClassCleanup(np.random.set_state, np.random.get_state())
+        cls.addClassCleanup(random.setstate, random.getstate())
+        np.random.seed(123)
+        random.seed(124)
+
+    def check_output(self, *args: Any, **kwargs: Any) -> None:
+        """`check_output_with_place` at the default place."""
+        for place in self._get_places():
+            self.check_output_with_place(place, *args, **kwargs)
+
+    def check_output_with_place(
+        self,
+        place: Place | str | None,
+        atol: float = 0,
+        rtol: float = 1e-5,
+        no_check_set: Collection[str] | None = None,
+        *ignored: Any,
+        **also_ignored: Any,
+    ) -> None:
+        """Hold the place's outputs, and then `self.outputs`, to the float64 oracle."""
+        description, trial = self._trial()
+        place = self._supporting(place, trial)
+        expected = _expected_outputs(description, trial, no_check_set or ())
+        given = answers(trial, run(place, trial, expected.keys() | _checked(trial, no_check_set)))
+        oracle = oracle_for(trial, precision_of(place, trial))
+        verdict = judge_kernel(given, oracle, trial.feeds)
+        self._require(verdict, trial, f"on {place.name}")
+        by_hand = judge_by_hand(trial, answers(trial, expected), atol, rtol)
+        self._require(by_hand, trial, "in self.outputs")
+        self._require_evidence(verdict, trial, given)
+
+    def check_output_customized(
+        self, checker: Callable[[list[Array]], Any], custom_place: Any = None, **ignored: Any
+    ) -> None:
+        for place in [*self._get_places(), *filter(None, [custom_place])]:
+            self.check_output_with_place_customized(checker, place)
+
+    def check_output_with_place_customized(
+        self, checker: Callable[[list[Array]], Any], place: Place | str | None, **ignored: Any
+    ) -> None:
+        """Pass the outputs, shortest first, to a function of the test's own."""
+        checker(sorted(self.calc_output(place), key=lambda y: len(np.atleast_1d(y))))
+
+    def calc_output(self, place: Place | str | None) -> list[Array]:
+        """The place's values for the slots of `self.outputs`, with bfloat16 as uint16."""
+        description, trial = self._trial()
+        results = run(self._supporting(place, trial), trial, description.outputs.keys() or None)
+        return [y.view(np.uint16) if y.dtype == bfloat16 else y for y in members(results)]
+
+    def check_grad(self, *args: Any, **kwargs: Any) -> None:
+        """`check_grad_with_place` at the default place."""
+        for place in self._get_places():
+            self.check_grad_with_place(place, *args, **kwargs)
+
+    def check_grad_with_place(
+        self,
+        place: Place | str | None,
+        inputs_to_check: Names,
+        output_names: Names,
+        no_grad_set: Collection[str] | None = None,
+        numeric_grad_delta: float | None = None,
+        in_place: bool = False,
+        max_relative_error: float = 0.005,
+        user_defined_grads: Sequence[Any] | None = None,
+        user_defined_grad_outputs: Any = None,
+        *ignored: Any,
+        **also_ignored: Any,
+    ) -> None:
+        """Hold the place's gradients to the oracle, and the gradient rule to finite differences."""
+        description, trial = self._trial()
+        with blaming(description.op_type, user_line()):
+            checked = _locate("input", inputs_to_check, description.inputs, {})
+            chosen = _locate("output", output_names, description.outputs, trial.outputs)
+            frozen = _locate("input", no_grad_set, description.inputs, {}) if no_grad_set else []
+            if set(frozen) & set(checked):
+                raise BadValue("an input is both in inputs_to_check and in no_grad_set")
+            slots = list(dict.fromkeys(slot for slot, _ in checked))
+            for slot in slots:
+                require_gradient(trial, slot)
+            # Beside an output that has a gradient, one that has none adds nothing to the loss.
+            weighted = [pair for pair in chosen if pair[0] in trial.weighted] or chosen
+            require_cotangents(trial, {slot: trial.outputs[slot] for slot, _ in weighted})
+
+        rng = np.random.default_rng(0)
+        drawn = trial.cotangents(rng)
+        cotangents = _cotangents(trial, {(slot, i): drawn[slot][i] for slot, i in weighted})
+        verdict = self._check_gradient_kernel(place, trial.backward(cotangents), slots)
+        self._require(judge_rule(trial, cotangents, slots, THOROUGH, rng), trial, "as declared")
+
+        if user_defined_grad_outputs is not None:
+            cotangents = _given_cotangents(trial, weighted, user_defined_grad_outputs)
+            self._check_gradient_kernel(place, trial.backward(cotangents), slots)
+        elif user_defined_grads is not None:
+            cotangents = _mean_cotangents(trial, weighted, len(chosen))
+        if user_defined_grads is not None:
+            backward = trial.backward(cotangents, with_saved=False)
+            given = _expected_gradients(backward, checked, user_defined_grads)
+            by_hand = judge_by_hand(backward, given, 0, max_relative_error)
+            self._require(by_hand, trial, "in user_defined_grads")
+        self._require_evidence(*verdict)
+
+    def _check_gradient_kernel(
+        self, place: Place | str | None, backward: Trial, slots: Sequence[str]
+    ) -> tuple[Verdict, Trial, list[Answer]]:
+        place = self._supporting(place, backward)
+        given = answers(backward, run(place, backward, [slot + GRAD for slot in slots]))
+        oracle = oracle_for(backward, precision_of(place, backward))
+        complete = len(slots) == len(backward.outputs)
+        verdict = judge_kernel(given, oracle, backward.feeds, complete=complete)
+        self._require(verdict, backward, f"on {place.name}")
+        return verdict, backward, given
+
+    def _get_places(self) -> list[Place]:
+        return [as_place(None)]
+
+    def _translate(self, description: Description) -> Description:
+        """For subclasses whose tests spell types, slots or attributes in another way."""
+        return description
+
+    def _trial(self) -> tuple[Description, Trial]:
+        if not hasattr(self, "op_type"):
+            raise BadValue(f"{type(self).__name__} must set op_type in setUp")
+        inputs, outputs = (
+            _named(getattr(self, side, None) or {}) for side in ("inputs", "outputs")
+        )
+        attrs = dict(getattr(self, "attrs", None) or {})
+        description = self._translate(Description(self.op_type, inputs, attrs, outputs))
+        with blaming(description.op_type, user_line()):
+            definition = find_op(description.op_type)
+            by_slot("output", definition.outputs, description.outputs, partial=True)
+            groups = by_slot("input", definition.inputs, description.inputs)
+            arrays = {slot: [as_array(x) for _, x in pairs] for slot, pairs in groups.items()}
+            return description, Trial(definition, arrays, description.attrs)
+
+    def _supporting(self, place: Place | str | None, trial: Trial) -> Place:
+        place, op = as_place(place), trial.definition
+        dtype = op.kernel_dtype(trial.inputs, trial.attrs)
+        supported = place.supported_dtypes(op.type)
+        if not supported or (dtype in op.dtypes and dtype not in supported):
+            self.skipTest(f"place {place.name} has no {dtype} {op.type} kernel")
+        return place
+
+    def _require(self, verdict: Verdict, trial: Trial, where: str) -> None:
+        if verdict.problem:
+            dtype = trial.definition.kernel_dtype(trial.inputs, trial.attrs)
+            self.fail(f"{trial.definition.type}, {dtype}, {where}: {verdict.problem}")
+
+    def _require_evidence(self, verdict: Verdict, trial: Trial, given: Sequence[Answer]) -> None:
+        """Zeros may be the right answer, but they must not pass for want of a tight bound."""
+        if not verdict.is_evidence:
+            oracle = oracle_for(trial)
+            for answer in given:
+                for _, [right] in oracle.slabs(unrounded(answer.output)):
+                    if np.isinf(right.radius).any() or np.isnan(right.value).any():
+                        self.skipTest(f"{answer.name} cannot be judged on these inputs")
+
+
+def _named(slots: Mapping[str, Any]) -> Named:
+    """A list of (name, value) pairs fills a list slot. The lengths in (value, lod) are dropped."""
+
+    def plain(value: Any) -> Any:
+        return value[0] if isinstance(value, tuple) else value
+
+    def pairs(slot: str, value: Any) -> list[tuple[str, Any]]:
+        if isinstance(value, list) and all(isinstance(x, tuple) for x in value):
+            return [(name, plain(member)) for name, member in value]
+        if isinstance(value, list) and all(isinstance(x, np.ndarray) for x in value):
+            return [(f"{slot}.{i}", member) for i, member in enumerate(value)]
+        return [(slot, plain(value))]
+
+    return {slot: pairs(slot, value) for slot, value in slots.items() if value is not None}
+
+
+def _locate(kind: str, names: Names, named: Named, others: BySlot[Any]) -> list[tuple[str, int]]:
+    """The slot and position of each variable. A slot's name stands for all its variables."""
+    known = {slot: [(slot, i) for i in range(len(xs))] for slot, xs in (named | others).items()}
+    known |= {name: [(slot, i)] for slot, xs in named.items() for i, (name, _) in enumerate(xs)}
+    listed = [names] if isinstance(names, str) else list(names)
+    if not listed:
+        raise BadValue(f"expected the name of at least one {kind}")
+    for name in listed:
+        if name not in known:
+            raise unknown_name(kind, name, known)
+    return [pair for name in listed for pair in known[name]]
+
+
+def _checked(trial: Trial, excluded: Collection[str] | None) -> set[str]:
+    """The outputs that a kernel must get right even if the test gives no values for them."""
+    slots = trial.definition.outputs
+    return {s.name for s in slots if not s.is_intermediate and s.name not in (excluded or ())}
+
+
+def _expected_outputs(
+    description: Description, trial: Trial, excluded: Collection[str]
+) -> BySlot[Array]:
+    expected = {}
+    with blaming(description.op_type, user_line()):
+        for slot, pairs in description.outputs.items():
+            if slot in excluded or all(name in excluded for name, _ in pairs):
+                continue
+            ys = trial.outputs.get(slot, [])
+            if len(ys) != len(pairs):
+                raise BadValue(f"output {slot} has {len(ys)} tensors here, got {len(pairs)}")
+            expected[slot] = [_by_hand(name, x, y) for (name, x), y in zip(pairs, ys)]
+        if not expected:
+            raise BadValue("self.outputs leaves nothing to check")
+    return expected
+
+
+def _by_hand(name: str, value: Any, y: Tensor) -> Array:
+    """A hand-written value may be wider than the tensor, but not narrower or of another kind."""
+    array = as_array(value, y.dtype)
+    if array.shape != y.shape:
+        raise BadValue(f"{name} has shape {list(y.shape)}, but the test gives {list(array.shape)}")
+    kinds = {"f" if is_float(x.dtype) else x.dtype.kind.replace("u", "i") for x in (array, y)}
+    if array.dtype != y.dtype and (len(kinds) > 1 or array.itemsize <= y.dtype.itemsize):
+        raise BadDType(f"{name} is {y.dtype}, but the test gives {array.dtype}")
+    return array
+
+
+def _cotangents(trial: Trial, given: Mapping[tuple[str, int], Array]) -> BySlot[Array]:
+    """Whole slots, with zeros for the members of a list that are not in the loss."""
+    return {
+        slot: [
+            given[slot, i] if (slot, i) in given else np.zeros(y.shape, y.dtype)
+            for i, y in enumerate(trial.outputs[slot])
+        ]
+        for slot in dict.fromkeys(slot for slot, _ in given)
+    }
+
+
+def _mean_cotangents(trial: Trial, outputs: Sequence[tuple[str, int]], count: int) -> BySlot[Array]:
+    """Those of Paddle's loss, the mean of the outputs' means."""
+    ys = {(slot, i): trial.outputs[slot][i] for slot, i in outputs}
+    return _cotangents(
+        trial, {at: np.full(y.shape, 1 / (count * max(y.size, 1)), y.dtype) for at, y in ys.items()}
+    )
+
+
+def _given_cotangents(
+    trial: Trial, outputs: Sequence[tuple[str, int]], values: Any
+) -> BySlot[Array]:
+    values = values if isinstance(values, list | tuple) else [values]
+    if len(values) != len(outputs):
+        raise BadValue(f"expected {len(outputs)} user_defined_grad_outputs, got {len(values)}")
+    return _cotangents(
+        trial,
+        {
+            (slot, i): convert(as_array(g), trial.outputs[slot][i].dtype)
+            for (slot, i), g in zip(outputs, values)
+        },
+    )
+
+
+def _expected_gradients(
+    backward: Trial, inputs: Sequence[tuple[str, int]], values: Sequence[Any]
+) -> list[Answer]:
+    if len(values) != len(inputs):
+        raise BadValue(f"expected {len(inputs)} user_defined_grads, got {len(values)}")
+    given = []
+    for (slot, i), value in zip(inputs, values):
+        name, dx = backward.label(slot + GRAD, i), backward.outputs[slot + GRAD][i]
+        given.append(Answer(name, dx, _by_hand(name, value, dx), backward.inputs[slot][i]))
+    return given

@@ -1,0 +1,110 @@
+"""One call of an op on given arrays: its graph, and running that at a place."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._declare.gradient import gradient_of
+from .._declare.opdef import OpDef
+from .._declare.slots import BySlot, members
+from .._dtypes import Array, convert, float64, int64, is_float
+from .._ir.effects import Effects
+from .._ir.evaluate import evaluate
+from .._ir.tensor import Tensor, placeholder
+from .._runtime.place import Call, Graph, Place, verify
+from ._compare import unrounded
+from ._oracle import Oracle
+
+# Random ops draw from this key, so that a place and the oracle see the same numbers.
+KEY = np.array(0x5EED, int64)
+
+
+class Trial:
+    """Raises what the op would for inputs that it refuses."""
+
+    def __init__(self, definition: OpDef, arrays: BySlot[Array], attrs: Mapping[str, Any]) -> None:
+        self.definition = definition
+        self.arrays = arrays
+        self.attrs = definition.parse_attrs(attrs)
+        self.inputs = {
+            slot: [placeholder(x.shape, x.dtype) for x in group] for slot, group in arrays.items()
+        }
+        self.feeds = dict(zip(members(self.inputs), members(arrays)))
+        self.effects = Effects(lambda x: evaluate([x], self.feeds)[0])
+        self.feeds[self.effects.entropy] = KEY
+        self.outputs = definition.trace(self.inputs, self.attrs, self.effects)
+        if not self.effects.draws:
+            del self.feeds[self.effects.entropy]
+        checks = self.effects.checks
+        verify(checks, evaluate([x for c in checks for x in (c.failed, c.value)], self.feeds))
+
+    def graph(self, wanted: Collection[str] | None = None) -> Graph:
+        """The Graph for some of the output slots, by default all."""
+        call = Call(self.definition, self.inputs, self.outputs, self.attrs, self.effects, "a check")
+        return Graph(list(self.feeds), members(self.selected(wanted)), [call])
+
+    def selected(self, wanted: Collection[str] | None) -> BySlot[Tensor]:
+        return {slot: ys for slot, ys in self.outputs.items() if wanted is None or slot in wanted}
+
+    def label(self, slot: str, position: int) -> str:
+        slots = (*self.definition.inputs, *self.definition.outputs)
+        return f"{slot}.{position}" if any(s.name == slot and s.is_list for s in slots) else slot
+
+    @property
+    def varying(self) -> list[str]:
+        """The input slots that have a gradient in this call."""
+        return _with_floats(self.inputs, self.definition.differentiable_inputs)
+
+    @property
+    def weighted(self) -> list[str]:
+        """The output slots that take a gradient in this call."""
+        return _with_floats(self.outputs, self.definition.differentiable_outputs)
+
+    def cotangents(self, rng: np.random.Generator) -> BySlot[Array]:
+        return {slot: [cotangent(y, rng) for y in self.outputs[slot]] for slot in self.weighted}
+
+    def backward(self, cotangents: BySlot[Array], *, with_saved: bool = True) -> "Trial":
+        """The call of `<type>_grad`. The forward outputs that it may read are the right ones."""
+        gradient = gradient_of(self.definition)
+        arrays = {slot: self.arrays[slot] for slot in self.arrays}
+        saved = self.selected([slot.name for slot in gradient.saved] if with_saved else ())
+        oracle = Oracle([*map(unrounded, members(saved))], self.feeds)
+        arrays |= {slot: [_rounded(oracle, y) for y in ys] for slot, ys in saved.items()}
+        arrays |= {gradient.upstream[slot].name: group for slot, group in cotangents.items()}
+        return Trial(gradient, arrays, self.attrs)
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{self.label(slot, i)}{list(x.shape)}"
+            for slot, group in self.arrays.items()
+            for i, x in enumerate(group)
+        )
+
+
+def _with_floats(tensors: BySlot[Tensor], slots: list[Any]) -> list[str]:
+    return [s.name for s in slots if any(is_float(x.dtype) for x in tensors.get(s.name, ()))]
+
+
+def cotangent(y: Tensor, rng: np.random.Generator) -> Array:
+    """Random and signed, and never so small that it hides an element."""
+    values = np.asarray(rng.random(y.shape, float64 if y.dtype == float64 else np.float32))
+    values -= 0.5
+    values += np.copysign(0.25, values)
+    values *= 2
+    return convert(values, y.dtype if is_float(y.dtype) else float64)
+
+
+def _rounded(oracle: Oracle, y: Tensor) -> Array:
+    result = np.empty(y.shape, y.dtype)
+    for index, [part] in oracle.slabs(unrounded(y)):
+        result[index] = convert(part.value, y.dtype)
+    return result
+
+
+def run(place: Place, trial: Trial, wanted: Collection[str] | None = None) -> BySlot[Array]:
+    """The one way in which the place under test is run. It gets copies of the inputs."""
+    runner = place.compile(trial.graph(wanted))
+    results = iter(runner([place.upload(x.copy()) for x in trial.feeds.values()]))
+    selected = trial.selected(wanted)
+    return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}
