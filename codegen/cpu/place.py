@@ -2,9 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from graphops._errors import BadValue
 from graphops._runtime.place import Graph, Place, Runner
+from graphops._runtime.profile import KernelRun
 
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import Along, Loop, MatMul, Step
@@ -34,13 +38,15 @@ class CPUPlace(Place):
         return self.compile_all([graph])[0]
 
     def compile_all(self, graphs: Sequence[Graph]) -> list[Runner]:
-        compiler, planned = find_compiler(), [*map(self._plan, graphs)]
-        sources = (launch.source for _, launches in planned for launch in launches)
-        addresses = compiler.kernels(sources, self.threads)
-        return [
-            CompiledRunner(graph, plan, launches, addresses, runtime(compiler), self.threads)
-            for graph, (plan, launches) in zip(graphs, planned)
-        ]
+        return [*self._bind(graphs, [*map(self._plan, graphs)])]
+
+    def profile(self, graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], list[KernelRun]]:
+        plan, launches = self._plan(graph)
+        [runner] = self._bind([graph], [(plan, launches)])
+        seconds = np.zeros(len(launches))
+        outputs = runner(inputs, seconds)
+        times = zip(plan.steps, seconds.tolist())
+        return outputs, [KernelRun(step.ops, str(step), step.reason, time) for step, time in times]
 
     def footprint(self, graph: Graph) -> int:
         plan, launches = self._plan(graph)
@@ -49,6 +55,17 @@ class CPUPlace(Place):
     def source(self, graph: Graph) -> str:
         sources = dict.fromkeys(launch.source for launch in self._plan(graph)[1])
         return with_prelude([named(source, f"kernel{i}") for i, source in enumerate(sources)])
+
+    def _bind(
+        self, graphs: Sequence[Graph], planned: Sequence[tuple[Plan, list[Launch]]]
+    ) -> list[CompiledRunner]:
+        compiler = find_compiler()
+        sources = (launch.source for _, launches in planned for launch in launches)
+        addresses = compiler.kernels(sources, self.threads)
+        return [
+            CompiledRunner(graph, plan, launches, addresses, runtime(compiler), self.threads)
+            for graph, (plan, launches) in zip(graphs, planned)
+        ]
 
     def _plan(self, graph: Graph) -> tuple[Plan, list[Launch]]:
         plan = make_plan(graph)

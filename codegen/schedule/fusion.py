@@ -142,7 +142,7 @@ class _Fusion:
                 continue
             step = self.steps[index]
             if not isinstance(step, Group):
-                refusal = f"it follows a {type(step.primitive).__name__.lower()} kernel"
+                refusal = "it reads a kernel that is not a map or a reduction"
             elif index == barrier or alone or not step.is_open:
                 refusal = "it reads an earlier result at other positions"
             else:

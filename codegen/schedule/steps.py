@@ -8,7 +8,7 @@ from graphops._ir.indexing import Argsort, Scatter
 from graphops._ir.reductions import Scan
 from graphops._ir.scalars import Map
 
-from .layout import Axis, Buffer, Operand
+from .layout import Axis, Buffer, Operand, volume
 
 
 class Value(NamedTuple):
@@ -72,6 +72,11 @@ class Loop(Step):
     scalars: list[Scalar]
     body: Body
 
+    def __str__(self) -> str:
+        if self.reduces:
+            return f"reduce {volume(self.kept)} x {volume(self.reduced)}"
+        return f"map {volume(self.kept)}"
+
     @property
     def reduces(self) -> bool:
         return any(value.kind == "reduce" for value in self.body.values)
@@ -90,6 +95,9 @@ class Along(Step):
     axis: Axis
     length: int
 
+    def __str__(self) -> str:
+        return f"{type(self.primitive).__name__.lower()} {volume(self.kept)} x {self.axis.extent}"
+
 
 @dataclass
 class MatMul(Step):
@@ -99,3 +107,7 @@ class MatMul(Step):
     m: list[Axis]
     n: list[Axis]
     k: list[Axis]
+
+    def __str__(self) -> str:
+        batch, m, n, k = map(volume, (self.batch, self.m, self.n, self.k))
+        return f"matmul {f'{batch} x ' * (batch > 1)}[{m}, {k}] @ [{k}, {n}]"

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._errors import BadType, GraphOpsError, OutOfMemory
 from .._program.program import Program, default_main_program
 from .._program.variable import Variable
 from .place import Place
 from .places import as_place
+from .profile import KernelRun, Profile
 from .route import Route
 from .scope import Scope, global_scope
 
+Fetches: TypeAlias = Sequence[Variable | str] | Variable | str | None
 ROUTES_KEPT = 64
 
 
@@ -26,7 +28,7 @@ class Executor:
         self,
         program: Program | None = None,
         feed: Mapping[str, Any] | None = None,
-        fetch_list: Sequence[Variable | str] | Variable | str | None = None,
+        fetch_list: Fetches = None,
         *,
         scope: Scope | None = None,
         return_numpy: bool = True,
@@ -35,6 +37,30 @@ class Executor:
 
         With `return_numpy=False` the results stay in the place's memory.
         """
+        results = self._run(program, feed, fetch_list, scope, None)
+        return [*map(self.place.download, results)] if return_numpy else results
+
+    def profile(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Fetches = None,
+        *,
+        scope: Scope | None = None,
+    ) -> Profile:
+        """Do one `run`, and report its kernels: their ops, their times, and why they are apart."""
+        log: list[KernelRun] = []
+        self._run(program, feed, fetch_list, scope, log)
+        return Profile(log)
+
+    def _run(
+        self,
+        program: Program | None,
+        feed: Mapping[str, Any] | None,
+        fetch_list: Fetches,
+        scope: Scope | None,
+        log: list[KernelRun] | None,
+    ) -> list[Any]:
         program = default_main_program() if program is None else program
         feed = {} if feed is None else feed
         if not isinstance(program, Program):
@@ -50,12 +76,11 @@ class Executor:
         # Ops are only ever added, so their count tells whether the Program has changed.
         route = self._route(program, len(program._block.ops), tuple(feed), fetches)
         try:
-            results = route.run(feed, global_scope() if scope is None else scope)
+            return route.run(feed, global_scope() if scope is None else scope, log)
         except MemoryError as error:
             if isinstance(error, GraphOpsError):
                 raise
             raise OutOfMemory(f"{self.place!r} ran out of memory: {error}") from None
-        return [*map(self.place.download, results)] if return_numpy else results
 
 
 def _plan_route(

@@ -1,5 +1,6 @@
 """The interface between the Executor and whatever does the computing."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from .._dtypes import Array, DType
 from .._errors import BadValue
 from .._ir.effects import Check, Effects
 from .._ir.tensor import Tensor, topological_order
+from .profile import KernelRun
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,13 @@ class Place(ABC):
     def precision(self, op_type: str, dtype: DType) -> int | None:
         """The significand bits that the op keeps, if fewer than its dtype asks: 11 for TF32."""
         return None
+
+    def profile(self, graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], list[KernelRun]]:
+        """Run the graph once, timing each kernel. By default it all counts as one."""
+        runner, start = self.compile(graph), time.perf_counter()
+        outputs = runner(inputs)
+        ops = [call.definition.type for call in graph.calls]
+        return outputs, [KernelRun(ops, "all", "", time.perf_counter() - start)]
 
     def footprint(self, graph: Graph) -> int:
         """An upper bound on the bytes that running the graph allocates."""

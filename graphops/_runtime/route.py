@@ -12,6 +12,7 @@ from .._program.variable import Variable
 from .entropy import next_key
 from .feeds import as_array
 from .place import Place
+from .profile import KernelRun
 from .scope import Scope
 from .segment import ENTROPY, Segment
 
@@ -73,7 +74,7 @@ class Route:
             live = live.difference(written).union(segments[-1].inputs)
         return segments[::-1]
 
-    def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Any]:
+    def run(self, feed: Mapping[str, Any], scope: Scope, log: list[KernelRun] | None) -> list[Any]:
         place = self.place
         values = {x.name: self._fed_value(x, feed[x.name]) for x in self.fed}
         for x in self.stored:
@@ -81,7 +82,9 @@ class Route:
         if self.is_random:
             values[ENTROPY] = place.upload(next_key())
         for segment in self.segments:
-            values.update(zip(segment.outputs, segment.run([values[x] for x in segment.inputs])))
+            inputs = [values[name] for name in segment.inputs]
+            outputs = segment.run(inputs) if log is None else segment.profile(inputs, log)
+            values.update(zip(segment.outputs, outputs))
         for name in self.updates:
             scope._values[name] = place, values[name]
         return [

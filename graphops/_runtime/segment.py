@@ -14,6 +14,7 @@ from .._ir.tensor import Input, Tensor, placeholder, topological_order
 from .._program.origin import blamed, blaming
 from .._program.program import Operator
 from .place import Call, Graph, Place, Runner
+from .profile import KernelRun
 
 # Not a string, so that no variable can have this name.
 ENTROPY: Any = object()
@@ -54,6 +55,12 @@ class Segment:
         if not cell:
             cell.append(self.place.compile(graph or self.trace(key, values)[0]))
         return cell[0](values)
+
+    def profile(self, values: list[Any], log: list[KernelRun]) -> list[Any]:
+        graph, _ = self.trace([(x.shape, x.dtype) for x in values], values)
+        outputs, kernels = self.place.profile(graph, values)
+        log += kernels
+        return outputs
 
     def trace(
         self, types: Sequence[tuple[Shape, DType]], values: Sequence[Any]

@@ -1,0 +1,86 @@
+"""What is fused, what is shared between sizes, and the layouts that have schedules of their own."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import graphops as go
+from graphops_codegen.cpu.compiler import find_compiler
+
+RNG = np.random.default_rng(0)
+
+
+def kernel_count(main, feed, fetches):
+    return len(go.Executor(go.CPUPlace()).profile(main, feed, fetches).kernels)
+
+
+@pytest.mark.parametrize("op", ["norm", "softmax", "layer_norm"])
+def test_a_row_op_and_the_maps_around_it_are_one_kernel_both_ways(op, main):
+    x, g = go.data("x", [4, 9]), go.data("g", [4, 9])
+    result = getattr(go.ops, op)(go.ops.tanh(x) * 2)
+    out = (result[0] if isinstance(result, tuple) else result) + 1
+    feed = dict.fromkeys("xg", np.ones((4, 9), "float32"))
+    assert kernel_count(main, feed, [out, *go.gradients(out, x, g)]) == 1
+
+
+def test_a_reduction_read_at_another_row_is_not_fused(main):
+    x, value = go.data("x", [5, 5], "float64"), RNG.normal(size=(5, 5))
+    [got] = go.Executor(go.CPUPlace()).run(main, {"x": value}, [x - go.ops.sum(x, dim=[1])])
+    np.testing.assert_allclose(got, value - value.sum(1))
+
+
+def test_halves_round_after_each_op_although_fused(main):
+    x = go.data("x", [1], "bfloat16")
+    out = (x + 1) - x
+    assert kernel_count(main, {"x": [256]}, [out]) == 1
+    assert go.Executor(go.CPUPlace()).run(main, {"x": [256]}, [out])[0].item() == 0
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 4, 5), 1), ((40,), -1), ((40,), 0)])
+def test_a_new_batch_size_or_epsilon_compiles_nothing(shape, axis):
+    def run(batch, epsilon):
+        x = np.ones((batch, *shape), "float32")
+        for op, inputs in (("norm", {"X": x}), ("norm_grad", {"X": x, "Out@GRAD": x})):
+            go.run_op(op, inputs, {"axis": axis, "epsilon": epsilon}, go.CPUPlace())
+        return set(find_compiler().kernels([], 1))
+
+    first = run(4, 1e-8)
+    assert run(7, 0.5) == run(2, 1.0) == run(5000, 0.0) == first
+    assert axis == 0 or run(1, 1e-3) == first
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_nan_survives_max_at_every_length_and_position(axis, dtype, place):
+    for length in (*range(1, 20), 31, 32, 33, 65, 600):
+        x = np.where(np.eye(length), np.nan, 7).astype(dtype)
+        for op in ("reduce_max", "reduce_min"):
+            assert np.isnan(go.run_op(op, {"X": x}, {"dim": [axis]}, place)["Out"]).all()
+
+
+def test_a_long_sum_does_not_stall(place):
+    ones = np.ones(2**24 + 2**20, ml_dtypes.bfloat16)
+    assert go.run_op("mean", {"X": ones}, place=place)["Out"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
+@pytest.mark.parametrize("flags", [(False, False), (True, False), (False, True), (True, True)])
+def test_matrix_products_are_exact_across_block_edges(flags, dtype):
+    for m, k, n in [(1, 5, 1), (7, 257, 33), (271, 300, 1030), (600, 3, 1), (12, 64, 128)]:
+        x, y = RNG.integers(-1, 2, (2, m, k)), RNG.integers(-1, 2, (k, n))
+        inputs = {"X": x.mT if flags[0] else x, "Y": y.T if flags[1] else y}
+        inputs = {slot: value.astype(dtype) for slot, value in inputs.items()}
+        attrs = dict(zip(["trans_x", "trans_y"], flags))
+        out = go.run_op("matmul_v2", inputs, attrs, go.CPUPlace())["Out"]
+        np.testing.assert_array_equal(out.astype("float64"), x * 1.0 @ y)
+
+
+@pytest.mark.full
+def test_a_tensor_of_more_than_two_billion_elements():
+    x = np.zeros((2**16 + 1, 2**15), "int8")
+    x[-1, -1] = 5
+    doubled = go.run_op("elementwise_add", {"X": x, "Y": x}, place="cpu")["Out"]
+    assert (doubled[-1, -1], np.count_nonzero(doubled)) == (10, 1)
+    for axis in (0, 1):
+        peaks = go.run_op("reduce_max", {"X": x}, {"dim": [axis]}, "cpu")["Out"]
+        assert (peaks[-1], np.count_nonzero(peaks)) == (5, 1)
