@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from graphops import draw, op, sample
 from graphops import formula as f
-from graphops import op, sample
 from graphops.formula import Array, Tensor
 
-activation = partial(op, samples=[sample((3, 7))], domain=(-5, 5))
+activation = partial(op, samples=[sample((3, 7))])
 
 
 def _between(x: Tensor, low: float, high: float) -> Tensor:
@@ -102,7 +102,7 @@ def relu(x: Tensor) -> Tensor:
 relu.reference(lambda x: np.where(x <= 0, 0, x))
 
 
-@activation(domain=(-4, 10))
+@activation(samples=[sample((3, 7)), sample(draw((3, 7), 3, 9))])
 def relu6(x: Tensor) -> Tensor:
     """X limited to [0, 6]."""
     return _between(x, 0, 6)
@@ -123,11 +123,11 @@ hardtanh.reference(lambda x, *, t_min, t_max: np.clip(x, t_min, t_max) + 0.0)
 
 @activation(special={"alpha": [0.0, -0.5, 2.0]})
 def leaky_relu(x: Tensor, *, alpha: float = 0.02) -> Tensor:
-    """X where it is positive, and alpha * X elsewhere."""
-    return f.where(x > 0, x, alpha * x)
+    """alpha * X where X is negative, and X elsewhere."""
+    return f.where(x < 0, alpha * x, x)
 
 
-leaky_relu.reference(lambda x, *, alpha: x * np.where(x > 0, 1, alpha))
+leaky_relu.reference(lambda x, *, alpha: x * np.where(x < 0, alpha, 1))
 
 
 @activation(
@@ -281,7 +281,7 @@ def _(x: Array, *, threshold: float, scale: float, offset: float) -> Any:
     return _numpy_gated(x, np.clip(x + offset, 0, threshold) / scale)
 
 
-@activation(domain=(-2, 2), special={"lambda": [0.0, 1.25]})
+@activation(special={"lambda": [0.0, 1.25]})
 def softshrink(x: Tensor, *, lambda_: float = 0.5) -> Tensor:
     """X moved toward zero by `lambda`, and 0 where |X| is at most that."""
     f.require(lambda_ >= 0, f"lambda cannot be negative, got {lambda_}")
@@ -291,7 +291,7 @@ def softshrink(x: Tensor, *, lambda_: float = 0.5) -> Tensor:
 softshrink.reference(lambda x, *, lambda_: x - np.clip(x, -lambda_, lambda_))
 
 
-@activation(type="hard_shrink", domain=(-2, 2), special={"threshold": [0.0, 1.25]})
+@activation(type="hard_shrink", special={"threshold": [0.0, 1.25]})
 def hardshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
     """X, and 0 where |X| is at most `threshold`."""
     return f.where(abs(x) <= threshold, 0, x)

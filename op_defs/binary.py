@@ -1,5 +1,6 @@
 """Elementwise ops of two operands, with Paddle's broadcasting rule."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ SAMPLES = [
 binary = partial(op, inputs=["X", "Y"], dtypes=f.NUMBERS, samples=SAMPLES)
 division = partial(
     binary,
-    inputs=["X", slot("Y", domain=(1, 5))],
+    inputs=["X", slot("Y", domain=(1, math.inf))],
     samples=[*SAMPLES, sample(draw((3, 7), -20, 20), draw((3, 7), -5, -1))],
 )
 
@@ -126,7 +127,7 @@ def remainder(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 remainder.reference(broadcasting(np.remainder))
 
 
-@binary(type="elementwise_pow", inputs=[slot("X", domain=(1, 4)), slot("Y", domain=(-3, 3))])
+@binary(type="elementwise_pow", inputs=[slot("X", domain=(1, math.inf)), "Y"])
 def power(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """X ** Y. A negative power of an integer is truncated toward zero."""
     x, y = aligned(x, y, axis)

@@ -12,7 +12,8 @@ from graphops.formula import Array, Tensor
 from .activation import log1p_exp
 from .normalization import log_softmax, softmax
 
-_PROBABILITY = (0.05, 0.95)
+_PROBABILITY = (0, 1)
+_POSITIVE = (0, math.inf)
 
 
 def _require_shape(name: str, x: Tensor, shape: tuple[int, ...]) -> None:
@@ -46,7 +47,7 @@ def _classes(label: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
         sample((5, 7), draw((5, 1), 0, 7, "int64")),
         sample((3, 4, 5), draw((3, 1, 5), 0, 4, "int64"), axis=1, ignore_index=2),
         sample((2, 3), np.array([[0.25, 0.75, 0], [0.5, 0.125, 0.375]]), soft_label=True),
-        sample(draw((5, 7), *_PROBABILITY), draw((5, 1), 0, 7, "int64"), use_softmax=False),
+        sample(draw((5, 7), 0.05, 0.95), draw((5, 1), 0, 7, "int64"), use_softmax=False),
     ],
 )
 def softmax_with_cross_entropy(
@@ -108,7 +109,7 @@ def _(logits: Array, label: Array, *, axis: int, **attrs: Any) -> tuple[Array, A
 
 
 @op(
-    inputs=["X", slot("Label", f.INTEGERS), slot("Weight", grad=False, domain=(0.5, 2))],
+    inputs=["X", slot("Label", f.INTEGERS), slot("Weight", grad=False, domain=_POSITIVE)],
     outputs=["Out", slot("Total_weight", grad=False)],
     samples=[
         sample((5, 7), draw((5,), 0, 7, "int64")),
@@ -162,8 +163,8 @@ def _(
 @op(
     inputs=[
         "X",
-        slot("Label", grad=False, domain=(0, 1)),
-        slot("pos_weight", grad=False, domain=(0.5, 2)),
+        slot("Label", grad=False, domain=_PROBABILITY),
+        slot("pos_weight", grad=False, domain=_POSITIVE),
     ],
     samples=[
         sample((3, 7), (3, 7)),
@@ -208,7 +209,7 @@ def _(
 
 
 @op(
-    inputs=["X", slot("Label", grad=False, domain=(0, 1))],
+    inputs=["X", slot("Label", grad=False, domain=_PROBABILITY)],
     domain=_PROBABILITY,
     samples=[sample((3, 7), (3, 7))],
 )
@@ -232,7 +233,7 @@ def _(x: Array, label: Array) -> Any:
 
 
 @op(
-    inputs=["Predicted", slot("Labels", grad=False, domain=(0, 1))],
+    inputs=["Predicted", slot("Labels", grad=False, domain=_PROBABILITY)],
     outputs="Loss",
     domain=_PROBABILITY,
     samples=[sample((9, 1), (9, 1), epsilon=1e-4)],
@@ -272,7 +273,7 @@ def _(x: Array, y: Array, *, delta: float) -> tuple[Array, Array]:
 
 
 @op(
-    inputs=["X", slot("Target", grad=False, domain=(-0.25, 1))],
+    inputs=["X", slot("Target", grad=False)],
     outputs="Loss",
     samples=[
         sample((3, 7), (3, 7)),
@@ -317,7 +318,7 @@ def _(x: Array, target: Array, *, reduction: str, log_target: bool) -> Any:
 
 @op(
     inputs=["X", slot("PriorDist", grad=False)],
-    domain=(0, 1),
+    domain=_PROBABILITY,
     samples=[sample((3, 7), epsilon=0.1), sample((2, 3, 5), (1, 5), epsilon=0.25)],
     special={"epsilon": [0.0, 1.0]},
 )

@@ -277,7 +277,7 @@ _CHANNELS = [(3,)] * 4
         "Scale",
         "Bias",
         slot("Mean", grad=False),
-        slot("Variance", grad=False, domain=(0.5, 2)),
+        slot("Variance", grad=False, domain=(0, math.inf)),
     ],
     outputs=[
         "Y",

@@ -14,7 +14,7 @@ from graphops.formula import Array, DType, Tensor
 unary = partial(op, samples=[sample((3, 7))])
 # Functions with real values. Integers give float32.
 real = partial(unary, dtypes=(*f.INDICES, *f.FLOATS))
-POSITIVE = (0.1, 8)
+POSITIVE = (0, math.inf)
 
 
 def _like(x: Tensor, value: float) -> float:
@@ -90,7 +90,7 @@ def square(x: Tensor) -> Tensor:
 square.reference(np.square)
 
 
-@real(domain=POSITIVE, samples=[sample((3, 7)), sample(draw((3, 7), -8, -1))])
+@real()
 def reciprocal(x: Tensor) -> Tensor:
     """1 / X. Integers give float32."""
     return 1 / x
@@ -153,7 +153,7 @@ def log10(x: Tensor) -> Tensor:
 log10.reference(np.log10)
 
 
-@real(domain=(-0.9, 8))
+@real(domain=(-1, math.inf))
 def log1p(x: Tensor) -> Tensor:
     """log(1 + X), accurate for small X. Integers give float32."""
     return f.log1p(x)
