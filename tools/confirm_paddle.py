@@ -47,6 +47,8 @@ class Case:
         """The words by which a row of the table of differences can single out this case."""
         absent = [f"{s.name}=None" for s in self.op.inputs if s.name not in self.call["inputs"]]
         negative = [f"{k}<0" for k, v in self.call["attrs"].items() if type(v) is int and v < 0]
+        for name, (first, *_) in self.call["inputs"].items():
+            negative += [f"{name}<0"] if (first < 0).any() else []
         return {self.variant, *self.call["attrs"], *self.call["inputs"], *absent, *negative}
 
 
@@ -54,11 +56,16 @@ def drawn(spec: Any, slot: Slot, op: OpDef, variant: str, rng: np.random.Generat
     dtype: DType = VARIANTS[variant]
     if not isinstance(spec, Draw):
         array = np.asarray(spec)
-        return array.astype(dtype) if array.dtype == float64 and dtype in (slot.dtypes or op.dtypes) else array
+        return (
+            array.astype(dtype)
+            if array.dtype == float64 and dtype in (slot.dtypes or op.dtypes)
+            else array
+        )
     if slot.dtypes and dtype not in slot.dtypes:
         dtype = slot.dtypes[-1]
     dtype = dtype if spec.dtype is None else spec.dtype
     low, high = slot.domain or op.domain or (-3, 3)
+    low, high = max(low, min(high, 0) - 3), min(high, max(low, 0) + 3)
     low, high = low if spec.low is None else spec.low, high if spec.high is None else spec.high
     if dtype.kind == "b":
         return np.asarray(rng.random(spec.shape) < 0.5)
@@ -84,6 +91,7 @@ def spelled_out(op: OpDef, attrs: dict[str, Any], outputs: BySlot[Array]) -> dic
         "linspace": {"dtype": results[0].dtype},
         "unstack": {"num": len(results)},
         "expand_as_v2": {"target_shape": results[0].shape},
+        "strided_slice": {"infer_flags": [1] * len(parsed.get("axes", ()))},
         "nearest_interp_v2": {"interp_method": "nearest"},
     }
     return told | inferred.get(op.type, {})
@@ -156,7 +164,11 @@ def on_paddle(python: str, cases: list[Case]) -> tuple[str, list[list[Any]]]:
 def disagreement(ours: Array, theirs: Array) -> str | None:
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return f"{ours.dtype}{list(ours.shape)}, Paddle {theirs.dtype}{list(theirs.shape)}"
-    close = np.isclose(ours, theirs, equal_nan=True, **TOLERANCE) if ours.dtype.kind == "f" else ours == theirs
+    close = (
+        np.isclose(ours, theirs, equal_nan=True, **TOLERANCE)
+        if ours.dtype.kind == "f"
+        else ours == theirs
+    )
     if close.all():
         return None
     at = tuple(np.argwhere(~close)[0].tolist())
@@ -198,10 +210,16 @@ def main() -> int:
             compared.add(key)
             count += 1
             for slot, group in ours.items():
-                problems = map(disagreement, group, theirs[slot]) if slot in theirs else ["Paddle has none"]
+                problems = (
+                    map(disagreement, group, theirs[slot])
+                    if slot in theirs
+                    else ["Paddle has none"]
+                )
                 if problem := next(filter(None, problems), None):
                     verdict = "documented" if is_documented(case, slot) else "DISAGREES"
-                    differing[verdict, case.op.type, slot].append(f"{case.variant} {case.label}: {problem}")
+                    differing[verdict, case.op.type, slot].append(
+                        f"{case.variant} {case.label}: {problem}"
+                    )
 
     for (verdict, op_type, slot), problems in sorted(differing.items()):
         for problem in problems if args.verbose else problems[:1]:
@@ -215,8 +233,9 @@ def main() -> int:
         for reason in reasons if args.verbose else reasons[:1]:
             print(f"not compared: {op_type} {direction} ({len(reasons)} calls), {reason}")
     unexplained = [key for key in differing if key[0] == "DISAGREES"]
+    reached = {key[0] for key in compared}
     print(
-        f"Paddle {version}: {count} runs of {len({key[0] for key in compared})} of {len(ops)} ops compared; "
+        f"Paddle {version}: {count} runs of {len(reached)} of {len(ops)} ops compared; "
         f"{len(differing) - len(unexplained)} documented differences, {len(unexplained)} others"
     )
     return int(bool(unexplained) or not count)

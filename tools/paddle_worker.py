@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 # Ops have their slot names only in the legacy program format, and Paddle reads this on import.
-os.environ["FLAGS_enable_pir_api"] = "0"
+os.environ.update(FLAGS_enable_pir_api="0")
 
 import paddle
 from paddle.base import core, framework
@@ -53,7 +53,9 @@ def run(call: dict[str, Any], with_gradient: bool) -> Slots:
         name = f"feed{len(feed)}"
         feed[name] = array
         frozen = array.dtype.kind != "f"
-        return block.create_var(name=name, shape=shape or array.shape, dtype=array.dtype, stop_gradient=frozen)
+        return block.create_var(
+            name=name, shape=shape or array.shape, dtype=array.dtype, stop_gradient=frozen
+        )
 
     inputs = {slot: [*map(fed, arrays)] for slot, arrays in call["inputs"].items()}
     outputs = {}
