@@ -1,0 +1,93 @@
+"""Train a small CNN on scikit-learn's digits, save it, and predict with the reloaded model."""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from rich.progress import track
+from sklearn.datasets import load_digits  # type: ignore[import-untyped]
+
+import graphops as go
+from graphops import ops
+
+BATCH = 32
+LEARNING_RATE = 0.003
+
+Feed = dict[str, Any]
+
+
+def datasets() -> tuple[Feed, Feed]:
+    """1,437 images to train on, and 360 to hold out."""
+    digits = load_digits()
+    images = (digits.images[:, None] / 16).astype("float32")
+    labels = digits.target[:, None].astype("int64")
+    order = np.random.default_rng(0).permutation(len(images))
+    train, held_out = ({"image": images[i], "label": labels[i]} for i in np.split(order, [-360]))
+    return train, held_out
+
+
+def batches(data: Feed, epoch: int) -> Iterator[Feed]:
+    order = np.random.default_rng(epoch).permutation(len(data["label"]))
+    for start in range(0, len(order), BATCH):
+        yield {name: array[order[start : start + BATCH]] for name, array in data.items()}
+
+
+def convolution(x: go.Variable, channels: int, name: str) -> go.Variable:
+    start = go.initializer.KaimingNormal()
+    shape = [channels, x.shape[1], 3, 3]
+    weight = go.create_parameter(shape, name=f"{name}.weight", default_initializer=start)
+    bias = go.create_parameter([channels, 1, 1], name=f"{name}.bias", is_bias=True)
+    return ops.relu(ops.conv2d(x, weight, paddings=[1, 1]) + bias)
+
+
+def build() -> tuple[go.Variable, go.Variable]:
+    """Add the network and its training step to the default programs. Returns logits and loss."""
+    image = go.data("image", [-1, 1, 8, 8], "float32")
+    label = go.data("label", [-1, 1], "int64")
+    x = convolution(convolution(image, 16, "conv1"), 32, "conv2")
+    x = ops.pool2d(x, pooling_type="max", ksize=[2, 2], strides=[2, 2])
+    x = ops.flatten(x, start_axis=1)
+    logits = x @ go.create_parameter([x.shape[1], 10], name="dense.weight")
+    logits += go.create_parameter([10], name="dense.bias", is_bias=True)
+    _, losses = ops.softmax_with_cross_entropy(logits, label)
+    loss = ops.mean(losses)
+    go.optimizer.Adam(LEARNING_RATE).minimize(loss)
+    return logits, loss
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--place", help="where to run, such as cpu or reference")
+    parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--save", metavar="FOLDER", help="keep the trained model here")
+    arguments = parser.parse_args(argv)
+
+    program, startup = go.Program(), go.Program()
+    with go.program_guard(program, startup):
+        logits, loss = build()
+    predictor = program.clone(for_test=True)
+    train, held_out = datasets()
+
+    executor = go.Executor(arguments.place)
+    go.seed(0)
+    executor.run(startup)
+    for epoch in track(range(1, arguments.epochs + 1), "Training", transient=True):
+        losses = [executor.run(program, batch, [loss])[0] for batch in batches(train, epoch)]
+        print(f"epoch {epoch:2}  loss {np.mean(losses):.4f}")
+
+    images = {"image": held_out["image"]}
+    [scores] = executor.run(predictor, images, [logits])
+    print(f"held-out accuracy {np.mean(scores.argmax(1) == held_out['label'][:, 0]):.1%}")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, scope = arguments.save or scratch, go.Scope()
+        go.save(folder, predictor)
+        [again] = executor.run(go.load(folder, scope), images, [logits.name], scope=scope)
+    same = np.array_equal(scores, again)
+    print(f"the reloaded model gives {'identical' if same else 'different'} predictions")
+
+
+if __name__ == "__main__":
+    main()
