@@ -20,9 +20,9 @@ ONE = (1,)
 
 optimizer = partial(op, grad=False)
 state = partial(slot, dtypes=f.FLOATS)
-squares = partial(state, domain=(0.01, 2))
+squares = partial(state, domain=(0, math.inf))
 GRAD = state("Grad")
-RATE = state("LearningRate", domain=(0.01, 0.5))
+RATE = state("LearningRate", domain=(0, math.inf))
 MASTER = slot("MasterParam", [f.float32, f.float64])
 
 
@@ -142,7 +142,7 @@ adam_family = partial(
     optimizer,
     inputs=[
         *("Param", GRAD, RATE, state("Moment1"), squares("Moment2")),
-        *(state("Beta1Pow", domain=(0.1, 0.9)), state("Beta2Pow", domain=(0.1, 0.9))),
+        *(state("Beta1Pow", domain=(0, 0.999)), state("Beta2Pow", domain=(0, 0.999))),
         *(squares("Moment2Max"), MASTER, slot("SkipUpdate", [f.bool_])),
     ],
     outputs=[
@@ -340,13 +340,17 @@ def _(*inputs: Array, rho: float, epsilon: float, multi_precision: bool) -> Any:
 
 @optimizer(
     inputs=[
-        *("Param", state("MeanSquare", domain=(1, 2)), GRAD, state("Moment"), RATE),
-        *(state("MeanGrad", domain=(-0.5, 0.5)), MASTER),
+        *("Param", squares("MeanSquare"), GRAD, state("Moment"), RATE),
+        *(state("MeanGrad"), MASTER),
     ],
     outputs=["ParamOut", "MomentOut", "MeanSquareOut", "MeanGradOut", "MasterParamOut"],
     samples=[
         sample(SHAPE, SHAPE, SHAPE, SHAPE, ONE, momentum=0.5, epsilon=0.25),
-        sample(SHAPE, SHAPE, SHAPE, SHAPE, ONE, SHAPE, SHAPE, centered=True, multi_precision=True),
+        sample(
+            *(SHAPE, draw(SHAPE, 1, 2), SHAPE, SHAPE, ONE, draw(SHAPE, -1, 1), SHAPE),
+            centered=True,
+            multi_precision=True,
+        ),
         sample(SHAPE, SHAPE, SHAPE, SHAPE, ONE, SHAPE, decay=0.5),
     ],
 )
@@ -391,7 +395,7 @@ def _(*inputs: Array, epsilon: float, decay: float, centered: bool, **a: Any) ->
 
 
 @optimizer(
-    inputs=["X", state("Scale", domain=(0.5, 4))],
+    inputs=["X", state("Scale", domain=(0, math.inf))],
     outputs=["Out", "FoundInfinite"],
     samples=[sample([SHAPE, (3,)], ONE), sample([(4,), np.array([1, np.inf, 2])], draw((), 1, 2))],
 )

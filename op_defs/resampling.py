@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphops import draw, op, sample, slot
+from graphops import draw, op, sample
 from graphops import formula as f
 from graphops.formula import Array, Tensor
 
@@ -171,13 +171,18 @@ def _(x: Array, *, out_d: int, out_h: int, out_w: int, align_corners: bool, **re
 
 @op(
     type="grid_sampler",
-    inputs=["X", slot("Grid", domain=(-1.5, 1.5))],
+    inputs=["X", "Grid"],
     outputs="Output",
     samples=[
-        sample((2, 3, 4, 5), (2, 3, 4, 2)),
+        sample((2, 3, 4, 5), draw((2, 3, 4, 2), -1.5, 1.5)),
         sample((2, 2, 4, 5), draw((2, 3, 4, 2), -4, 4), padding_mode="reflection"),
         sample((2, 2, 4, 5), (2, 3, 4, 2), padding_mode="reflection", align_corners=False),
-        sample((2, 2, 3, 4, 3), (2, 2, 2, 3, 3), padding_mode="border", align_corners=False),
+        sample(
+            (2, 2, 3, 4, 3),
+            draw((2, 2, 2, 3, 3), -1.5, 1.5),
+            padding_mode="border",
+            align_corners=False,
+        ),
     ],
     special={"mode": ["nearest"]},
 )

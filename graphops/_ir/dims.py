@@ -19,9 +19,18 @@ class _Unknown:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __abs__ = _absorb
     __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = __mod__ = __rmod__ = _absorb
-    __pow__ = __rpow__ = __and__ = __rand__ = __or__ = __ror__ = __floor__ = __ceil__ = _absorb
+    __pow__ = __rpow__ = __floor__ = __ceil__ = _absorb
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _absorb  # type: ignore[assignment]
     __hash__ = object.__hash__
+
+    # A condition that one side already decides is reported when the op is added.
+    def __and__(self, other: object) -> Self | bool:
+        return False if other is False else self._absorb(other)
+
+    def __or__(self, other: object) -> Self | bool:
+        return True if other is True else self._absorb(other)
+
+    __rand__, __ror__ = __and__, __or__
 
     def _refuse(self) -> NoReturn:
         raise BadValue(
