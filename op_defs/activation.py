@@ -285,7 +285,7 @@ def _(x: Array, *, threshold: float, scale: float, offset: float) -> Any:
 def softshrink(x: Tensor, *, lambda_: float = 0.5) -> Tensor:
     """X moved toward zero by `lambda`, and 0 where |X| is at most that."""
     f.require(lambda_ >= 0, f"lambda cannot be negative, got {lambda_}")
-    return f.where(abs(x) <= lambda_, 0, x - lambda_ * f.sign(x))
+    return f.where(abs(x) <= lambda_, 0, x - lambda_ * f.sign(x)) if lambda_ else x
 
 
 softshrink.reference(lambda x, *, lambda_: x - np.clip(x, -lambda_, lambda_))
@@ -294,7 +294,7 @@ softshrink.reference(lambda x, *, lambda_: x - np.clip(x, -lambda_, lambda_))
 @activation(type="hard_shrink", special={"threshold": [0.0, 1.25]})
 def hardshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
     """X, and 0 where |X| is at most `threshold`."""
-    return f.where(abs(x) <= threshold, 0, x)
+    return f.where(abs(x) <= threshold, 0, x) if threshold else x
 
 
 hardshrink.reference(lambda x, *, threshold: np.where(np.abs(x) <= threshold, 0, x))

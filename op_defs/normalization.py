@@ -35,7 +35,8 @@ def clip_by_norm(x: Tensor, *, max_norm: float) -> Tensor:
     """X, scaled down if its L2 norm exceeds `max_norm`."""
     f.require(max_norm > 0, f"max_norm must be positive, got {max_norm}")
     # Exploding gradients are what this op is for, so their squares must not overflow.
-    unit = f.maximum(f.max(abs(x), keepdims=True), 1)
+    peak = f.max(abs(x), keepdims=True)
+    unit = f.where((peak > 1) & (peak < math.inf), peak, 1)
     length = f.sqrt(f.sum((x / unit) ** 2, keepdims=True))
     return f.where(length * unit <= max_norm, x, x / unit * (max_norm / length))
 
