@@ -1,6 +1,7 @@
 import pytest
 
 import graphops as go
+from graphops._declare import registry
 
 
 def pytest_addoption(parser):
@@ -28,3 +29,12 @@ def main():
     program = go.Program()
     with go.program_guard(program, go.Program()), go.scope_guard(go.Scope()):
         yield program
+
+
+@pytest.fixture(autouse=True)
+def forget_declared_ops():
+    """Ops that a test declares do not leak into the next one."""
+    before = registry.all_ops()
+    yield
+    registry._declared.clear()
+    registry._declared.update(before)

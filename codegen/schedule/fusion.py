@@ -86,6 +86,8 @@ class _Fusion:
         # The step that first computes a node, and the latest group to read one from memory.
         self.home: dict[Tensor, int] = {}
         self.last_reader: dict[Tensor, int] = {}
+        # Steps whose results another step reads. The others may still run later than planned.
+        self.awaited: set[int] = set()
 
     def run(self) -> list[Group | Tensor]:
         anchors = self._anchors()
@@ -94,9 +96,11 @@ class _Fusion:
                 self._place(node)
             elif isinstance(node.primitive, Assembled):
                 self.home[node] = max(self.home[write] for write in node.args)
+                self.awaited.update(self.home[write] for write in node.args)
             elif not isinstance(node.primitive, (*FUSABLE, Input, Const, Iota, Strided)):
                 self.home[node] = len(self.steps)
                 self.steps.append(node)
+                self.awaited.update(self.home.get(x, -1) for x in _memory_args(node))
         # A group's stores are known once every later group has chosen what to load.
         for index, step in reversed(list(enumerate(self.steps))):
             if isinstance(step, Group):
@@ -154,16 +158,34 @@ class _Fusion:
             index = len(self.steps)
             self.steps.append(Group(shape, reason, is_open=not alone))
 
-        group = self.steps[index]
-        assert isinstance(group, Group)
-        if reduced:
-            group.shape, group.reduced = max(group.shape, shape, key=len), reduced
-        for node in region:
-            if group.holds(node.shape):
-                self.home[node] = index
-                group.members.append(node)
+        self._add(index, [anchor], shape, reduced)
+        self._add(index, [x for x in region[1:] if self._group(index).holds(x.shape)], (), ())
+        self.awaited.update(self.home.get(x, -1) for x in through_memory)
+        for earlier in sorted({self.home[x] for x in direct} - self.awaited - {index}):
+            self._absorb(index, earlier)
+        self.awaited.update({self.home[x] for x in direct} - {index})
         for x in sources:
             self.last_reader[x] = max(index, self.last_reader.get(x, -1))
+
+    def _add(self, index: int, nodes: list[Tensor], shape: Shape, reduced: tuple[int, ...]) -> None:
+        group = self._group(index)
+        if reduced:
+            group.shape, group.reduced = max(group.shape, shape, key=len), reduced
+        group.members += nodes
+        self.home |= dict.fromkeys(nodes, index)
+
+    def _absorb(self, index: int, earlier: int) -> None:
+        """Move an earlier group, which nothing else waits for, into one that reads it."""
+        group, other = self._group(index), self._group(earlier)
+        same_frame = group.is_open and other.is_open and _trimmed(other.shape) == _trimmed(group.shape)
+        if same_frame and not _refusal(group, other.shape, other.reduced, len(other.members)):
+            self._add(index, other.members, other.shape, other.reduced)
+            other.members, other.is_open = [], False
+
+    def _group(self, index: int) -> Group:
+        group = self.steps[index]
+        assert isinstance(group, Group)
+        return group
 
     def _expand(self, anchor: Tensor) -> tuple[list[Tensor], set[Tensor], set[Tensor]]:
         """The unplaced nodes behind an anchor, and what they read in step and through memory."""
@@ -201,9 +223,7 @@ class _Fusion:
 
     def _is_cheaper_to_recompute(self, node: Tensor, home: int) -> bool:
         """True for a few plain operations on at most one array of the node's size."""
-        group = self.steps[home]
-        assert isinstance(group, Group)
-        if node in self.stored or _trimmed(node.shape) != _trimmed(group.shape):
+        if node in self.stored or _trimmed(node.shape) != _trimmed(self._group(home).shape):
             return False
         work: set[Tensor] = set()
         arrays, stack = set(), [node]

@@ -167,9 +167,10 @@ class Lowering:
         strides = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides))
         if shape == base.shape and offset == 0 and strides == contiguous(shape):
             return base
-        if _is_constant(base):
-            scalar = base.args[0] if base.shape else base
-            return self._node(Cast(), (scalar,), shape, base.storage)
+        # A lone value is the same under any index, so it need not go through memory.
+        lone = base.args[0] if _is_repeated_value(base) else base
+        if lone.size == 1 and isinstance(lone.primitive, (*FUSABLE, Const)):
+            return self._node(Cast(), (lone,), shape, base.storage)
         return self._node(Strided(offset, strides), (base,), shape, base.storage)
 
     def _concat(self, axis: int, pieces: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
@@ -220,12 +221,6 @@ class Lowering:
         return self._node(primitive, (value, *earlier), value.shape, buffer.dtype)
 
 
-def _is_constant(node: Tensor) -> bool:
-    """Whether the node is a constant, perhaps converted and broadcast."""
-    if node.shape and not (isinstance(node.primitive, Cast) or node.primitive == scalars.copy):
-        return False
-    if node.shape:
-        node = node.args[0]
-    while isinstance(node.primitive, Cast) and not node.shape:
-        node = node.args[0]
-    return isinstance(node.primitive, Const)
+def _is_repeated_value(node: Tensor) -> bool:
+    is_copy = isinstance(node.primitive, Cast) or node.primitive == scalars.copy
+    return is_copy and node.args[0].size == 1

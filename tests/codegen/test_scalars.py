@@ -70,7 +70,9 @@ def test_halves_convert_exactly_at_every_value_and_every_tie(half):
         wide = every.astype("float32")
         assert_same(compiled(lambda x: [f.cast(x, "float32")], every)[0], wide)
         ties = ((wide[:-1].astype("float64") + wide[1:]) / 2).astype("float32")
-        x = np.concatenate([floats("float32"), wide, ties, *np.nextafter(ties, [[0], [np.inf]], dtype="f4")])
+        x = np.concatenate(
+            [floats("float32"), wide, ties, *np.nextafter(ties, [[0], [np.inf]], dtype="f4")]
+        )
         assert_same(compiled(lambda x: [f.cast(x, half)], x)[0], x.astype(half))
 
 

@@ -106,7 +106,16 @@ def rerun(selection, **variables):
     """Run the other tests of this folder with another compiler."""
     here = Path(__file__).parent
     files = [here / f"test_{name}.py" for name in ("random_graphs", "scalars", "schedule")]
-    command = [sys.executable, "-m", "pytest", "-qxs", "-pno:cacheprovider", "-k", selection, *files]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qxs",
+        "-pno:cacheprovider",
+        "-k",
+        selection,
+        *files,
+    ]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 

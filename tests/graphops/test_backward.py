@@ -13,7 +13,7 @@ def x():
 
 @pytest.fixture
 def run(main, place):
-    return lambda y, **feed: go.Executor(place).run(main, {"x": X, **feed}, [y])[0]
+    return lambda out, **feed: go.Executor(place).run(main, {"x": X, **feed}, [out])[0]
 
 
 def test_uses_of_a_variable_add_up_under_paddles_names(x, run, main):
