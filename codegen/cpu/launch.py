@@ -64,10 +64,12 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def tiled(outer: Sequence[Axis], width: int, tile: int, operands: int) -> list[Axis]:
-    """The walk over `outer` and then over tiles. An extra offset is the tile's first lane."""
-    axes = [Axis(extent, (*strides, 0)) for extent, strides in outer]
-    return [*axes, Axis(ceil_div(width, tile), (0,) * operands + (tile,))]
+def tiled(
+    outer: Sequence[Axis], width: int, tile: int, operands: int, inner: Sequence[Axis] = ()
+) -> list[Axis]:
+    """The walk over `outer`, the tiles, and `inner`. An extra offset is the tile's first lane."""
+    before, after = ([Axis(n, (*strides, 0)) for n, strides in axes] for axes in (outer, inner))
+    return [*before, Axis(ceil_div(width, tile), (0,) * operands + (tile,)), *after]
 
 
 def stride_class(stride: int) -> int | None:

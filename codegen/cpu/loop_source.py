@@ -1,6 +1,6 @@
-"""The statements of a map or reduction kernel, for `loop.c.j2` to lay out."""
+"""The statements of a map or reduction kernel, for its template to lay out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,15 +9,15 @@ from graphops._dtypes import DType, bool_, is_float
 
 from ..rendering import reindented, render
 from ..schedule.stages import READS, Stage, split_into_stages, varying
-from ..schedule.steps import Body
+from ..schedule.steps import Body, cost
 from ..spelling import TYPES, Reducer, expression, memory_type, reducer
+from .float16 import buffered
 
 # A block is summed in the compute type, and the blocks' sums in float64.
 ROW_BLOCK = 2048
 COLUMN_BLOCK = 64
-COLUMN_TILE = 512
-
-_SIZES = ("width", "tile", "length", "all_pieces", "chunks", "kept_bytes")
+COLUMN_TILE = 1024
+PREFETCH_BLOCK = 256
 
 
 class Form(NamedTuple):
@@ -45,8 +45,9 @@ class Source(NamedTuple):
 @lru_cache(4096)
 def loop_source(form: Form) -> Source:
     kernel = _Kernel(form)
-    text = reindented(render("cpu/templates/loop.c.j2", k=kernel))
-    itemsize = max((form.body.values[n].dtype.itemsize for n in kernel.kept_values), default=0)
+    template = "reduce" if kernel.reducers else "map"
+    text = reindented(render(f"cpu/templates/{template}.c.j2", k=kernel))
+    itemsize = max((kernel.values[n].dtype.itemsize for n in kernel.kept_values), default=0)
     return Source(text, len(kernel.stages), len(kernel.reducers), len(kernel.kept), itemsize)
 
 
@@ -72,13 +73,20 @@ class _Pass:
     pointers: list[_Pointer]
     reductions: list[_Reduction]
     uses_kept: bool
+    prefetches: Sequence[str] = ()
 
 
 class _Kernel:
     """`j` counts lanes across a tile, and `r` steps along a row."""
 
     def __init__(self, form: Form) -> None:
-        self.form = form
+        reduces = any(value.kind == "reduce" for value in form.body.values)
+        # The columns of a reduction are too short for a buffer to pay.
+        along = () if reduces and form.tile else form.steps if reduces else form.lanes
+        self.contiguous = [i for i, stride in enumerate(along) if stride == 1]
+        body, self.buffered = buffered(form.body, self.contiguous)
+        self.form = form = form._replace(body=body)
+        self.written = [operand for operand, _ in body.stores]
         self.values = form.body.values
         self.tile = form.tile
         self.is_narrow = 0 < form.tile < COLUMN_TILE
@@ -89,7 +97,7 @@ class _Kernel:
             for number, value in enumerate(self.values)
             if value.kind == "reduce"
         }
-        self.passes = bool(self.reducers)
+        self.prefetch_block = PREFETCH_BLOCK
         self.is_element = varying(form.body, form.per_element, reductions=False)
         self.by_lane = varying(form.body, [s != 0 for s in form.lanes], reductions=bool(form.tile))
 
@@ -102,18 +110,48 @@ class _Kernel:
         self.pointers = [self._pointer(i) for i in range(len(form.dtypes))]
         self.stages = [self._pass(stage) for stage in stages]
         self.row_stores = self._stores(row_stores)
-        if not self.passes:
-            self.stages[0].per_row += self.row_stores
-            self.row_stores = []
+        if len(stages) > 1 and not form.tile:
+            self._prefetch_in_heaviest_pass(stages)
 
-    @property
-    def sizes(self) -> str:
-        names = _SIZES if self.passes else _SIZES[:2]
-        return ", ".join(f"{name} = args->sizes[{i}]" for i, name in enumerate(names))
+    def widen(self, pointers: Iterable[_Pointer], suffix: str, count: str) -> list[str]:
+        lines = []
+        for p in pointers:
+            if p.number in self.buffered:
+                lines.append(f"f32 {p.name}_wide[{ROW_BLOCK}];")
+                if p.number not in self.written:
+                    lines.append(f"widen_f16({p.name}_wide, {p.name}{suffix}, {count});")
+        return lines
+
+    def narrow(self, pointers: Iterable[_Pointer], suffix: str, count: str) -> list[str]:
+        return [
+            f"narrow_f16({p.name}{suffix}, {p.name}_wide, {count});"
+            for p in pointers
+            if p.number in self.buffered and p.number in self.written
+        ]
+
+    def _prefetch_in_heaviest_pass(self, stages: Sequence[Stage]) -> None:
+        """Fetch the next row of what the first pass reads, and this row of what later ones use."""
+        costs = [cost(self.values[n] for n in stage.per_element) for stage in stages]
+        heaviest = max(range(1, len(stages)), key=costs.__getitem__)
+        if not costs[heaviest]:
+            return
+        first_use: dict[_Pointer, int] = {}
+        for index, stage in enumerate(self.stages):
+            first_use |= {p: first_use.get(p, index) for p in stage.pointers}
+        self.stages[heaviest].prefetches = [
+            f"{p.name}_row + piece[{p.number}]" + " + ahead" * (index == 0)
+            for p, index in first_use.items()
+            if p.number in self.contiguous and self.form.dtypes[p.number] is not None
+            if index == 0 or index > heaviest
+        ]
 
     @property
     def constants(self) -> list[str]:
-        lines = []
+        lines = [
+            f"{p.declaration} {p.name}_data = DATA({p.number});"
+            for p in self.pointers
+            if self.form.dtypes[p.number] is not None
+        ]
         for number, value in enumerate(self.values):
             if value.kind == "scalar":
                 field = "real" if is_float(value.dtype) else "whole"
@@ -131,24 +169,24 @@ class _Kernel:
 
     def _pointer(self, i: int) -> _Pointer:
         dtype = self.form.dtypes[i]
-        written = [operand for operand, _ in self.form.body.stores]
+        written = self.written
         name = f"out{written.index(i)}" if i in written else f"in{i}"
         lane = _scaled("j0", self.form.lanes[i], f"{name}_lane")
         offset = " + ".join([f"row[{i}]", *lane])
         if dtype is None:
             return _Pointer(i, name, "const i64", f"args->operands[{i}].byte_offset + {offset}")
         type = f"{'' if i in written else 'const '}{memory_type(dtype)} *"
-        return _Pointer(i, name, f"{type}const", f"({type})DATA({i}) + {offset}")
+        return _Pointer(i, name, f"{type}const", f"{name}_data + {offset}")
 
     def _element(self, i: int, *extra: str) -> str:
         name, form = self.pointers[i].name, self.form
         along = _scaled("r", form.steps[i], f"{name}_step") if form.per_element[i] else []
         index = " + ".join([*along, *_scaled("j", form.lanes[i], f"{name}_lane"), *extra]) or "0"
-        base = name if form.per_element[i] else f"{name}_row"
+        base = name + ("_wide" if i in self.buffered else "" if form.per_element[i] else "_row")
         return f"{base} + {index}" if form.dtypes[i] is None else f"{base}[{index}]"
 
     def _is_array(self, number: int) -> bool:
-        return self.passes and self.by_lane[number] and not self.is_element[number]
+        return bool(self.reducers) and self.by_lane[number] and not self.is_element[number]
 
     def _name(self, number: int) -> str:
         value = self.values[number]

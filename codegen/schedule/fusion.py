@@ -21,7 +21,7 @@ from graphops._ir.tensor import Input, Tensor
 from .lower import FUSABLE, Assembled, Strided, Write, address
 
 # Compile time grows faster than kernel size, and many streams defeat the prefetcher.
-MAX_EXPRESSION = 48
+MAX_EXPRESSION = 64
 MAX_KERNEL = 128
 MAX_RECOMPUTED = 6
 
@@ -73,6 +73,10 @@ def is_costly(node: Tensor) -> bool:
     return isinstance(node.primitive, Map) and node.primitive.costly
 
 
+def _weight(nodes: Iterable[Tensor]) -> int:
+    return sum(8 if is_costly(node) else 1 for node in nodes)
+
+
 def fuse(order: Sequence[Tensor], outputs: Iterable[Tensor]) -> list[Group | Tensor]:
     """The kernels, in running order. A bare node needs a kernel of its own kind."""
     return _Fusion(order, outputs).run()
@@ -120,7 +124,7 @@ class _Fusion:
                 if arg in anchors or arg not in expression:
                     continue
                 repeated = 1 < arg.size < node.size and any(map(is_costly, expression[arg]))
-                if repeated or len(own | expression[arg]) > MAX_EXPRESSION:
+                if repeated or _weight(own | expression[arg]) > MAX_EXPRESSION:
                     anchors.add(arg)
                 else:
                     own |= expression[arg]
@@ -150,7 +154,7 @@ class _Fusion:
             elif index == barrier or alone or not step.is_open:
                 refusal = "it reads an earlier result at other positions"
             else:
-                refusal = _refusal(step, shape, reduced, len(region))
+                refusal = _refusal(step, shape, reduced, region)
             if not refusal:
                 break
             reason = refusal if index == latest else reason
@@ -177,8 +181,10 @@ class _Fusion:
     def _absorb(self, index: int, earlier: int) -> None:
         """Move an earlier group, which nothing else waits for, into one that reads it."""
         group, other = self._group(index), self._group(earlier)
-        same_frame = group.is_open and other.is_open and _trimmed(other.shape) == _trimmed(group.shape)
-        if same_frame and not _refusal(group, other.shape, other.reduced, len(other.members)):
+        same_frame = (
+            group.is_open and other.is_open and _trimmed(other.shape) == _trimmed(group.shape)
+        )
+        if same_frame and not _refusal(group, other.shape, other.reduced, other.members):
             self._add(index, other.members, other.shape, other.reduced)
             other.members, other.is_open = [], False
 
@@ -247,13 +253,13 @@ def _is_plain(node: Tensor) -> bool:
     return elementwise and not isinstance(node.primitive, Reduce | Gather) and not is_costly(node)
 
 
-def _refusal(group: Group, shape: Shape, reduced: tuple[int, ...], added: int) -> str:
+def _refusal(group: Group, shape: Shape, reduced: tuple[int, ...], added: list[Tensor]) -> str:
     """Why an anchor cannot join the group, or "" if it can."""
     fits = _trimmed(shape) == _trimmed(group.shape) if reduced else group.holds(shape)
     if not fits:
         return "its shape differs from that of the kernel it reads"
     if reduced and group.reduced not in ((), reduced):
         return "it reduces other axes than the kernel it reads"
-    if len(group.members) + added > MAX_KERNEL:
+    if _weight(group.members + added) > MAX_KERNEL:
         return "the kernel it reads is full"
     return ""

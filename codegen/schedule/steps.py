@@ -1,5 +1,6 @@
 """What a target is asked to run. A step's axes list a stride for each of its operands."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ class Value(NamedTuple):
     def operand(self) -> int:
         assert isinstance(self.detail, int)
         return self.detail
+
+
+def cost(values: Iterable[Value]) -> int:
+    """Roughly, the simple operations that these values take."""
+    return sum(12 if isinstance(x.detail, Map) and x.detail.costly else 1 for x in values)
 
 
 class Body(NamedTuple):

@@ -1,10 +1,14 @@
 """graphops and its peers. `prepare` returns a function that does one case's work once.
 
-graphops is timed through `Executor.run`, NumPy in and out. The peers keep their native tensors,
-and time only the backward pass of a gradient case.
+graphops is timed through `Executor.run`, NumPy in and out. The peers keep their native tensors.
 """
 
 import numpy as np
+
+
+def with_gradients(grad, function, inputs):
+    results = function(*inputs[:-1])
+    return [*results, *grad(results, inputs[:-1], inputs[-1:])]
 
 
 class Graphops:
@@ -52,7 +56,7 @@ class Graphops:
             inputs = state + [go.data(name, x.shape, x.dtype) for name, x in feed.items()]
             results = case.function(self, *inputs[: len(inputs) - case.gradient])
             if case.gradient:
-                results = go.gradients(results, inputs[:-1], inputs[-1:])
+                results += go.gradients(results, inputs[:-1], inputs[-1:])
         executor, fetch_list = go.Executor(go.CPUPlace()), [] if state else results
         return lambda: executor.run(program, feed, fetch_list, scope=self.scope) or state
 
@@ -119,8 +123,7 @@ class Torch:
         function = function if case.state else self.compiled(function)
         if not case.gradient:
             return lambda: function(*inputs)
-        results = function(*inputs[:-1])
-        return lambda: torch.autograd.grad(results, inputs[:-1], inputs[-1:], retain_graph=True)
+        return lambda: with_gradients(torch.autograd.grad, function, inputs)
 
     def to_numpy(self, x):
         return x.detach().float().numpy()
@@ -128,12 +131,8 @@ class Torch:
 
 class TorchCompile(Torch):
     def compiled(self, function):
-        import torch._functorch.config
-
-        # A backward pass that gives its buffers away cannot be run twice.
-        torch._functorch.config.donated_buffer = False
-        torch.compiler.reset()
-        return torch.compile(function, dynamic=False)
+        self.torch.compiler.reset()
+        return self.torch.compile(function, dynamic=False)
 
 
 class Jax:
@@ -178,7 +177,8 @@ class Jax:
 
         def function(*xs):
             if case.gradient:
-                return jax.vjp(lambda *xs: case.function(self, *xs), *xs[:-1])[1]([xs[-1]])
+                results, pull_back = jax.vjp(lambda *xs: case.function(self, *xs), *xs[:-1])
+                return [*results, *pull_back([xs[-1]])]
             return case.function(self, *xs)
 
         jitted = jax.jit(function, donate_argnums=range(case.state))
@@ -236,8 +236,7 @@ class Paddle:
             return lambda: case.function(self, *inputs)
         for x in inputs[:-1]:
             x.stop_gradient = False
-        results = case.function(self, *inputs[:-1])
-        return lambda: paddle.grad(results, inputs[:-1], inputs[-1:], retain_graph=True)
+        return lambda: with_gradients(paddle.grad, lambda *xs: case.function(self, *xs), inputs)
 
     def to_numpy(self, x):
         return x.astype("float32").numpy()

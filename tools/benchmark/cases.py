@@ -15,8 +15,8 @@ Shape = tuple[int, ...]
 class Case:
     """`function(backend, *inputs)` returns a list of results.
 
-    With `gradient`, the last input is an upstream gradient, and the results are the gradients of
-    the others. With `state`, that many leading inputs are replaced by the leading results, as
+    With `gradient`, the last input is an upstream gradient, and the gradients of the others
+    follow the results. With `state`, that many leading inputs are replaced by the leading results, as
     parameters are. `traffic` is the bytes read and written by a case that only streams memory.
     """
 
@@ -85,7 +85,7 @@ def _cases() -> dict[str, Case]:
             size = math.prod(shape) * (4 if dtype == "float32" else 2)
             cases[f"norm {name}"] = Case(function, [shape], dtype, traffic=2 * size)
             cases[f"norm_grad {name}"] = Case(
-                function, [shape] * 2, dtype, gradient=True, traffic=3 * size
+                function, [shape] * 2, dtype, gradient=True, traffic=4 * size
             )
     for dtype in ("float32", "float16"):
         cases[f"tanh {dtype}"] = Case(lambda b, x: [b.tanh(x)], [(64, 448, 448)], dtype)
