@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 _WORD = re.compile(r"\w+")
+_ATTRIBUTE = re.compile(r" __attribute__\(\(.*?\)\)+")
 _DEFINED = re.compile(
     r"^(?:#define (\w+)|typedef .*\b(\w+);|\} (\w+);|[A-Za-z][^=(\n]*?(\w+)\()", re.MULTILINE
 )
@@ -51,7 +52,7 @@ class Prelude:
         self._defining = {
             "".join(groups): index
             for index, text in enumerate(self._paragraphs)
-            for groups in _DEFINED.findall(text)
+            for groups in _DEFINED.findall(_ATTRIBUTE.sub("", text))
         }
 
     def needed_by(self, sources: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
     if not isinstance(value, list | tuple | range | int | float):
         return array
     if dtype is None:
-        return convert(array, float32) if is_float(own) else array
+        return convert(array, float32) if is_float(own) and type(value) is not np.float64 else array
     result = convert(array, dtype)
     if not is_float(dtype) and not np.array_equal(result, array):
         kind = "True and False" if dtype == bool_ else "whole numbers in its range"

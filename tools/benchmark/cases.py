@@ -15,9 +15,9 @@ Shape = tuple[int, ...]
 class Case:
     """`function(backend, *inputs)` returns a list of results.
 
-    With `gradient`, the last input is an upstream gradient, and the gradients of the others
-    follow the results. With `state`, that many leading inputs are replaced by the leading results, as
-    parameters are. `traffic` is the bytes read and written by a case that only streams memory.
+    With `gradient`, the last input is an upstream gradient, and the gradients of the others follow
+    the results. With `state`, the leading results replace that many inputs, as with parameters.
+    `traffic` is the bytes read and written by a case that only streams memory.
     """
 
     function: Callable[..., list[Any]]
