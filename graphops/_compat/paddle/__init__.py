@@ -1,0 +1,12 @@
+"""Paddle's operator tests, run by the graphops checker: `pytest --graphops-compat=paddle`."""
+
+import pytest
+
+from ..stand_ins import install_modules
+from . import hooks
+from .modules import FALLBACKS, MODULES
+
+
+def install(config: pytest.Config) -> None:
+    install_modules(config, MODULES, FALLBACKS)
+    config.pluginmanager.register(hooks)

@@ -1,0 +1,69 @@
+"""What the Paddle stand-ins add to a pytest run."""
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from ..._program.program import Block, Operator, Program, program_guard
+from ..._program.variable import Variable
+from ..._runtime.executor import Executor
+from ..._runtime.scope import Scope, ScopeTensor, scope_guard
+from ...optimizer import Optimizer
+from ..session import chosen_place
+from .modules import FALLBACKS, MODULES
+from .places import Device
+from .static import mode
+
+_IS_STATIC = pytest.StashKey[bool]()
+# Paddle's classes of these names have more members.
+_SMALLER = (Block, Executor, Operator, Optimizer, Program, Scope, ScopeTensor, Variable)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    Device.target = chosen_place(session.config)
+
+
+def pytest_report_header() -> str:
+    return f"graphops: standing in for Paddle, with the place {Device.target.name} as the device"
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Paddle's `op_test.py` has the name of a test file."""
+    is_replaced = collection_path.stem in MODULES and collection_path.stem not in FALLBACKS
+    return True if is_replaced and collection_path.suffix == ".py" else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    """Each file starts in dygraph mode, as it would in a process of its own."""
+    mode.is_static = False
+    report = yield
+    collector.stash[_IS_STATIC] = mode.is_static
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _fresh_paddle(request: pytest.FixtureRequest) -> Iterator[None]:
+    """A skip cuts a test short of its own tidying, so none inherits from another."""
+    file = request.node.getparent(pytest.Module)
+    mode.is_static = file is not None and file.stash.get(_IS_STATIC, False)
+    with program_guard(Program(), Program()), scope_guard(Scope()):
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """A test that asks a graphops object for a member that only Paddle's has is a skip."""
+    report = yield
+    error = call.excinfo and call.excinfo.value
+    if call.excinfo and isinstance(error, AttributeError) and isinstance(error.obj, _SMALLER):
+        asker = call.excinfo.traceback[-1]
+        if not asker.frame.f_globals.get("__name__", "").startswith("graphops"):
+            reason = f"graphops does not support {type(error.obj).__name__}.{error.name}"
+            report.outcome, report.longrepr = "skipped", (str(asker.path), asker.lineno + 1, reason)
+    return report

@@ -1,0 +1,177 @@
+"""Paddle's OpTest and XPUOpTest: their signatures, over the graphops checker."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ... import testing
+from ..._declare.slots import GRAD, members
+from ..._dtypes import Array, convert, float64, is_float
+from ..._ir.tensor import Tensor
+from ..._runtime.feeds import as_array
+from ..._runtime.place import Place
+from ...testing._op_test import Description, Names, _locate, _mean_cotangents
+from ...testing._trial import Trial, run
+from ..stand_ins import unsupported
+from .dtypes import as_fetched
+from .places import Device, resolve
+from .translate import translate
+
+__unittest = True
+
+# A test's dtype is the first of these that an input has.
+_DTYPE_ORDER = "c16 c8 f8 f4 f2 i8 i4 u2 i2 i1 u1 ?"
+
+
+class OpTest(testing.OpTest):
+    dtype: Any
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.dtype = getattr(cls, "dtype", None)
+
+    def check_output(self, atol: float = 1e-5, *args: Any, **kwargs: Any) -> None:
+        super().check_output(atol, *args, **kwargs)
+
+    def check_grad_with_place(
+        self,
+        place: Any,
+        inputs_to_check: Names,
+        output_names: Names,
+        no_grad_set: Collection[str] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """`no_grad_set` only saves Paddle work, and is often misspelt as `set("Ids")`."""
+        description, trial = self._trial()
+        checked = _locate("input", inputs_to_check, description.inputs, {})
+        for slot, i in checked:
+            if not is_float(dtype := trial.inputs[slot][i].dtype):
+                unsupported(f"gradients for {dtype} inputs")
+        super().check_grad_with_place(place, inputs_to_check, output_names, None, *args, **kwargs)
+
+    def check_inplace_output_with_place(self, *args: Any, **kwargs: Any) -> NoReturn:
+        unsupported("OpTest.check_inplace_output_with_place")
+
+    def infer_dtype_from_inputs_outputs(
+        self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> None:
+        self.dtype, self.output_dtype = _leading_dtype(inputs), _leading_dtype(outputs)
+
+    def is_bfloat16_op(self) -> bool:
+        return bool(np.dtype(np.uint16) == self.dtype)
+
+    def is_float16_op(self) -> bool:
+        return bool(np.dtype(np.float16) == self.dtype)
+
+    @staticmethod
+    def np_dtype_to_base_dtype(input: Any) -> Any:
+        return input
+
+    np_dtype_to_fluid_dtype = np_value_to_base_value = np_dtype_to_base_dtype
+
+    def _get_gradient(
+        self,
+        input_to_check: Names,
+        place: Any,
+        output_names: Names,
+        no_grad_set: Collection[str] | None,
+        user_defined_grad_outputs: Any = None,
+        **ignored: Any,
+    ) -> list[Array]:
+        """The gradients of Paddle's loss.
+
+        Tests compare those of two places, which here may be one. So they are also checked in full.
+        """
+        if user_defined_grad_outputs is not None:
+            unsupported("user_defined_grad_outputs in OpTest._get_gradient")
+        self.check_grad_with_place(place, input_to_check, output_names)
+        description, trial = self._trial()
+        checked = _locate("input", input_to_check, description.inputs, {})
+        chosen = _locate("output", output_names, description.outputs, trial.outputs)
+        backward = trial.backward(_mean_cotangents(trial, chosen, len(chosen)))
+        gradients = run(resolve(place), backward, [slot + GRAD for slot, _ in checked])
+        return [as_fetched(gradients[slot + GRAD][i]) for slot, i in checked]
+
+    def _assert_is_close(
+        self,
+        numeric_grads: Sequence[Array],
+        analytic_grads: Sequence[Array],
+        names: Sequence[str],
+        max_relative_error: float,
+        msg_prefix: str,
+        atol: float = 1e-5,
+    ) -> None:
+        """The error is relative, down to elements a thousandth of the largest."""
+        for *pair, name in zip(numeric_grads, analytic_grads, names):
+            expected, got = (as_array(x).astype(float64) for x in pair)
+            floor = 1e-3 * max_relative_error * np.abs(expected).max(initial=0)
+            message = f"{msg_prefix}: {name}"
+            np.testing.assert_allclose(
+                got, expected, max_relative_error, floor, False, message, strict=True
+            )
+
+    def _get_places(self) -> list[Place]:
+        return [Device.target]
+
+    def _supporting(self, place: Any, trial: Trial) -> Place:
+        return super()._supporting(resolve(place), trial)
+
+    def _translate(self, description: Description) -> Description:
+        for side in ("inputs", "outputs"):
+            for value in _values(getattr(self, side, None) or {}):
+                if isinstance(value, tuple) and len(value) == 2 and len(value[1]):
+                    unsupported("LoD tensors")
+                if np.iscomplexobj(value[0] if isinstance(value, tuple) else value):
+                    unsupported("complex tensors")
+        return translate(description)
+
+    def _trial(self) -> tuple[Description, Trial]:
+        description, trial = super()._trial()
+        outputs = dict(description.outputs)
+        for slot, ys in trial.outputs.items():
+            if len(pairs := outputs.get(slot, ())) == len(ys):
+                outputs[slot] = [(name, _comparable(x, y)) for (name, x), y in zip(pairs, ys)]
+        return description._replace(outputs=outputs), trial
+
+
+class XPUOpTest(OpTest):
+    use_xpu = True
+    use_mkldnn = False
+
+    def check_output(self, atol: float = 1e-3, *args: Any, **kwargs: Any) -> None:
+        super().check_output(atol, *args, **kwargs)
+
+    def check_output_with_place(
+        self, place: Any, atol: float = 1e-3, *args: Any, **kwargs: Any
+    ) -> None:
+        super().check_output_with_place(place, atol, *args, **kwargs)
+
+
+def _values(slots: Mapping[str, Any]) -> list[Any]:
+    """Each variable's array, or `(array, lod)`."""
+    groups = {slot: x if isinstance(x, list) else [(slot, x)] for slot, x in slots.items()}
+    pairs = [pair for pair in members(groups) if isinstance(pair, tuple)]
+    return [value for _, value in pairs if value is not None]
+
+
+def _leading_dtype(slots: Mapping[str, Any]) -> Any:
+    found = {np.asarray(x[0] if isinstance(x, tuple) else x).dtype for x in _values(slots)}
+    return next((dtype for dtype in map(np.dtype, _DTYPE_ORDER.split()) if dtype in found), None)
+
+
+def _comparable(value: Any, y: Tensor) -> Any:
+    """An expected value in a dtype that the checker takes, if that changes no number.
+
+    Paddle's tests leave this dtype to NumPy. A kernel's is held to the declaration instead.
+    """
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufV":
+        return value
+    array = as_array(array.astype(np.int64) if array.dtype in (np.uint32, np.uint64) else array)
+    if array.dtype == y.dtype:
+        return array
+    converted = convert(array, float64 if is_float(y.dtype) else y.dtype)
+    return converted if is_float(y.dtype) or np.array_equal(converted, array) else array
