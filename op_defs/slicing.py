@@ -12,6 +12,8 @@ from graphops.formula import Array, Scalar, Tensor
 
 from ._sliding import Format3d, channels_first, in_format
 
+MOST_PIECES = 65_536
+
 
 def length(x: Tensor, axis: int) -> int:
     f.require(x.ndim > 0, "cannot cut a 0-d tensor")
@@ -29,6 +31,11 @@ def pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     ]
 
 
+def equal_pieces(x: Tensor, axis: int, count: int, size: int) -> list[Tensor]:
+    f.require(count <= MOST_PIECES, f"an op can make up to {MOST_PIECES} pieces, got {count}")
+    return pieces(x, axis, [size for _ in range(count)])
+
+
 @op(
     dtypes=f.ALL,
     samples=[sample((4, 6), num=3, axis=1), sample((3, 7, 2), sections=(2, -1, 1), axis=-2)],
@@ -40,7 +47,7 @@ def split(x: Tensor, *, sections: Sequence[int] = (), num: int = 0, axis: int = 
         f.require(
             num > 0 and size % num == 0, f"cannot split an axis of size {size} into {num} parts"
         )
-        return pieces(x, axis, [size // num] * num)
+        return equal_pieces(x, axis, num, size // num)
     rest = size - sum(n for n in sections if n != -1)
     f.require(
         min(sections) >= -1
@@ -61,8 +68,8 @@ def _(x: Array, *, sections: Sequence[int], num: int, axis: int) -> list[Array]:
 def unstack(x: Tensor, *, axis: int = 0, num: int = 0) -> list[Tensor]:
     """Each slice of X along `axis`, without that axis. `num` counts them if the size is -1."""
     size = length(x, axis)
-    f.require(num == 0 or num == size, f"num is {num}, but axis {axis} has size {size}")
-    return [f.squeeze(piece, axis) for piece in pieces(x, axis, [1 for _ in range(num or size)])]
+    f.require(num == 0 or (num > 0 and num == size), f"num is {num}, but axis {axis} has size {size}")
+    return [f.squeeze(piece, axis) for piece in equal_pieces(x, axis, num or size, 1)]
 
 
 unstack.reference(lambda x, *, axis, num: list(np.moveaxis(x, axis, 0)))

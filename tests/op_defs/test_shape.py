@@ -71,6 +71,7 @@ def test_linspace_ends_exactly_at_stop(place):
         (lambda x: ops.split(x, num=3), "size 4 into 3 parts"),
         (lambda x: ops.split(x, sections=[1, 2]), r"into sections \[1, 2\]"),
         (lambda x: ops.split(x, sections=[5, -1]), "into sections"),
+        (lambda x: ops.split(go.data("y", [-1]), num=2**40), "up to 65536 pieces"),
         (lambda x: ops.unstack(x, num=3), "num is 3"),
         (lambda x: ops.slice(x, axes=[0, 1], starts=[0], ends=[1]), "one start, end"),
         (lambda x: ops.slice(x, axes=0, starts=0, ends=2, decrease_axis=0), "cannot remove"),
