@@ -7,10 +7,10 @@ from graphops._ir.indexing import Argsort, Scatter
 from graphops._ir.reductions import Scan
 
 from ..rendering import reindented, render
-from ..schedule.layout import Axis, volume
+from ..schedule.layout import Axis, stride_class, volume
 from ..schedule.steps import Along
 from ..spelling import cast, memory_type, reducer
-from .launch import Launch, stride_class, tiled
+from .launch import Launch, tiled
 
 TILE = 128
 _SORT_ENTRY_BYTES = 16

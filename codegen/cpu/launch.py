@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from graphops._dtypes import Scalar
 
-from ..schedule.layout import Axis, Buffer, Operand
+from ..schedule.layout import Axis, Buffer, Operand, ceil_div
 
 # Less work than this, in simple operations on elements, does not repay a hand-over to a thread.
 SLICE_WORK = 1 << 16
@@ -60,18 +60,9 @@ def _filled(words: Sequence[int], count: int) -> list[int]:
     return [*words, *[0] * (count - len(words))]
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def tiled(
     outer: Sequence[Axis], width: int, tile: int, operands: int, inner: Sequence[Axis] = ()
 ) -> list[Axis]:
     """The walk over `outer`, the tiles, and `inner`. An extra offset is the tile's first lane."""
     before, after = ([Axis(n, (*strides, 0)) for n, strides in axes] for axes in (outer, inner))
     return [*before, Axis(ceil_div(width, tile), (0,) * operands + (tile,)), *after]
-
-
-def stride_class(stride: int) -> int | None:
-    """0 and 1 are compiled in, because they vectorise best. Any other is a run-time argument."""
-    return stride if stride in (0, 1) else None

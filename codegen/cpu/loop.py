@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from graphops._dtypes import uint8
 
-from ..schedule.layout import Axis, Buffer, Operand, volume
-from ..schedule.steps import Loop, cost
-from .launch import SLICE_WORK, Launch, ceil_div, stride_class, tiled
+from ..schedule.layout import Axis, Buffer, Operand, ceil_div, stride_class, volume
+from ..schedule.steps import Loop, cost, runs_along_rows
+from .launch import SLICE_WORK, Launch, tiled
 from .loop_source import COLUMN_BLOCK, COLUMN_TILE, ROW_BLOCK, Form, loop_source
 
 STRIDED_TILE = 64
@@ -68,7 +68,7 @@ def _reduction(loop: Loop) -> Launch:
     count = len(loop.operands)
     segments, steps = _innermost(loop.reduced, loop.per_element)
     inner: list[Axis] = []
-    if _runs_along_rows(loop):
+    if runs_along_rows(loop):
         outer, lanes = loop.kept, Axis(1, (0,) * count)
         tile, block = 0, ROW_BLOCK
         step_classes = tuple(map(stride_class, steps.strides))
@@ -116,25 +116,6 @@ def _reduction(loop: Loop) -> Launch:
         phases=source.phases if chunks > 1 else 1,
         scratch_bytes=0 if chunks > 1 else scratch_bytes,
     )
-
-
-def _runs_along_rows(loop: Loop) -> bool:
-    """Whether the vector goes along a row, as opposed to across neighbouring rows."""
-    if not loop.kept or not loop.reduced:
-        return not loop.kept
-    along, across = loop.reduced[-1], loop.kept[-1]
-    if len(loop.reduced) > 1 and along.extent < min(across.extent, 8):
-        return False
-    axes = [*loop.kept, *loop.reduced]
-    largest = max(
-        range(len(loop.operands)),
-        key=lambda i: (
-            loop.operands[i].buffer is not None and loop.per_element[i],
-            volume(axis for axis in axes if axis.strides[i]),
-        ),
-    )
-    step, lane = abs(along.strides[largest]), abs(across.strides[largest])
-    return lane == 0 or 0 < step < lane
 
 
 def _rereads_innermost(outer: Sequence[Axis], loop: Loop) -> list[Axis]:

@@ -11,10 +11,10 @@ from functools import cache
 from graphops._dtypes import DType
 
 from ..rendering import reindented, render
-from ..schedule.layout import Axis, merged, volume
+from ..schedule.layout import Axis, ceil_div, merged, volume
 from ..schedule.steps import MatMul
 from ..spelling import TYPES, cast
-from .launch import Launch, ceil_div
+from .launch import Launch
 
 # A task packs HEIGHT x DEPTH of a, for the L2 cache, then passes strips of b over it.
 ROWS = 6

@@ -90,3 +90,12 @@ def is_injective(axes: Iterable[tuple[int, int]]) -> bool:
             return False
         reach += (extent - 1) * abs(stride)
     return True
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def stride_class(stride: int) -> int | None:
+    """0 and 1 are compiled in, because they vectorise best. Any other is a run-time argument."""
+    return stride if stride in (0, 1) else None

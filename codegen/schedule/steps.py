@@ -92,6 +92,25 @@ class Loop(Step):
         return [x for operand, _ in self.body.stores if (x := self.operands[operand].buffer)]
 
 
+def runs_along_rows(loop: Loop) -> bool:
+    """Whether the vector goes along a row, as opposed to across neighbouring rows."""
+    if not loop.kept or not loop.reduced:
+        return not loop.kept
+    along, across = loop.reduced[-1], loop.kept[-1]
+    if len(loop.reduced) > 1 and along.extent < min(across.extent, 8):
+        return False
+    axes = [*loop.kept, *loop.reduced]
+    largest = max(
+        range(len(loop.operands)),
+        key=lambda i: (
+            loop.operands[i].buffer is not None and loop.per_element[i],
+            volume(axis for axis in axes if axis.strides[i]),
+        ),
+    )
+    step, lane = abs(along.strides[largest]), abs(across.strides[largest])
+    return lane == 0 or 0 < step < lane
+
+
 @dataclass
 class Along(Step):
     """A scan, sort or scatter along one axis. The result has `length` elements on it."""
