@@ -128,7 +128,7 @@ def fold(x: Tensor, shape: Shape, index: Affine) -> Tensor:
     _check_bounds(index, x.shape, shape)
     if known(*shape, *x.shape) and len(shape) == x.ndim and not any(index.starts):
         unit_steps = [step_along(axis, x.ndim) for axis in range(x.ndim)]
-        if sorted(index.steps) == sorted(unit_steps) and x.size == math.prod(shape):
+        if sorted(zip(index.steps, x.shape)) == sorted(zip(unit_steps, shape)):
             return transpose(x, [index.steps.index(step) for step in unit_steps])
     return Tensor(Fold(index), (x,), shape, x.dtype)
 

@@ -30,6 +30,12 @@ def test_one_program_serves_every_batch(place, build, expected, shape):
         assert_array_equal(executor.run(None, {"x": x}, [y])[0], expected(x), strict=True)
 
 
+def test_the_gradient_of_a_slice_of_an_empty_batch(place):
+    inputs = {"Input": np.ones((0, 6)), "Out@GRAD": np.ones((0, 2))}
+    grads = go.run_op("slice_grad", inputs, {"axes": [1], "starts": [0], "ends": [2]}, place)
+    assert grads["Input@GRAD"].shape == (0, 6)
+
+
 @pytest.mark.parametrize(
     ("start", "end", "step", "expected"),
     [
