@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from . import formula, initializer, ops, optimizer
 from ._declare.samples import draw, sample
 from ._declare.slots import intermediate, slot
+from ._device.custom import CustomPlace
 from ._errors import GraphOpsError
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
@@ -30,6 +31,7 @@ from ._saving.folder import load, save
 __all__ = [
     "Block",
     "CPUPlace",
+    "CustomPlace",
     "Executor",
     "GraphOpsError",
     "Place",

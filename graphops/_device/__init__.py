@@ -1,0 +1,1 @@
+"""Places whose kernels someone else wrote, one for each op and dtype."""
