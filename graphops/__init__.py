@@ -31,9 +31,11 @@ from ._saving.folder import load, save
 __all__ = [
     "Block",
     "CPUPlace",
+    "CUDAPlace",
     "CustomPlace",
     "Executor",
     "GraphOpsError",
+    "OpenCLPlace",
     "Place",
     "Program",
     "ReferencePlace",
@@ -64,11 +66,15 @@ __all__ = [
 ]
 
 # The compiled places are found through their entry points, on first use.
-_COMPILED_PLACES = {"CPUPlace": "cpu"}
+_COMPILED_PLACES = {"CPUPlace": "cpu", "CUDAPlace": "cuda", "OpenCLPlace": "opencl"}
 
 if TYPE_CHECKING:
 
     def CPUPlace() -> Place: ...
+
+    def CUDAPlace(index: int = 0) -> Place: ...
+
+    def OpenCLPlace(index: int = 0) -> Place: ...
 
 else:
 

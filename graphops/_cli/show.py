@@ -2,13 +2,14 @@
 
 import argparse
 import inspect
+from typing import cast
 
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._dtypes import DType, as_dtype, float32, names
 from .._errors import BadDType, BadValue
-from .._runtime.place import Graph
-from .._runtime.places import as_place
+from .._runtime.place import Graph, Place
+from .._runtime.places import as_place, place_factory
 from ..testing._cases import cases_of
 from ..testing._instance import generator, instantiate
 from ..testing._numeric import Differences, Objective
@@ -47,7 +48,7 @@ def declaration(op: OpDef) -> str:
 
 
 def source(op: OpDef, kernel: str, dtype: str | None, target: str | None) -> str:
-    place = as_place(target or "cpu")
+    place = _generator(target or "cpu")
     chosen = as_dtype(dtype) if dtype else float32 if float32 in op.dtypes else op.dtypes[0]
     if chosen not in op.dtypes:
         raise BadDType(f"op {op.type} has the dtypes {names(op.dtypes)}, got {chosen}")
@@ -55,6 +56,13 @@ def source(op: OpDef, kernel: str, dtype: str | None, target: str | None) -> str
     if None in texts:
         raise BadValue(f"place {place.name} generates no source")
     return "\n".join(filter(None, texts))
+
+
+def _generator(target: str) -> Place:
+    """A place whose `source` is a class method is not opened, so it needs no device."""
+    factory = place_factory(target.partition(":")[0])
+    is_static = inspect.ismethod(getattr(factory, "source", None))
+    return cast(Place, factory) if is_static else as_place(target)
 
 
 def _graphs(op: OpDef, kernel: str, dtype: DType) -> list[Graph]:

@@ -1,0 +1,222 @@
+"""The statements of a map or reduction kernel, for `loop.j2` to lay out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from graphops._dtypes import DType, bool_, int32, int64, is_float
+from graphops._ir import scalars
+
+from ..rendering import render
+from ..schedule.stages import READS, Stage, split_into_stages, varying
+from ..schedule.steps import Body, Value
+from ..spelling import TYPES, expression, memory_type, reducer
+from .geometry import Geometry
+from .launch import Walk
+
+# Signed overflow is undefined, and neither compiler has a flag to make it wrap.
+_WRAPPING = (scalars.add, scalars.sub, scalars.mul, scalars.neg)
+_UNSIGNED = {int32: "u32", int64: "u64"}
+
+
+class Form(NamedTuple):
+    """All that the source depends on. A team of 0 is a run-time argument."""
+
+    body: Body
+    dtypes: tuple[DType | None, ...]
+    per_element: tuple[bool, ...]
+    rows: Walk
+    elements: Walk
+    shape: Geometry
+
+
+def operand_names(body: Body, count: int) -> list[str]:
+    written = [operand for operand, _ in body.stores]
+    return [f"out{written.index(i)}" if i in written else f"in{i}" for i in range(count)]
+
+
+@lru_cache(4096)
+def loop_source(form: Form, phase: int | None) -> str:
+    """The whole kernel, or, for rows in chunks, the one that makes pass number `phase`."""
+    return render("gpu/templates/loop.j2", k=_Kernel(form, phase), shape=form.shape, phase=phase)
+
+
+def identity(combiner: str, dtype: DType) -> str:
+    if is_float(dtype) and combiner in ("max", "min"):
+        return f"{'-' if combiner == 'max' else ''}f32_from_bits(0x7f800000)"
+    return reducer(combiner, dtype).start
+
+
+class _Reduction(NamedTuple):
+    name: str
+    type: str
+    function: str
+    start: str
+
+
+@dataclass
+class _Pass:
+    """`packs` are filled by `per_element`, and then written by `pack_stores`."""
+
+    row_arrays: list[str]
+    per_row: list[str]
+    arrays: list[str]
+    loads: list[str]
+    packs: list[str]
+    per_element: list[str]
+    pack_stores: list[str]
+    reductions: list[_Reduction]
+
+
+class _Kernel:
+    """`r` is the row and `e` the element in it. `u` counts a thread's packs, and `j` a pack."""
+
+    def __init__(self, form: Form, phase: int | None) -> None:
+        self.form = form
+        self.values = form.body.values
+        self.names = form.rows.operands
+        self.is_element = varying(form.body, form.per_element, reductions=False)
+        self.is_map = not any(value.kind == "reduce" for value in self.values)
+
+        shape = form.shape
+        self.vector = shape.vector
+        self.lanes = shape.vector if shape.across else 1
+        self.step = 1 if shape.across else shape.vector
+        self.team = shape.team or "team_extent"
+        self.vector_walk = form.rows if shape.across else form.elements
+        self.u = "[u]" if shape.unroll > 1 else ""
+        self.lane = "[j]" if self.lanes > 1 else ""
+
+        stages, row_stores = split_into_stages(form.body, form.per_element, keep=shape.held)
+        self._loaded: set[int] = set()
+        self.stages = [self._pass(stage) for stage in stages]
+        is_last = phase in (None, len(stages) - 1)
+        self.row_stores = [self._store(*store) for store in row_stores if is_last]
+        del self.stages[len(stages) if phase is None else phase + 1 :]
+
+    def _offset(self, i: int, *extra: str, lane: bool = True) -> str:
+        name, form = self.names[i], self.form
+        terms = [] if self.is_map else form.rows.terms(name)
+        terms += form.elements.terms(name) if form.per_element[i] else []
+        if lane and self.vector > 1 and (form.per_element[i] or form.shape.across):
+            terms += self.vector_walk.scaled("j", name, -1)
+        return " + ".join([*terms, *extra]) or "0"
+
+    def _is_packed(self, i: int) -> bool:
+        return self.vector > 1 and self.form.per_element[i] and self.vector_walk.strides[-1][i] == 1
+
+    def _pack_type(self, dtype: DType) -> str:
+        return memory_type(dtype) + (f"x{self.vector}" if self.vector > 1 else "")
+
+    def _array(self, name: str, dtype: DType) -> str:
+        """The declaration of registers for all of a thread's elements."""
+        return f"{self._pack_type(dtype)} {name}{f'[{self.form.shape.unroll}]' if self.u else ''};"
+
+    def _slot(self, array: str) -> str:
+        return f"{array}{self.u}{'.at[j]' if self.vector > 1 else ''}"
+
+    def _name(self, number: int) -> str:
+        value = self.values[number]
+        if value.kind == "literal":
+            return f"({TYPES[value.dtype]}){value.detail}"
+        if value.kind == "scalar":
+            return f"c{value.detail}"
+        return f"v{number}" if self.is_element[number] else f"v{number}{self.lane}"
+
+    def _define(self, number: int, formula: str | None = None) -> str:
+        is_array = self.lane and not self.is_element[number]
+        declaration = "" if is_array else f"const {TYPES[self.values[number].dtype]} "
+        return f"{declaration}{self._name(number)} = {formula or self._formula(number)};"
+
+    def _formula(self, number: int) -> str:
+        value = self.values[number]
+        args = [*map(self._name, value.args)]
+        if value.kind == "reduce":
+            return f"v{number}_total{self.lane}"
+        if value.kind not in READS:
+            return _arithmetic(value, args, [self.values[arg].dtype for arg in value.args])
+        name = self.names[value.operand]
+        if value.kind == "position":
+            return f"{name} + {self._offset(value.operand)}"
+        if value.kind == "load" and self.is_element[number]:
+            element = self._slot(f"{name}_loaded")
+        else:
+            element = f"{name}[{self._offset(value.operand, *args)}]"
+        return element + " != 0" * (value.dtype == bool_)
+
+    def _load(self, number: int) -> str:
+        i, dtype = self.values[number].operand, self.values[number].dtype
+        name = self.names[i]
+        if self._is_packed(i):
+            pack = f"(GLOBAL const {self._pack_type(dtype)} *)"
+            return f"{name}_loaded{self.u} = *{pack}&{name}[{self._offset(i, lane=False)}];"
+        each = f"EACH(j, {self.vector}) " if self.vector > 1 else ""
+        return f"{each}{self._slot(f'{name}_loaded')} = {name}[{self._offset(i)}];"
+
+    def _store(self, i: int, number: int) -> str:
+        name = self.names[i]
+        element = f"{name}_pack.at[j]" if self._is_packed(i) else f"{name}[{self._offset(i)}]"
+        return f"{element} = {self._name(number)};"
+
+    def _loads(self, stage: Stage) -> list[int]:
+        """A held row is loaded once, and as early as can be. What all rows share can wait."""
+        loads = [n for n, x in enumerate(self.values) if x.kind == "load" and self.is_element[n]]
+        if not self.form.shape.held:
+            return [n for n in loads if n in stage.per_element]
+        rows = self.form.rows
+        due = [
+            n
+            for n in loads
+            if n not in self._loaded
+            and (n in stage.per_element or rows.terms(self.names[self.values[n].operand]))
+        ]
+        self._loaded.update(due)
+        return due
+
+    def _pass(self, stage: Stage) -> _Pass:
+        body = [self._define(number, self._slot(f"v{number}_kept")) for number in stage.recalls]
+        body += map(self._define, stage.per_element)
+        body += [f"{self._slot(f'v{number}_kept')} = v{number};" for number in stage.keeps]
+        body += [self._store(*store) for store in stage.stores]
+        reductions = [*map(self._reduction, stage.reductions)]
+        for number, (name, _, function, _) in zip(stage.reductions, reductions):
+            part = f"{name}_{'total' if self.form.shape.held else 'part'}{self.lane}"
+            body.append(f"{part} = {function}({part}, {self._name(self.values[number].args[0])});")
+
+        rows = [n for n in stage.per_row if self.values[n].kind not in ("scalar", "literal")]
+        loads = self._loads(stage)
+        packed = [
+            (self.names[i], self._pack_type(self.values[number].dtype), self._offset(i, lane=False))
+            for i, number in stage.stores
+            if self._is_packed(i)
+        ]
+        return _Pass(
+            row_arrays=[
+                f"{TYPES[self.values[n].dtype]} v{n}[{self.lanes}];" for n in rows if self.lane
+            ],
+            per_row=[*map(self._define, rows)],
+            arrays=[
+                *(self._array(f"{self.names[x.operand]}_loaded", x.dtype) for x in self._at(loads)),
+                *(self._array(f"v{n}_kept", self.values[n].dtype) for n in stage.keeps),
+            ],
+            loads=[*map(self._load, loads)],
+            packs=[f"{type} {name}_pack;" for name, type, _ in packed],
+            per_element=body,
+            pack_stores=[f"*(GLOBAL {T} *)&{name}[{at}] = {name}_pack;" for name, T, at in packed],
+            reductions=reductions,
+        )
+
+    def _at(self, numbers: Iterable[int]) -> list[Value]:
+        return [self.values[number] for number in numbers]
+
+    def _reduction(self, number: int) -> _Reduction:
+        combiner, dtype = str(self.values[number].detail), self.values[number].dtype
+        type = memory_type(dtype)
+        return _Reduction(f"v{number}", type, f"{combiner}_{type}", identity(combiner, dtype))
+
+
+def _arithmetic(value: Value, args: list[str], types: list[DType]) -> str:
+    if value.detail in _WRAPPING and value.dtype in _UNSIGNED:
+        args = [f"({_UNSIGNED[value.dtype]}){x}" for x in args]
+    return expression(value, args, types)

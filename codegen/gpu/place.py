@@ -1,0 +1,211 @@
+"""What the GPU places share: planning, the kernel cache, and running a plan."""
+
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+from graphops._dtypes import DType, uint8
+from graphops._errors import BadValue, PlaceError
+from graphops._ir.dims import Shape
+from graphops._runtime.place import Graph, Place, Runner
+from graphops._runtime.profile import KernelRun
+
+from ..cache import DiskCache, digest
+from ..schedule.layout import Buffer, ceil_div
+from ..schedule.memory import plan_arena
+from ..schedule.plan import Plan, make_plan
+from ..schedule.steps import Along, Loop, MatMul, Step
+from .along import launch_along
+from .launch import Launch
+from .loop import launch_loop
+from .matmul import Gemm, launch_matmul
+from .target import Target
+
+KERNELS_PER_UNIT = 16
+
+# Starts a kernel, given the memory of its operands.
+Call: TypeAlias = Callable[[list[Any]], object]
+# A step's calls, each with the slots of its operands' memory.
+_Bound: TypeAlias = tuple[Step, list[tuple[Call, list[int]]]]
+
+
+def schedule(target: Target, graph: Graph) -> tuple[Plan, list[list[Launch | Gemm]]]:
+    """The plan, and the launches of each of its steps."""
+    plan = make_plan(graph)
+    launches: list[list[Launch | Gemm]] = []
+    for step in plan.steps:
+        if isinstance(step, Loop):
+            launches.append([*launch_loop(target, step)])
+        elif isinstance(step, Along):
+            launches.append([*launch_along(target, step)])
+        else:
+            assert isinstance(step, MatMul)
+            launches.append([*launch_matmul(target, step)])
+    return plan, launches
+
+
+def _sources(steps: Iterable[Iterable[Launch | Gemm]]) -> list[str]:
+    return list(dict.fromkeys(x.source for step in steps for x in step if isinstance(x, Launch)))
+
+
+def _arena(plan: Plan, steps: Iterable[Iterable[Launch | Gemm]]) -> tuple[dict[Buffer, int], int]:
+    uses = [[x.buffer for x in launch.operands] for step in steps for launch in step]
+    return plan_arena(uses, {*plan.inputs, *plan.results})
+
+
+class GPUPlace(Place):
+    """A subclass supplies the driver calls."""
+
+    target: Target
+    index: int
+    # Tells the compiler and the device apart from others, in the cache.
+    _identity: str
+    _kernels: dict[str, Any]
+
+    def compile(self, graph: Graph) -> Runner:
+        return self.compile_all([graph])[0]
+
+    def compile_all(self, graphs: Sequence[Graph]) -> list[Runner]:
+        return [*self._runners(graphs)]
+
+    def profile(self, graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], list[KernelRun]]:
+        """Each step is waited for, so its time includes the latency of a launch."""
+        [runner], log = self._runners([graph]), list[KernelRun]()
+        return runner(inputs, log), log
+
+    def footprint(self, graph: Graph) -> int:
+        plan, steps = schedule(self.target, graph)
+        return _arena(plan, steps)[1] + sum(buffer.nbytes for buffer in plan.results)
+
+    @classmethod
+    def source(cls, graph: Graph) -> str:
+        """A class method, because it needs no device."""
+        steps = schedule(cls.target, graph)[1]
+        kernels = [x.replace("NAME", f"kernel{i}") for i, x in enumerate(_sources(steps))]
+        products = [x for step in steps for x in step if isinstance(x, Gemm)]
+        notes = [f"// BLAS: {x.batch} x [{x.m}, {x.k}] @ [{x.k}, {x.n}]\n" for x in products]
+        return cls.target.with_prelude(kernels + notes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.index})"
+
+    def _choose(self, index: int, devices: Sequence[str]) -> None:
+        name = type(self).__name__
+        if not isinstance(index, int) or isinstance(index, bool):
+            raise BadValue(f"{name} takes the number of a device, got {index!r}")
+        if not 0 <= index < len(devices):
+            choices = "; ".join(f"{i} is {device}" for i, device in enumerate(devices))
+            raise PlaceError(f"{name} has no device {index}: {choices}")
+        self.index = index
+
+    def _runners(self, graphs: Sequence[Graph]) -> list["_Runner"]:
+        planned = [schedule(self.target, graph) for graph in graphs]
+        sources = _sources(step for _, steps in planned for step in steps)
+        with self._driver():
+            self._obtain(sources)
+            return [_Runner(self, graph, *each) for graph, each in zip(graphs, planned)]
+
+    def _obtain(self, sources: Sequence[str]) -> None:
+        """Load kernels from the cache. Those not yet there are compiled together."""
+        sources = [x for x in sources if x not in self._kernels]
+        if not sources:
+            return
+        disk, target, jobs = DiskCache(), self.target, os.cpu_count() or 1
+        keys = {x: digest(self._identity, target.with_prelude([x])) for x in sources}
+        paths = {x: disk.find(key) for x, key in keys.items()}
+        missing = [x for x in sources if not paths[x]]
+        count = max(min(jobs, len(missing)), ceil_div(len(missing), KERNELS_PER_UNIT))
+
+        def build(batch: list[str]) -> None:
+            unit = target.with_prelude([x.replace("NAME", f"k{keys[x]}") for x in batch])
+            path = disk.store([keys[x] for x in batch], self._build(unit))
+            paths.update(dict.fromkeys(batch, path))
+
+        with ThreadPoolExecutor(jobs) as threads:
+            list(threads.map(build, (missing[i::count] for i in range(count))))
+        for source, path in paths.items():
+            assert path
+            self._kernels[source] = self._load(path.read_bytes(), f"k{keys[source]}")
+
+    @abstractmethod
+    def _driver(self) -> AbstractContextManager[object]:
+        """Surrounds every call of the driver."""
+
+    @abstractmethod
+    def _wait(self) -> None:
+        """Return when the device has done all that was started."""
+
+    @abstractmethod
+    def _build(self, unit: str) -> bytes: ...
+
+    @abstractmethod
+    def _load(self, built: bytes, name: str) -> Any: ...
+
+    @abstractmethod
+    def _bind(self, launch: Launch | Gemm, offsets: list[int]) -> Call:
+        """`offsets` are those of the operands in their memory, in elements."""
+
+    @abstractmethod
+    def _empty(self, shape: Shape, dtype: DType) -> Any: ...
+
+    @abstractmethod
+    def _memory(self, array: Any) -> Any:
+        """The elements in row-major order, aligned for packs: the array's own, or a copy."""
+
+
+class _Runner:
+    """The memory of a run is that of the inputs, the results, and the arena."""
+
+    def __init__(
+        self, place: GPUPlace, graph: Graph, plan: Plan, steps: list[list[Launch | Gemm]]
+    ) -> None:
+        self._place = place
+        self._checks = graph.checks
+        self._output_count = len(graph.outputs)
+        self._allocations = [
+            (x.shape, x.storage, plan.in_place.get(i)) for i, x in enumerate(graph.results)
+        ]
+        starts, arena_bytes = _arena(plan, steps)
+        if arena_bytes:
+            self._allocations.append(((arena_bytes,), uint8, None))
+        external = {buffer: i for i, buffer in enumerate([*plan.inputs, *plan.results])}
+
+        def bound(launch: Launch | Gemm) -> tuple[Call, list[int]]:
+            located = [(x, at) for x, at in launch.operands if x]
+            offsets = [at + starts.get(x, 0) // x.dtype.itemsize for x, at in located]
+            slots = [external.get(x, len(external)) for x, _ in located]
+            return place._bind(launch, offsets), slots
+
+        calls = [(step, [*map(bound, launches)]) for step, launches in zip(plan.steps, steps)]
+        self._before, self._after = calls[: plan.checked_after], calls[plan.checked_after :]
+
+    def __call__(self, inputs: Sequence[Any], log: list[KernelRun] | None = None) -> list[Any]:
+        place = self._place
+        with place._driver():
+            results = [
+                place._empty(shape, dtype) if reused is None else inputs[reused]
+                for shape, dtype, reused in self._allocations
+            ]
+            memory = [*map(place._memory, inputs), *map(place._memory, results)]
+            self._start(self._before, memory, log)
+            flags = results[self._output_count :]
+            for check, failed, value in zip(self._checks, flags[::2], flags[1::2]):
+                if flag := place.download(failed):
+                    check.verify(flag, place.download(value))
+            self._start(self._after, memory, log)
+        return results[: self._output_count]
+
+    def _start(self, steps: list[_Bound], memory: list[Any], log: list[KernelRun] | None) -> None:
+        for step, calls in steps:
+            if log is not None:
+                self._place._wait()
+                start = time.perf_counter()
+            for call, slots in calls:
+                call([memory[slot] for slot in slots])
+            if log is not None:
+                self._place._wait()
+                log.append(KernelRun(step.ops, str(step), step.reason, time.perf_counter() - start))
