@@ -74,7 +74,7 @@ def flipped(x):
 
 def convolution(x, weights):
     windows = f.windows(x, [3], [2], [1])
-    return f.contract(windows[:, None], weights[None, :, :, None], [2, 4])
+    return f.contract(windows[:, None], weights[None, :, :, :, None], [2, 3])
 
 
 QUICK = {
