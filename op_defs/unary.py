@@ -135,10 +135,18 @@ def log(x: Tensor) -> Tensor:
 log.reference(np.log)
 
 
+def _log_to_base(x: Tensor, base: float) -> Tensor:
+    """Whole for a whole power, where the plain quotient gives log10(1000) = 2.9999999999999996."""
+    quotient = f.log(x) / math.log(base)
+    whole = f.rint(quotient)
+    value = f.where(base**whole == x, whole, quotient)
+    return f.custom_gradient(value, (x, lambda g, y: g / math.log(base) / x))
+
+
 @real(domain=POSITIVE)
 def log2(x: Tensor) -> Tensor:
     """The logarithm to base 2. Integers give float32."""
-    return f.log(x) / math.log(2)
+    return _log_to_base(x, 2)
 
 
 log2.reference(np.log2)
@@ -147,7 +155,7 @@ log2.reference(np.log2)
 @real(domain=POSITIVE)
 def log10(x: Tensor) -> Tensor:
     """The logarithm to base 10. Integers give float32."""
-    return f.log(x) / math.log(10)
+    return _log_to_base(x, 10)
 
 
 log10.reference(np.log10)

@@ -27,6 +27,8 @@ BIG = 2**62 + 1
         ("round", np.float32([0.5, 1.5, 2.5, -2.5]), {}, np.float32([0, 2, 2, -2])),
         ("round", np.float32([0.25, 3e38]), {"decimals": 1}, np.float32([0.2, 3e38])),
         ("round", np.float32([25, 35]), {"decimals": -1}, np.float32([20, 40])),
+        ("log2", np.float32(2.0 ** np.arange(-99, 99)), {}, np.arange(-99, 99, dtype="float32")),
+        ("log10", np.float64([0, 1, 1e3, 1e6]), {}, np.float64([-np.inf, 0, 3, 6])),
         ("floor", np.int64([BIG]), {}, np.int64([BIG])),
         ("scale", np.int64([BIG]), {"scale": 1.9, "bias": 2}, np.int64([BIG + 2])),
         ("increment", np.int64([BIG]), {}, np.int64([BIG + 1])),
