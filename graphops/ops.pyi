@@ -57,7 +57,7 @@ def hardtanh(x: Variable, *, t_min: float = 0.0, t_max: float = 24.0, out: _Targ
     """
 
 def leaky_relu(x: Variable, *, alpha: float = 0.02, out: _Targets = None) -> Variable:
-    """X where it is positive, and alpha * X elsewhere.
+    """alpha * X where X is negative, and X elsewhere.
 
     Appends the op `leaky_relu`, and returns Out.
     """
