@@ -68,7 +68,9 @@ def _(x: Array, *, sections: Sequence[int], num: int, axis: int) -> list[Array]:
 def unstack(x: Tensor, *, axis: int = 0, num: int = 0) -> list[Tensor]:
     """Each slice of X along `axis`, without that axis. `num` counts them if the size is -1."""
     size = length(x, axis)
-    f.require(num == 0 or (num > 0 and num == size), f"num is {num}, but axis {axis} has size {size}")
+    f.require(
+        num == 0 or (num > 0 and num == size), f"num is {num}, but axis {axis} has size {size}"
+    )
     return [f.squeeze(piece, axis) for piece in equal_pieces(x, axis, num or size, 1)]
 
 

@@ -24,11 +24,11 @@ def test_digits_are_learnt_and_survive_a_reload(capsys):
     assert "identical predictions" in printed
 
 
-def test_the_first_digits_losses_are_pytorchs(place, main):
+def test_the_first_digits_losses_are_pytorchs(main):
     torch = pytest.importorskip("torch")
     functional, digits = torch.nn.functional, example("digits.py")
     _, loss = digits["build"]()
-    executor, scope = go.Executor(place), go.global_scope()
+    executor, scope = go.Executor(), go.global_scope()
     go.seed(0)
     executor.run(go.default_startup_program())
     weights = {
