@@ -1,0 +1,104 @@
+"""Reducing each of PyTorch's calls to a kernel, or to a decomposition into other calls.
+
+Kernels are functional. The in-place and `out=` forms of an op copy the result to its target.
+"""
+
+import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from ..stand_ins import unsupported
+from . import internals
+from .internals import Op, name_of, parameters
+from .kernels import KERNELS
+from .memory import on_device, resize
+
+# The `out=` form of a factory takes these from its target.
+_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+_decomposing: ContextVar[tuple[Op, ...]] = ContextVar("decomposing", default=())
+
+
+def install() -> None:
+    internals.register_fallback(_call)
+    for packet in {name.partition(".")[0] for name in KERNELS}:
+        for op in (*internals.overloads(packet), *internals.overloads(f"{packet}_")):
+            if internals.has_generic_kernel(op) and name_of(_functional(op)) in KERNELS:
+                internals.register(op, partial(_call, op))
+
+
+def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    functional = _functional(op)
+    if functional is op:
+        return _compute(op, args, kwargs)
+    outs = [kwargs.pop(p.name) for p in parameters(op) if p.is_out]
+    targets = outs or [args[0]]
+    for target in targets:
+        if not on_device(target):
+            raise RuntimeError(f"Expected the result on npu:0, but its tensor is on {target.device}")
+    keywords = {p.name for p in parameters(functional) if p.is_keyword}
+    for name in keywords.intersection(["dtype", "device"]):
+        if kwargs.get(name) is None:
+            kwargs[name] = getattr(targets[0], name)
+    results = _compute(functional, args, kwargs)
+    for target, result in zip(targets, results if len(targets) > 1 else [results]):
+        _store(result, target, may_resize=bool(outs))
+    return tuple(targets) if len(targets) > 1 else targets[0]
+
+
+def _compute(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    if kernel := KERNELS.get(name_of(op)):
+        # PyTorch leaves out the arguments that equal their defaults.
+        rest = [kwargs.get(p.name, p.default) for p in parameters(op)[len(args) :]]
+        return kernel(*args, *rest)
+    decomposition: Callable[..., Any] | None = internals.decomposition(op)
+    # The decomposition of a primitive op ends by calling that op again.
+    if decomposition is None or op in _decomposing.get():
+        unsupported(f"aten.{name_of(op)} on the npu device")
+    token = _decomposing.set((*_decomposing.get(), op))
+    try:
+        return decomposition(*args, **kwargs)
+    finally:
+        _decomposing.reset(token)
+
+
+@cache
+def _functional(op: Op) -> Op:
+    """The form of the op that returns new tensors, or the op itself."""
+    packet = name_of(op).partition(".")[0]
+    if packet.startswith("__"):
+        base = packet.replace("__i", "__", 1)
+    else:
+        base = packet.removesuffix("_")
+    if base == packet and not any(p.is_out for p in parameters(op)):
+        return op
+    for other in (*internals.overloads(f"{base}_functional"), *internals.overloads(base)):
+        if not any(p.is_out for p in parameters(other)) and _inputs(other) == _inputs(op):
+            return other
+    return op
+
+
+def _inputs(op: Op) -> list[str]:
+    given = (p for p in parameters(op) if not (p.is_out or (p.is_keyword and p.name in _OPTIONS)))
+    return [p.type for p in given]
+
+
+def _store(result: torch.Tensor, target: torch.Tensor, *, may_resize: bool) -> None:
+    if not torch.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+    if result.shape != target.shape:
+        own, needed = list(target.shape), list(result.shape)
+        if not may_resize:
+            raise RuntimeError(f"output with shape {own} doesn't match the result's shape {needed}")
+        if target.numel():
+            message = f"An output with one or more elements was resized, from {own} to {needed}"
+            warnings.warn(message, stacklevel=3)
+        resize(target, result.shape)
+    target.copy_(result)

@@ -1,0 +1,97 @@
+"""Reductions, scans and sorting."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .... import formula as f
+from .... import ops
+from ...._program.variable import Variable
+from ....formula import Tensor
+from ..launch import own_dtype
+from .table import composite, formulas, programs
+
+
+def _reducing(builder: Callable[..., Any]) -> Callable[..., Any]:
+    """`keepdim` and `dtype` need no work here, as the result takes PyTorch's shape and dtype."""
+
+    def build(x: Variable, dim: Any = None, *rest: Any) -> Any:
+        dims = [dim] if isinstance(dim, int) else dim if isinstance(dim, list) else []
+        return builder(x, dim=dims, reduce_all=not dims)
+
+    return build
+
+
+def _logical(builder: Callable[..., Any]) -> Callable[..., Any]:
+    """Unlike other reductions, these take an empty list to mean no axis."""
+    return lambda x, dim=None, *rest: x.astype("bool") if dim == [] else _reducing(builder)(x, dim)
+
+
+def _position(builder: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, dim, keepdim: builder(x, axis=dim or 0, flatten=dim is None)
+
+
+def _foreach_norm(xs: list[Variable], ord: float, dtype: torch.dtype | None) -> Any:
+    return ops.foreach_norm(xs, ord=ord, dtype=dtype and own_dtype(dtype))
+
+
+programs(
+    {
+        "sum.dim_IntList": _reducing(ops.sum),
+        "mean.dim": _reducing(ops.reduce_mean),
+        "prod prod.dim_int": _reducing(ops.prod),
+        "cumsum": lambda x, dim, dtype: ops.cumsum(x, axis=dim),
+        "cumprod": lambda x, dim, dtype: ops.cumprod(x, dim=dim),
+        "_softmax": lambda x, dim, widens: ops.softmax(x, axis=dim),
+        "_log_softmax": lambda x, dim, widens: ops.log_softmax(x, axis=dim),
+        "linalg_vector_norm": lambda x, ord, dim, *rest: (
+            ops.p_norm(x, porder=ord, asvector=True) if not dim else _norm(x, ord, dim)
+        ),
+    },
+    promoted=(0,),
+)
+programs(
+    {
+        "max amax": _reducing(ops.max),
+        "min amin": _reducing(ops.min),
+        "any any.dim any.dims": _logical(ops.any),
+        "all all.dim all.dims": _logical(ops.all),
+        "argmax": _position(ops.argmax),
+        "argmin": _position(ops.argmin),
+        "max.dim": lambda x, dim, keepdim: (ops.max(x, dim=[dim]), ops.argmax(x, axis=dim)),
+        "min.dim": lambda x, dim, keepdim: (ops.min(x, dim=[dim]), ops.argmin(x, axis=dim)),
+        "sort.stable": lambda x, stable, dim, down: ops.argsort(x, axis=dim, descending=down),
+        "topk": lambda x, k, dim, largest, sorted: ops.topk(x, k=k, axis=dim, largest=largest),
+        "_foreach_norm.Scalar": _foreach_norm,
+    }
+)
+
+
+def _norm(x: Variable, ord: float, dims: list[int]) -> Any:
+    reduced = f.axes_of(dims, x.ndim)
+    kept = [axis for axis in range(x.ndim) if axis not in reduced]
+    moved = ops.transpose(x, axis=[*kept, *reduced])
+    return ops.p_norm(ops.flatten(moved, start_axis=len(kept)), porder=ord)
+
+
+def _variance(x: Tensor, dim: list[int] | None, correction: float | None, keepdim: bool) -> Tensor:
+    axes = f.axes_of(dim or None, x.ndim)
+    count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    return f.sum((x - f.mean(x, axes, keepdims=True)) ** 2, axes) / max(count, 0)
+
+
+formulas({"var.correction": _variance})
+
+
+@composite("equal")
+def _equal(x: torch.Tensor, y: torch.Tensor) -> bool:
+    return x.shape == y.shape and bool((x == y).all())
+
+
+@composite("kthvalue")
+def _kth_value(x: torch.Tensor, k: int, dim: int, keepdim: bool) -> tuple[torch.Tensor, ...]:
+    values, positions = x.topk(k, dim, largest=False)
+    picked = (torch.atleast_1d(y).narrow(dim, k - 1, 1) for y in (values, positions))
+    return tuple((y if keepdim and x.ndim else y.squeeze(dim)).clone() for y in picked)
