@@ -65,8 +65,14 @@ __all__ = [
     "slot",
 ]
 
-# The compiled places are found through their entry points, on first use.
-_COMPILED_PLACES = {"CPUPlace": "cpu", "CUDAPlace": "cuda", "OpenCLPlace": "opencl"}
+# These places are found through their entry points, on first use. TorchPlace is left out of
+# `__all__`, so that `import *` does not import PyTorch.
+_LAZY_PLACES = {
+    "CPUPlace": "cpu",
+    "CUDAPlace": "cuda",
+    "OpenCLPlace": "opencl",
+    "TorchPlace": "torch",
+}
 
 if TYPE_CHECKING:
 
@@ -76,10 +82,12 @@ if TYPE_CHECKING:
 
     def OpenCLPlace(index: int = 0) -> Place: ...
 
+    def TorchPlace(device: object = "cpu") -> Place: ...
+
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _COMPILED_PLACES:
+        if name not in _LAZY_PLACES:
             raise AttributeError(f"module 'graphops' has no attribute {name!r}")
-        globals()[name] = _place_factory(_COMPILED_PLACES[name])
+        globals()[name] = _place_factory(_LAZY_PLACES[name])
         return globals()[name]

@@ -39,7 +39,9 @@ def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     targets = outs or [args[0]]
     for target in targets:
         if not on_device(target):
-            raise RuntimeError(f"Expected the result on npu:0, but its tensor is on {target.device}")
+            raise RuntimeError(
+                f"Expected the result on npu:0, but its tensor is on {target.device}"
+            )
     keywords = {p.name for p in parameters(functional) if p.is_keyword}
     for name in keywords.intersection(["dtype", "device"]):
         if kwargs.get(name) is None:

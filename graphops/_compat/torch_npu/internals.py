@@ -102,9 +102,11 @@ def borrow_storage(host: torch.UntypedStorage) -> torch.UntypedStorage:
     return storage
 
 
-def swap_memory(a: torch.UntypedStorage, b: torch.UntypedStorage) -> None:
-    a._swap_data_ptr_(b)
-    a.host, b.host = b.host, a.host
+def replace_memory(storage: torch.UntypedStorage, host: torch.UntypedStorage) -> None:
+    # A swap needs equal sizes or an empty side, so it takes two.
+    storage._swap_data_ptr_(borrow_storage(torch.UntypedStorage(0, device="cpu")))
+    storage._swap_data_ptr_(borrow_storage(host))
+    storage.host = host
 
 
 def set_layout(tensor: torch.Tensor, storage: torch.UntypedStorage, like: torch.Tensor) -> None:

@@ -54,7 +54,9 @@ class Row:
                     "Expected all tensors to be on the same device, but found at least two "
                     f"devices, npu:0 and {x.device}!"
                 )
-        layouts = _replace(args, torch.Tensor, (_Layout(x.shape, x.stride(), x.dtype) for x in tensors))
+        layouts = _replace(
+            args, torch.Tensor, (_Layout(x.shape, x.stride(), x.dtype) for x in tensors)
+        )
         plan = _plan(self, _Arguments(layouts, f"{layouts} {torch.get_default_dtype()}"))
         feed = {f"x{i}": to_array(host_view(x)) for i, x in enumerate(tensors)}
         arrays = plan.executor.run(plan.program, feed | plan.constants, plan.fetches)
@@ -171,7 +173,9 @@ def formula(op_type: str, body: Callable[..., Any]) -> Callable[..., Any]:
 def _leaves(tree: Any, kind: type) -> list[Any]:
     if isinstance(tree, kind):
         return [tree]
-    return [x for part in tree for x in _leaves(part, kind)] if isinstance(tree, list | tuple) else []
+    return (
+        [x for part in tree for x in _leaves(part, kind)] if isinstance(tree, list | tuple) else []
+    )
 
 
 def _replace(tree: Any, kind: type, values: Iterator[Any]) -> Any:

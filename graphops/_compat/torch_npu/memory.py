@@ -48,7 +48,7 @@ def resize(tensor: torch.Tensor, size: Sequence[int], memory_format: Any = None)
         larger = torch.UntypedStorage(needed, device="cpu")
         larger[: storage.nbytes()].copy_(storage.host)
         # The storage stays the same object, so that views of the tensor follow it.
-        internals.swap_memory(storage, internals.borrow_storage(larger))
+        internals.replace_memory(storage, larger)
     return tensor.as_strided_(size, dense.stride(), offset)
 
 

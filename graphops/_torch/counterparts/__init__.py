@@ -1,0 +1,1 @@
+"""Each op in terms of PyTorch's functions, one module per family."""
