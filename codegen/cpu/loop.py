@@ -1,6 +1,12 @@
-"""The CPU schedule for maps and reductions: which axis is vectorised, and in what blocks."""
+"""The CPU schedule for maps and reductions: which axis is vectorised, and in what blocks.
 
+The kernel's form must not depend on the batch size, or a new batch would need a new compilation.
+So it is chosen from inner extents only; the tile width and the order of the walk are arguments.
+"""
+
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from graphops._dtypes import uint8
 
@@ -9,52 +15,72 @@ from ..schedule.steps import Loop, cost, runs_along_rows
 from .launch import SLICE_WORK, Launch, tiled
 from .loop_source import COLUMN_BLOCK, COLUMN_TILE, ROW_BLOCK, Form, loop_source
 
+# Strided lanes each load a cache line of their own, which must stay in L1 until it is used up.
 STRIDED_TILE = 64
+# Below this length, a row costs more to sum across a vector than to visit with a stride.
+SHORTEST_VECTORISED_ROW = 32
 LONGEST_PREFETCHED_ROW = 1 << 14
 # Rows are split into chunks until there are this many tasks. It is fixed, so that the thread
 # count cannot change the order of a sum.
 ENOUGH_TASKS = 64
 
 
+class _Lanes(NamedTuple):
+    """The axis that the vector runs along, between the walk's `outer` and `inner` axes.
+
+    `tile` and `classes` are compiled in; `width` is the tile that is used.
+    """
+
+    outer: Sequence[Axis]
+    axis: Axis
+    inner: Sequence[Axis]
+    classes: tuple[int | None, ...]
+    tile: int
+    width: int
+
+    def walk(self) -> list[Axis]:
+        return tiled(self.outer, self.axis.extent, self.width, len(self.classes), self.inner)
+
+
 def launch_loop(loop: Loop) -> Launch:
     return _reduction(loop) if loop.reduces else _map(loop)
 
 
-def _innermost(axes: Sequence[Axis], trivial: Sequence[bool]) -> tuple[list[Axis], Axis]:
-    return (list(axes[:-1]), axes[-1]) if axes else ([], Axis(1, tuple(map(int, trivial))))
+def _last_axis(axes: Sequence[Axis], tile: int, width: int) -> _Lanes:
+    classes = tuple(map(stride_class, axes[-1].strides))
+    return _Lanes(axes[:-1], axes[-1], (), classes, tile, min(width, axes[-1].extent))
 
 
-def _long_axis(axes: Sequence[Axis]) -> tuple[list[Axis], list[Axis], Axis]:
-    """The axes before and after the longest outer one, and that one.
-
-    When the innermost axis is too short to fill a vector, strided lanes along this one do better.
-    """
+def _longest_axis(axes: Sequence[Axis], tile: int) -> _Lanes:
+    """When the last axis cannot fill a vector, strided lanes along another do better."""
     at = max(range(len(axes) - 1), key=lambda i: axes[i].extent)
-    return list(axes[:at]), list(axes[at + 1 :]), axes[at]
+    classes, width = (None,) * len(axes[at].strides), min(STRIDED_TILE, axes[at].extent)
+    return _Lanes(axes[:at], axes[at], axes[at + 1 :], classes, tile, width)
 
 
 def _map(loop: Loop) -> Launch:
     count = len(loop.operands)
-    outer, lanes = _innermost(loop.kept, [True] * count)
-    classes = tuple(map(stride_class, lanes.strides))
-    if len(outer) > 1 and lanes.extent < 8:
-        outer, inner, lanes = _long_axis(loop.kept)
-        classes = (None,) * count
-    else:
+    axes = loop.kept or [Axis(1, (1,) * count)]
+    lanes = _last_axis(axes, ROW_BLOCK, ROW_BLOCK)
+    crossing = [i for i, axis in enumerate(lanes.outer) if _crosses(axis, lanes.axis)]
+    if len(axes) > 2 and lanes.axis.extent < 8:
+        lanes = _longest_axis(axes, ROW_BLOCK)
+    elif crossing:
         # In a transpose, the next task reads on along the cache lines that this one loaded.
-        inner = [axis for axis in outer if _crosses(axis, lanes)][-1:]
-        outer = [axis for axis in outer if not any(axis is moved for moved in inner)]
-    tile = STRIDED_TILE if inner else ROW_BLOCK
-    walk = tiled(outer, lanes.extent, tile, count, inner)
-    form = Form(loop.body, loop.dtypes, loop.per_element, classes, (0,) * count, ROW_BLOCK)
+        # At a stride of a large power of two those lines compete for few cache sets.
+        outer = list(lanes.outer)
+        collides = any(stride and stride % 512 == 0 for stride in lanes.axis.strides)
+        width = STRIDED_TILE // 2 if collides else STRIDED_TILE
+        lanes = lanes._replace(inner=[outer.pop(crossing[-1])], outer=outer, width=width)
+    form = Form(loop.body, loop.dtypes, loop.per_element, lanes.classes, (0,) * count, lanes.tile)
     return Launch(
         loop_source(form).text,
         loop.operands,
-        lanes.strides,
+        lanes.axis.strides,
         [0] * count,
-        [lanes.extent, tile],
-        [walk],
-        tasks=volume(walk),
+        [lanes.axis.extent, lanes.width],
+        [lanes.walk()],
+        tasks=volume(lanes.walk()),
         work=volume(loop.kept) * cost(loop.body.values),
         scalars=loop.scalars,
     )
@@ -66,49 +92,38 @@ def _crosses(axis: Axis, lanes: Axis) -> bool:
 
 def _reduction(loop: Loop) -> Launch:
     count = len(loop.operands)
-    segments, steps = _innermost(loop.reduced, loop.per_element)
-    inner: list[Axis] = []
-    if runs_along_rows(loop):
-        outer, lanes = loop.kept, Axis(1, (0,) * count)
-        tile, block = 0, ROW_BLOCK
-        step_classes = tuple(map(stride_class, steps.strides))
-    else:
-        outer, lanes = _innermost(loop.kept, ())
-        if outer and lanes.extent < 4:
-            outer, inner, lanes = _long_axis(loop.kept)
-        tile = 4 if 4 <= lanes.extent < 8 else 8 if 8 <= lanes.extent < 32 else COLUMN_TILE
-        block, step_classes = COLUMN_BLOCK, (None,) * count
-    classes = tuple(map(stride_class, lanes.strides))
-    if inner:
-        classes, tile = (None,) * count, COLUMN_TILE
+    *segments, steps = loop.reduced or [Axis(1, tuple(map(int, loop.per_element)))]
+    lanes = _reduction_lanes(loop, steps)
+    block = COLUMN_BLOCK if lanes.tile else ROW_BLOCK
+    step_classes = (None,) * count if lanes.tile else tuple(map(stride_class, steps.strides))
     source = loop_source(
-        Form(loop.body, loop.dtypes, loop.per_element, classes, step_classes, tile)
+        Form(loop.body, loop.dtypes, loop.per_element, lanes.classes, step_classes, lanes.tile)
     )
 
     # Two extra offsets: the piece's position in its segment, and in the whole row.
-    pieces = [
-        Axis(ceil_div(steps.extent, block), (*(s * block for s in steps.strides), block, block))
-    ]
-    length = steps.extent
+    block_strides = (*(stride * block for stride in steps.strides), block, block)
+    pieces, length = [Axis(ceil_div(steps.extent, block), block_strides)], steps.extent
     for extent, strides in reversed(segments):
         pieces.insert(0, Axis(extent, (*strides, 0, length)))
         length *= extent
 
-    width = min(STRIDED_TILE if inner else max(tile, 1), lanes.extent)
-    rows = tiled(_rereads_innermost(outer, loop), lanes.extent, width, count, inner)
-    row_work = length * width * cost(loop.body.values)
-    chunks = max(min(ENOUGH_TASKS // volume(rows), row_work // SLICE_WORK, volume(pieces)), 1)
-    kept_bytes = ceil_div(length * width * source.kept_itemsize, 64) * 64
+    rows = lanes._replace(outer=_rereads_last(lanes.outer, loop)).walk()
+    row_work = length * lanes.width * cost(loop.body.values)
+    # Every chunk adds up all the chunks' totals, so their number must stay below its own length.
+    limits = ENOUGH_TASKS // volume(rows), row_work // SLICE_WORK, math.isqrt(length) // 5
+    chunks = max(min(*limits, volume(pieces)), 1)
+    kept_bytes = ceil_div(length * lanes.width * source.kept_itemsize, 64) * 64
     scratch_bytes = kept_bytes * source.kept
-    row_bytes = scratch_bytes + source.reductions * chunks * max(tile, 1) * 8
-    ahead = length if length <= LONGEST_PREFETCHED_ROW else 0
+    row_bytes = scratch_bytes + source.reductions * chunks * max(lanes.tile, 1) * 8
     shared = Buffer(volume(rows) * row_bytes, uint8) if chunks > 1 else None
+    ahead = length if length <= LONGEST_PREFETCHED_ROW else 0
+    first_size = lanes.axis.extent if lanes.tile else ahead
     return Launch(
         source.text,
         [*loop.operands, Operand(shared, 0)],
-        [*lanes.strides, 0],
+        [*lanes.axis.strides, 0],
         [*steps.strides, row_bytes],
-        [lanes.extent if tile else ahead, width, steps.extent, volume(pieces), chunks, kept_bytes],
+        [first_size, lanes.width, steps.extent, volume(pieces), chunks, kept_bytes],
         [[*rows, Axis(chunks, (0,) * (count + 1))], pieces],
         tasks=volume(rows) * chunks,
         work=volume(rows) * row_work,
@@ -118,7 +133,27 @@ def _reduction(loop: Loop) -> Launch:
     )
 
 
-def _rereads_innermost(outer: Sequence[Axis], loop: Loop) -> list[Axis]:
+def _reduction_lanes(loop: Loop, steps: Axis) -> _Lanes:
+    """A tile of 0 runs the vector along each row; any other runs it across neighbouring rows."""
+    count = len(loop.operands)
+    along_rows = _Lanes(loop.kept, Axis(1, (0,) * count), (), (0,) * count, 0, 1)
+    axes = loop.kept or ([loop.batch_of_one] if loop.batch_of_one else [])
+    if not axes:
+        return along_rows
+    extent, is_long = axes[-1].extent, steps.extent >= SHORTEST_VECTORISED_ROW
+    if runs_along_rows(loop):
+        if is_long:
+            return along_rows
+        if len(axes) == 1 or extent >= 8:
+            return _last_axis(axes, COLUMN_TILE, 2 * STRIDED_TILE)
+        return _longest_axis(axes, COLUMN_TILE)
+    if extent < 4 and len(axes) > 1:
+        return along_rows if is_long else _longest_axis(axes, COLUMN_TILE)
+    tile = 4 if 4 <= extent < 8 else 8 if 8 <= extent < 32 else COLUMN_TILE
+    return _last_axis(axes, tile, tile)
+
+
+def _rereads_last(outer: Sequence[Axis], loop: Loop) -> list[Axis]:
     """Rows that read the same elements run together, while those are in cache."""
     streams = [i for i, x in enumerate(loop.operands) if x.buffer and loop.per_element[i]]
     return sorted(outer, key=lambda axis: not any(axis.strides[i] for i in streams))

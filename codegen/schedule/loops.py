@@ -11,7 +11,7 @@ from graphops._ir.scalars import Cast, Const, Map
 from graphops._ir.tensor import Tensor
 
 from .fusion import Group
-from .layout import Buffer, Operand, Strides, frame
+from .layout import Axis, Buffer, Operand, Strides, frame, volume
 from .lower import Write, address
 from .steps import Body, Loop, Value
 
@@ -31,7 +31,14 @@ def as_loop(group: Group, buffer_of: Callable[[Tensor], Buffer | None]) -> Loop:
         for i, is_full in enumerate(writer.is_full)
     )
     body = Body(tuple(writer.values), stores)
-    return Loop(writer.operands, kept, reduced, per_element, writer.scalars, body)
+    loop = Loop(writer.operands, kept, reduced, per_element, writer.scalars, body)
+    if reduced and not kept and 0 not in axes:
+        batch_strides = [
+            (len(strides) == len(shape)) * (volume(reduced) if varies else 1)
+            for strides, varies in zip(writer.strides, per_element)
+        ]
+        loop.batch_of_one = Axis(1, tuple(batch_strides))
+    return loop
 
 
 class _Writer:

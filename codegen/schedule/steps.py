@@ -70,13 +70,17 @@ class Step:
 
 @dataclass
 class Loop(Step):
-    """Maps and reductions. `per_element` tells the operands that vary along the reduced axes."""
+    """Maps and reductions. `per_element` tells the operands that vary along the reduced axes.
+
+    When every kept axis has size one, `batch_of_one` is the axis that a larger batch would have.
+    """
 
     kept: list[Axis]
     reduced: list[Axis]
     per_element: tuple[bool, ...]
     scalars: list[Scalar]
     body: Body
+    batch_of_one: Axis | None = None
 
     def __str__(self) -> str:
         if self.reduces:

@@ -112,6 +112,8 @@ class Variable:
 
     def _combine(self, op_type: str, other: Variable | Scalar, reflected: bool) -> Variable:
         if not isinstance(other, Variable):
+            if op_type == "elementwise_pow" and not reflected and is_float(self.dtype):
+                return self.block._apply("pow", {"X": self}, {"factor": float(other)})
             # The scalar is not rounded to a half type: float16 x / 1e5 must not be x / inf.
             dtype = promote_with_scalar(self.dtype, other)
             attrs = {"shape": (), "value": other, "dtype": compute_type(dtype)}

@@ -36,7 +36,7 @@ def test_halves_round_after_each_op_although_fused(main):
     assert go.Executor(go.CPUPlace()).run(main, {"x": [256]}, [out])[0].item() == 0
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3, 4, 5), 1), ((40,), -1), ((40,), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((3, 4, 5), 1), ((40,), -1), ((8,), -1), ((40,), 0)])
 def test_a_new_batch_size_or_epsilon_compiles_nothing(shape, axis):
     def run(batch, epsilon):
         x = np.ones((batch, *shape), "float32")
