@@ -100,11 +100,6 @@ class Lowering:
         match primitive:
             case Cast() if args[0].storage == dtype:
                 return args[0]
-            case Map("div") if args[1].primitive == scalars.sqrt and args[1].size < node.size:
-                # Multiplying is faster, and the reciprocal of a root is never out of range.
-                one = self._node(Const(1), (), (), dtype)
-                reciprocal = self._node(primitive, (one, args[1]), args[1].shape, dtype)
-                return self._map(scalars.mul, (args[0], reciprocal), shape, dtype)
             case Cast() | Map():
                 return self._map(primitive, args, shape, dtype)
             case Reshape():

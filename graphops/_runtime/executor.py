@@ -70,9 +70,9 @@ class Executor:
         if not isinstance(fetch_list, list | tuple):
             fetch_list = [] if fetch_list is None else [fetch_list]  # type: ignore[list-item]
         fetches = tuple(fetch_list)
-        for x in fetches:
-            if not isinstance(x, Variable | str):
-                raise BadType(f"a fetch must be a Variable or its name, got {type(x).__name__}")
+        for kind in set(map(type, fetches)):
+            if not issubclass(kind, (Variable, str)):
+                raise BadType(f"a fetch must be a Variable or its name, got {kind.__name__}")
         # Ops are only ever added, so their count tells whether the Program has changed.
         route = self._route(program, len(program._block.ops), tuple(feed), fetches)
         try:

@@ -1,6 +1,7 @@
 """What a run must do for one fetch list and one set of feed names."""
 
-from collections.abc import Collection, Mapping, Sequence
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from .place import Place
 from .profile import KernelRun
 from .scope import Scope
 from .segment import ENTROPY, Segment
+
+_LOOKS = operator.attrgetter("shape", "dtype", "flags.carray")
 
 
 class Route:
@@ -33,14 +36,17 @@ class Route:
 
         self._check_feeds(feeds, sources, persistable)
         self.fed = [block.var(name) for name in sources if name in feeds]
+        self._fed_names = [x.name for x in self.fed]
+        self._accepted: list[object] | None = None
         self.stored = [block.var(name) for name in sources if name not in feeds]
         self.segments = self._cut([name for name in self.updates if name not in feeds])
         self.is_random = any(op._draws for op in self.ops)
         # A fetched array is the caller's alone, so one that is held elsewhere too is copied.
         seen = set(self.updates)
-        self.needs_copy = []
-        for name in fetches:
-            self.needs_copy.append(name in seen or name not in written)
+        self.copied = []
+        for position, name in enumerate(fetches):
+            if name in seen or name not in written:
+                self.copied.append(position)
             seen.add(name)
 
     def _check_feeds(self, feeds: Collection[str], sources: list[str], stored: set[str]) -> None:
@@ -76,7 +82,7 @@ class Route:
 
     def run(self, feed: Mapping[str, Any], scope: Scope, log: list[KernelRun] | None) -> list[Any]:
         place = self.place
-        values = {x.name: self._fed_value(x, feed[x.name]) for x in self.fed}
+        values = dict(zip(self._fed_names, self._fed_values([*map(feed.get, self._fed_names)])))
         for x in self.stored:
             values[x.name] = self._stored_value(x, scope)
         if self.is_random:
@@ -87,26 +93,33 @@ class Route:
             values.update(zip(segment.outputs, outputs))
         for name in self.updates:
             scope._values[name] = place, values[name]
-        return [
-            place.duplicate(values[name]) if copy else values[name]
-            for name, copy in zip(self.fetches, self.needs_copy)
-        ]
+        results = [*map(values.__getitem__, self.fetches)]
+        for position in self.copied:
+            results[position] = place.duplicate(results[position])
+        return results
 
-    def _fed_value(self, variable: Variable, value: Any) -> Any:
+    def _fed_values(self, given: list[Any]) -> Iterable[Any]:
+        """Arrays that look like the last ones which needed no conversion are not checked again."""
+        is_plain = set(map(type, given)) == {np.ndarray}
+        if is_plain and [*map(_LOOKS, given)] == self._accepted:
+            return map(self.place.upload, given)
+        values = [*map(self._checked_feed, self.fed, given)]
+        if is_plain and all(map(operator.is_, values, given)):
+            self._accepted = [*map(_LOOKS, given)]
+        return [x if self.place.holds(x) else self.place.upload(x) for x in values]
+
+    def _checked_feed(self, variable: Variable, value: Any) -> Any:
         assert variable._declared is not None
-        shape, dtype = variable._declared
-        if type(value) is not np.ndarray or value.dtype is not dtype or not value.flags.carray:
-            if self.place.holds(value):
-                self._check_type("the feed", variable, value)
-                return value
+        dtype = variable._declared.dtype
+        is_ready = type(value) is np.ndarray and value.dtype is dtype and value.flags.carray
+        if not is_ready and not self.place.holds(value):
             try:
                 value = as_array(value, dtype)
             except GraphOpsError as error:
                 error.args = (f"the feed for {self._describe(variable)}: {error}",)
                 raise
-        if value.shape != shape or value.dtype is not dtype:
-            self._check_type("the feed", variable, value)
-        return self.place.upload(value)
+        self._check_type("the feed", variable, value)
+        return value
 
     def _stored_value(self, variable: Variable, scope: Scope) -> Any:
         if variable.name not in scope._values:
@@ -121,8 +134,9 @@ class Route:
 
     def _check_type(self, source: str, variable: Variable, value: Any) -> None:
         shape, dtype = variable._declared or variable._type
-        fits = len(shape) == len(value.shape) and all(
-            size in (-1, actual) for size, actual in zip(shape, value.shape)
+        fits = value.shape == shape or (
+            len(shape) == len(value.shape)
+            and all(size in (-1, actual) for size, actual in zip(shape, value.shape))
         )
         if value.dtype != dtype or not fits:
             raise (BadDType if fits else BadValue)(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from .._declare.slots import members
@@ -19,6 +20,7 @@ from .profile import KernelRun
 # Not a string, so that no variable can have this name.
 ENTROPY: Any = object()
 PLANS_KEPT = 64
+_TYPE = attrgetter("shape", "dtype")
 
 
 class Segment:
@@ -46,7 +48,7 @@ class Segment:
         self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
 
     def run(self, values: list[Any]) -> list[Any]:
-        key: tuple[Any, ...] = tuple([(x.shape, x.dtype) for x in values])
+        key: tuple[Any, ...] = tuple(map(_TYPE, values))
         graph = None
         if self._reads_values:
             graph, read = self.trace(key, values)
@@ -57,7 +59,7 @@ class Segment:
         return cell[0](values)
 
     def profile(self, values: list[Any], log: list[KernelRun]) -> list[Any]:
-        graph, _ = self.trace([(x.shape, x.dtype) for x in values], values)
+        graph, _ = self.trace([*map(_TYPE, values)], values)
         outputs, kernels = self.place.profile(graph, values)
         log += kernels
         return outputs
