@@ -16,7 +16,8 @@ from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType, as_dtype, names
 from .._errors import BadDType, BadType, BadValue, GraphOpsError, PlaceError, unknown_name
 from .._program.origin import user_line
-from .._runtime.place import Call, Place
+from .._runtime.place import Call
+from .._runtime.places import defined
 from .._runtime.reference import ReferencePlace
 from .kernel import Function, Kernel
 from .memory import Allocator, DeviceArray, DeviceMemory, HostMemory
@@ -25,7 +26,6 @@ from .stepwise import Step, StepwisePlace, dtype_of
 
 F = TypeVar("F", bound=Function)
 
-defined: dict[str, Place] = {}
 _rejections: ContextVar[list[str] | None] = ContextVar("rejections", default=None)
 
 
@@ -67,7 +67,7 @@ class CustomPlace(StepwisePlace):
                 for entry in entry_points(group="graphops.places", name=name):
                     self._load(entry)
             except BaseException:
-                del defined[name]
+                defined.pop(name, None)
                 raise
         return defined[name]  # type: ignore[return-value]
 

@@ -15,6 +15,10 @@ from .._errors import PlaceError, unknown_name
 Function: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
 
 
+class Declined(PlaceError, NotImplementedError):
+    """The kernel does not cover this call. A check counts that as a skip."""
+
+
 @dataclass(frozen=True)
 class Kernel:
     """`in_place` maps an output slot to an input slot whose memory the kernel lets it share."""
@@ -39,6 +43,8 @@ class Kernel:
         given = as_given(self.op.inputs, {slot: list(xs) for slot, xs in inputs.items()})
         try:
             returned = self.function(given, filled, dict(attrs))
+        except NotImplementedError as error:
+            raise Declined(f"{self} declines this call: {error}") from None
         except PlaceError as error:
             raise PlaceError(f"{self}: {error}") from None
         except (Exception, SystemExit) as error:

@@ -28,6 +28,8 @@ Step: TypeAlias = Callable[[BySlot[Any], Array | None], BySlot[Any]]
 class StepwisePlace(Place):
     """A subclass supplies `step`, and `supported_dtypes` if it lacks some kernels."""
 
+    is_stepwise = True
+
     @abstractmethod
     def step(self, call: Call) -> Step:
         """How to run a call that has a kernel. It is never given data that the op refuses."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
+from .._device.nan_trap import NanTrap
 from .._errors import BadType, GraphOpsError, OutOfMemory
 from .._program.program import Program, default_main_program
 from .._program.variable import Variable
@@ -18,10 +19,13 @@ ROUTES_KEPT = 64
 
 
 class Executor:
-    """Runs Programs at a place, by default the CPU. It keeps the plans of recent runs."""
+    """Runs Programs at a place, by default the CPU. It keeps the plans of recent runs.
 
-    def __init__(self, place: Place | str | None = None) -> None:
-        self.place = as_place(place)
+    With `stop_at_nan`, ops run one at a time, and the first to give a NaN raises an error.
+    """
+
+    def __init__(self, place: Place | str | None = None, *, stop_at_nan: bool = False) -> None:
+        self.place = NanTrap(as_place(place)) if stop_at_nan else as_place(place)
         self._route = lru_cache(ROUTES_KEPT)(partial(_plan_route, self.place))
 
     def run(

@@ -66,6 +66,8 @@ class Place(ABC):
     """Where ops run. By default its arrays are NumPy's, and it runs every op."""
 
     name: str
+    # Whether it runs a Graph's `calls`, and so needs a tensor of its own for every output.
+    is_stepwise = False
 
     @abstractmethod
     def compile(self, graph: Graph) -> Runner:

@@ -1,26 +1,44 @@
-"""Finding places by name, through the `graphops.places` entry points."""
+"""Finding places by name: those defined in this process, and `graphops.places` entry points."""
 
 import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import entry_points
 
-from .._errors import BadType, PlaceError, unknown_name
+from .._errors import BadType, BadValue, PlaceError, unknown_name
 from .place import Place
 from .reference import ReferencePlace
+
+# Every CustomPlace, by name.
+defined: dict[str, Place] = {}
 
 
 def place_factory(name: str) -> Callable[..., Place]:
     if name == ReferencePlace.name:
         return ReferencePlace
+    if name in defined:
+        return _giving(defined[name])
     installed = entry_points(group="graphops.places")
     if name not in installed.names:
-        raise unknown_name("place", name, {ReferencePlace.name, *installed.names})
+        raise unknown_name("place", name, {ReferencePlace.name, *defined, *installed.names})
     try:
-        return installed[name].load()  # type: ignore[no-any-return]
+        found: Place | Callable[..., Place] = installed[name].load()
     except Exception as error:
+        defined.pop(name, None)
         source = installed[name].value
         raise PlaceError(f"place {name!r} did not load from {source}: {error!r}") from error
+    if not (isinstance(found, Place) or callable(found)):
+        raise PlaceError(f"{installed[name].value} must be a place, or a function that gives one")
+    return _giving(found) if isinstance(found, Place) else found
+
+
+def _giving(place: Place) -> Callable[..., Place]:
+    def factory(*arguments: object) -> Place:
+        if arguments:
+            raise BadValue(f"place {place.name} takes no argument, got {arguments[0]!r}")
+        return place
+
+    return factory
 
 
 def find_place(spec: str) -> Place:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._declare.slots import members
 from .._dtypes import Array, DType, int64
+from .._ir.autodiff import alias
 from .._ir.dims import Shape
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
@@ -86,6 +87,8 @@ class Segment:
             arguments = {slot: [tensors[x] for x in names] for slot, names in op.inputs.items()}
             with blaming(op.type, op._origin):
                 results = op._definition.trace(arguments, op.attrs, effects)
+            if self.place.is_stepwise:
+                results = {slot: [*map(alias, ys)] for slot, ys in results.items()}
             for slot, names in op.outputs.items():
                 tensors.update(zip(names, results[slot], strict=True))
             effects.reader = None
