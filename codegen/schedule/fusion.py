@@ -73,8 +73,15 @@ def is_costly(node: Tensor) -> bool:
     return isinstance(node.primitive, Map) and node.primitive.costly
 
 
-def _weight(nodes: Iterable[Tensor]) -> int:
-    return sum(8 if is_costly(node) else 1 for node in nodes)
+def _weight(nodes: Collection[Tensor]) -> int:
+    """What nodes add to a kernel: their code, and a pointer for each array that they touch."""
+    code = sum(
+        8 if is_costly(node) else 4 if isinstance(node.primitive, Write) else 1 for node in nodes
+    )
+    arrays = {
+        x for node in nodes for x in node.args if not isinstance(x.primitive, (*FUSABLE, Const))
+    }
+    return code + 3 * len(arrays)
 
 
 def fuse(order: Sequence[Tensor], outputs: Iterable[Tensor]) -> list[Group | Tensor]:

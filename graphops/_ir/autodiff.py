@@ -1,12 +1,14 @@
 """Reverse-mode differentiation, and the markers that steer it."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._dtypes import Array, is_float
-from .dims import broadcast_shapes
-from .movement import broadcast_to
+from .dims import broadcast_shapes, with_size
+from .movement import Affine, Fold, broadcast_to, concat
 from .reductions import sum_to
 from .scalars import astype
 from .tensor import Primitive, Tensor, topological_order
@@ -61,21 +63,38 @@ def vjp(
         if node not in leaves and is_float(node.dtype) and not varying.isdisjoint(node.args):
             varying.add(node)
 
-    cotangents: dict[Tensor, Tensor] = {}
+    parts: dict[Tensor, list[Tensor]] = {}
 
-    def accumulate(node: Tensor, g: Tensor) -> None:
+    def contribute(node: Tensor, g: Tensor) -> None:
         g = broadcast_to(g, broadcast_shapes(g.shape, node.shape))
-        g = astype(sum_to(g, node.shape), node.dtype)
-        cotangents[node] = cotangents[node] + g if node in cotangents else g
+        parts.setdefault(node, []).append(astype(sum_to(g, node.shape), node.dtype))
 
     for output, g in seeds:
-        accumulate(output, g)
+        contribute(output, g)
     for node in reversed(order):
-        if node in leaves or node not in cotangents:
+        if node in leaves or node not in parts:
             continue
+        g = _total(parts.pop(node))
         for position, arg in enumerate(node.args):
-            if arg in varying:
-                part = node.primitive.gradient(node, cotangents[node], position)
-                if part is not None:
-                    accumulate(arg, part)
-    return [cotangents.get(x) for x in inputs]
+            part = node.primitive.gradient(node, g, position) if arg in varying else None
+            if part is not None:
+                contribute(arg, part)
+    return [_total(parts[x]) if x in parts else None for x in inputs]
+
+
+def _total(parts: list[Tensor]) -> Tensor:
+    """The gradients of a split's pieces are joined, as adding them would be quadratic."""
+    folds = [(x.primitive.index, x.args[0]) for x in parts if isinstance(x.primitive, Fold)]
+    whole = parts[0].shape
+    for axis in range(len(whole)) if len(folds) == len(parts) > 1 else ():
+        end = 0
+        folds.sort(key=lambda fold: fold[0].starts)
+        for index, piece in folds:
+            is_next = index == Affine.shifted(axis, len(whole), end)
+            if not is_next or with_size(piece.shape, axis, whole[axis]) != whole:
+                break
+            end += piece.shape[axis]
+        else:
+            if end == whole[axis]:
+                return concat([piece for _, piece in folds], axis)
+    return functools.reduce(operator.add, parts)

@@ -75,6 +75,11 @@ class Affine:
     starts: tuple[int, ...]
     steps: tuple[tuple[int, ...], ...]
 
+    @classmethod
+    def shifted(cls, axis: int, rank: int, start: int) -> "Affine":
+        """The index of a slice from `start` on one axis."""
+        return cls(step_along(axis, rank, start), tuple(step_along(i, rank) for i in range(rank)))
+
     def offset(self, strides: Sequence[int]) -> int:
         return sum(map(operator.mul, self.starts, strides))
 
@@ -216,9 +221,7 @@ def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
     axis = axis_of(axis, x.ndim)
     if surely(start == 0) and surely(length == x.shape[axis]):
         return x
-    steps = tuple(step_along(each, x.ndim) for each in range(x.ndim))
-    index = Affine(step_along(axis, x.ndim, start), steps)
-    return view(x, with_size(x.shape, axis, length), index)
+    return view(x, with_size(x.shape, axis, length), Affine.shifted(axis, x.ndim, start))
 
 
 @dataclass(frozen=True)

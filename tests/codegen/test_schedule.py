@@ -84,3 +84,12 @@ def test_a_tensor_of_more_than_two_billion_elements():
     for axis in (0, 1):
         peaks = go.run_op("reduce_max", {"X": x}, {"dim": [axis]}, "cpu")["Out"]
         assert (peaks[-1], np.count_nonzero(peaks)) == (5, 1)
+
+
+def test_the_gradient_of_many_pieces_costs_no_more_than_the_pieces(main):
+    x, value = go.data("x", [200, 50], "float64"), RNG.normal(size=(200, 50))
+    [dx] = go.gradients(go.ops.tanh(go.ops.stack(go.ops.unstack(x))), x)
+    executor = go.Executor(go.CPUPlace())
+    np.testing.assert_allclose(executor.run(main, {"x": value}, [dx])[0], np.cosh(value) ** -2)
+    sizes = [int(k.work.split()[1]) for k in executor.profile(main, {"x": value}, [dx]).kernels]
+    assert sum(sizes) < 5 * value.size
