@@ -42,7 +42,8 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     program = nvrtc.createProgram(source, "kernels.cu", (), ())
     try:
         nvrtc.compileProgram(program, (*OPTIONS, "-w", f"-arch=sm_{architecture}"))
-        return bytes(nvrtc.getCUBIN(program))
+        # CuPy drops the last byte, taking it for the end of a string.
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"
     except nvrtc.NVRTCError:
         raise PlaceError(f"NVRTC failed:\n{nvrtc.getProgramLog(program)[:2000]}") from None
     finally:

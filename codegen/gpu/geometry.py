@@ -8,11 +8,14 @@ from .target import BLOCK, Target
 WARP = 32
 # Loads that a thread starts before it uses the first.
 UNROLL = 4
+MAP_UNROLL = 2
 MOST_HELD = 8
-# The registers of a block that may hold rows: half of a multiprocessor's, in bytes.
-HELD_BYTES = 1 << 17
+# What a thread best holds of a row, and the most for a block: half a multiprocessor's registers.
+THREAD_BYTES = 64
+BLOCK_BYTES = 1 << 17
 # A thread adds up at most this many rounds in turn, which bounds the rounding error.
 MOST_ROUNDS = 256
+SMALLEST_BLOCK = 256
 
 
 class Geometry(NamedTuple):
@@ -30,6 +33,16 @@ class Geometry(NamedTuple):
     held: bool = False
     chunks: int = 1
 
+    @property
+    def band(self) -> int:
+        """The rows of one block."""
+        return self.threads // self.team * (self.vector if self.across else 1)
+
+    @property
+    def round(self) -> int:
+        """The elements of a row that a team takes at once."""
+        return self.team * self.unroll * (1 if self.across else self.vector)
+
 
 def power_of_two(n: int) -> int:
     """The least that is at least `n`."""
@@ -38,10 +51,9 @@ def power_of_two(n: int) -> int:
 
 def for_map(target: Target, size: int, vector: int) -> Geometry:
     """A map is one row, with a chunk for each block."""
-    unroll = 1 if size < target.small else UNROLL if vector == 1 else 2
-    return Geometry(
-        False, vector, unroll, BLOCK, BLOCK, True, ceil_div(size, BLOCK * vector * unroll)
-    )
+    unroll = 1 if size < target.small else UNROLL if vector == 1 else MAP_UNROLL
+    shape = Geometry(False, vector, unroll, SMALLEST_BLOCK, SMALLEST_BLOCK, held=True)
+    return shape._replace(chunks=ceil_div(size, shape.round))
 
 
 def for_reduction(
@@ -52,25 +64,27 @@ def for_reduction(
         return Geometry(False, 1, 1, min(power_of_two(length), BLOCK))
     teams, packs = (rows // vector, length) if across else (rows, length // vector)
     # Teams that lie side by side in a block read whole cache lines together.
-    abreast = min(power_of_two(teams), WARP * 4 // max(vector * 4, 4)) if across else 1
-    team = power_of_two(ceil_div(packs, UNROLL))
+    abreast = min(power_of_two(teams), max(WARP // vector, 8)) if across else 1
 
-    largest_team = target.largest_block // abreast
-    unroll = ceil_div(packs, min(team, largest_team))
-    fits = unroll <= MOST_HELD and packs * abreast * vector * reread_bytes <= HELD_BYTES
-    if fits and (reread_bytes or team * abreast <= BLOCK):
-        team = min(team, largest_team)
-        return Geometry(across, vector, unroll, team, max(team * abreast, BLOCK), held=True)
+    best = min(max(THREAD_BYTES // (vector * reread_bytes or 1), 2), UNROLL)
+    largest = target.largest_block if reread_bytes else BLOCK
+    team = min(power_of_two(ceil_div(packs, best)), largest // abreast)
+    unroll = ceil_div(packs, team)
+    if unroll <= MOST_HELD and packs * abreast * vector * reread_bytes <= BLOCK_BYTES:
+        return Geometry(across, vector, unroll, team, max(team * abreast, SMALLEST_BLOCK), True)
 
     # With fewer rows in flight, more of a row is still in the cache for the next pass.
-    threads = target.largest_block if reread_bytes else BLOCK
     if across and not reread_bytes:
-        abreast = min(power_of_two(teams), WARP)
-    team = min(team, threads // abreast)
+        team = largest // min(power_of_two(teams), WARP)
     rounds = ceil_div(packs, team * UNROLL)
     # Each chunk of a later pass reads the totals of all chunks, so they must be few.
-    most = int(packs**0.5 * 4) if reread_bytes else rounds // 2
+    most = int(packs**0.5) if reread_bytes else rounds // 2
     wanted = target.threads // (teams * team)
     chunks = max(min(2 * wanted, most, rounds) if wanted > 1 else 1, ceil_div(rounds, MOST_ROUNDS))
     chunks = ceil_div(rounds, ceil_div(rounds, chunks))
-    return Geometry(across, vector, UNROLL, team, threads, False, chunks)
+    return Geometry(across, vector, UNROLL, team, largest, False, chunks)
+
+
+def for_totals(rows: int, chunks: int) -> Geometry:
+    """For a last launch that only combines the totals of chunks."""
+    return Geometry(True, 1, 1, BLOCK // min(power_of_two(rows), 8), chunks=chunks)

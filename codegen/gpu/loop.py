@@ -1,9 +1,10 @@
 """The GPU schedule for maps and reductions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from ..schedule.layout import Axis, ceil_div, volume
+from ..schedule.layout import Axis, Operand, ceil_div, volume
 from ..schedule.stages import split_into_stages
 from ..schedule.steps import Loop, runs_along_rows
 from . import geometry
@@ -18,89 +19,104 @@ TRANSPOSE_TILE = 32
 
 
 def launch_loop(target: Target, loop: Loop) -> list[Launch]:
-    size = volume(loop.kept) * volume(loop.reduced)
-    is_small = size < target.small
     if not loop.reduces:
-        rows, elements = [], loop.kept if is_small else _tiled(loop.kept)
-        vector = 1 if is_small else _vector(loop, elements)
-        shape = geometry.for_map(target, size, vector)
-        per_element = (True,) * len(loop.operands)
-    else:
-        rows, elements, per_element = loop.kept, loop.reduced, loop.per_element
-        across = not runs_along_rows(loop)
-        vector = 1 if is_small else _vector(loop, rows if across else elements)
-        shape = geometry.for_reduction(
-            target, volume(rows), volume(elements), vector, across, _reread_bytes(loop)
-        )
+        return [_map(target, loop)]
+    stages, _ = split_into_stages(loop.body, loop.per_element)
+    passes = sum(bool(stage.reductions or stage.stores) for stage in stages)
+    shape = reduction_geometry(target, loop, rereads=passes > 1)
+    if shape.chunks == 1:
+        return [launch_pass(target, loop, shape)]
+    # Each pass is a launch, which leaves the totals of its chunks for the later ones.
+    totals = chunk_totals(loop, shape.chunks)
+    launches = [launch_pass(target, loop, shape, phase, totals) for phase in range(passes)]
+    if passes < len(stages):
+        launches.append(launch_totals(target, loop, shape.chunks, passes, totals))
+    return launches
 
-    names = operand_names(loop.body, len(loop.operands))
-    row_walk, row_sizes = walk("r", names, rows, plain=is_small)
-    element_walk, sizes = walk("e", names, elements, plain=is_small)
-    sizes |= row_sizes | _sizes(shape, volume(rows), volume(elements))
-    # Small problems share one kernel. Large ones have a few, by the size of their team.
-    compiled = shape._replace(team=0 if is_small else shape.team, chunks=0)
-    form = Form(loop.body, loop.dtypes, per_element, row_walk, element_walk, compiled)
 
-    operands = dict(zip(names, loop.operands))
-    written = [names[operand] for operand, _ in loop.body.stores]
-    phases: list[tuple[int | None, int]] = [(None, shape.chunks)]
-    if loop.reduces and shape.chunks > 1:
-        # Each pass is a launch, which leaves the totals of its chunks for the later ones.
-        stages, _ = split_into_stages(loop.body, per_element)
-        phases = [
-            (i, shape.chunks if x.reductions or x.stores else 1) for i, x in enumerate(stages)
-        ]
-        for number in (number for stage in stages for number in stage.reductions):
-            dtype = loop.body.values[number].dtype
-            operands[f"v{number}_chunks"] = temporary(shape.chunks * volume(rows), dtype)
-            written.append(f"v{number}_chunks")
-    types = {x.detail: x.dtype for x in loop.body.values if x.kind == "scalar"}
-    return [
-        launch(
-            target,
-            loop_source(form, phase),
-            operands,
-            sizes,
-            written=written,
-            blocks=sizes["bands_extent"] * chunks,
-            threads=shape.threads,
-            scalars=[(value, types[i]) for i, value in enumerate(loop.scalars)],
-            may_alias=True,
-        )
-        for phase, chunks in phases
+def reduction_geometry(target: Target, loop: Loop, *, rereads: bool) -> Geometry:
+    across = not runs_along_rows(loop)
+    vector = _vector(loop, loop.kept if across else loop.reduced)
+    loaded = {x.operand: x.dtype for x in loop.body.values if x.kind == "load"}
+    streams = [
+        dtype.itemsize
+        for i, dtype in loaded.items()
+        if loop.per_element[i] and (not loop.kept or any(x.strides[i] for x in loop.kept))
     ]
+    sizes = volume(loop.kept), volume(loop.reduced)
+    return geometry.for_reduction(target, *sizes, vector, across, max(sum(streams), 1) * rereads)
 
 
-def _sizes(shape: Geometry, rows: int, length: int) -> dict[str, int]:
-    """A band is the rows of one block."""
-    band = shape.threads // shape.team * (shape.vector if shape.across else 1)
-    round = shape.team * shape.unroll * (1 if shape.across else shape.vector)
+def chunk_totals(loop: Loop, chunks: int) -> dict[int, Operand]:
+    """For each reduction, by the number of its value, an array of [chunks, rows]."""
     return {
-        "team_extent": shape.team,
-        "bands_extent": ceil_div(rows, band),
-        "chunks": shape.chunks,
-        "chunk_length": ceil_div(length, shape.chunks * round) * round,
+        number: temporary(chunks * volume(loop.kept), value.dtype)
+        for number, value in enumerate(loop.body.values)
+        if value.kind == "reduce"
     }
 
 
-def _reread_bytes(loop: Loop) -> int:
-    stages, _ = split_into_stages(loop.body, loop.per_element)
-    if sum(bool(stage.reductions or stage.stores) for stage in stages) < 2:
-        return 0
-    loaded = [x.operand for x in loop.body.values if x.kind == "load"]
-    streams = [i for i in loaded if loop.per_element[i] and _differs_by_row(loop, i)]
-    return max(sum(x.itemsize for i in streams if (x := loop.dtypes[i])), 1)
+def launch_totals(
+    target: Target, loop: Loop, chunks: int, phase: int, totals: Mapping[int, Operand]
+) -> Launch:
+    shape = geometry.for_totals(volume(loop.kept), chunks)
+    bands = ceil_div(volume(loop.kept), shape.band)
+    return launch_pass(target, loop, shape, phase, totals, blocks=bands)
 
 
-def _differs_by_row(loop: Loop, operand: int) -> bool:
-    return not loop.kept or any(axis.strides[operand] for axis in loop.kept)
+def launch_pass(
+    target: Target,
+    loop: Loop,
+    shape: Geometry,
+    phase: int | None = None,
+    totals: Mapping[int, Operand] = {},
+    *,
+    blocks: int | None = None,
+    columns: tuple[tuple[int, str], ...] = (),
+) -> Launch:
+    """One pass over rows in chunks or, with no `phase`, all passes over whole rows."""
+    rows, length = volume(loop.kept), volume(loop.reduced)
+    # Small problems share one kernel. Large ones have a few, by their strides and team.
+    plain = rows * length < target.small
+    names = operand_names(loop.body, len(loop.operands))
+    row_walk, row_sizes = walk("r", names, loop.kept, plain=plain)
+    element_walk, sizes = walk("e", names, loop.reduced, plain=plain)
+    compiled = shape._replace(team=0 if plain and loop.reduces else shape.team, chunks=0)
+    form = Form(loop.body, loop.dtypes, loop.per_element, row_walk, element_walk, compiled, columns)
+
+    bands = ceil_div(rows, shape.band)
+    blocks = blocks or bands * shape.chunks
+    sizes |= row_sizes | {"team_extent": shape.team, "bands_extent": bands, "blocks": blocks}
+    sizes["chunks"] = shape.chunks
+    sizes["chunk_length"] = ceil_div(length, shape.chunks * shape.round) * shape.round
+    chunks = {f"v{number}_chunks": operand for number, operand in totals.items()}
+    types = {x.detail: x.dtype for x in loop.body.values if x.kind == "scalar"}
+    return launch(
+        target,
+        loop_source(form, phase),
+        dict(zip(names, loop.operands)) | chunks,
+        sizes,
+        written=[*(names[operand] for operand, _ in loop.body.stores), *chunks],
+        blocks=blocks,
+        threads=shape.threads,
+        scalars=[(value, types[i]) for i, value in enumerate(loop.scalars)],
+        may_alias=True,
+    )
+
+
+def _map(target: Target, loop: Loop) -> Launch:
+    size = volume(loop.kept)
+    axes = loop.kept if size < target.small else _tiled(loop.kept)
+    row = replace(loop, kept=[], reduced=axes, per_element=(True,) * len(loop.operands))
+    vector = 1 if size < target.small else _vector(row, axes)
+    return launch_pass(target, row, geometry.for_map(target, size, vector))
 
 
 def _vector(loop: Loop, axes: Sequence[Axis]) -> int:
     """The longest pack along the last of `axes` that is aligned wherever it starts."""
     if not axes:
         return 1
-    last, every = axes[-1], [*loop.kept, *loop.reduced] if loop.reduces else axes
+    last, every = axes[-1], [*loop.kept, *loop.reduced]
     gathered = {x.detail for x in loop.body.values if x.kind == "gather"}
     divisor, streams = last.extent, []
     for i, (buffer, offset) in enumerate(loop.operands):

@@ -21,7 +21,10 @@ _UNSIGNED = {int32: "u32", int64: "u64"}
 
 
 class Form(NamedTuple):
-    """All that the source depends on. A team of 0 is a run-time argument."""
+    """All that the source depends on. A team of 0 is a run-time argument.
+
+    `columns` has the operands whose stores are combined down the rows, each with its combiner.
+    """
 
     body: Body
     dtypes: tuple[DType | None, ...]
@@ -29,6 +32,7 @@ class Form(NamedTuple):
     rows: Walk
     elements: Walk
     shape: Geometry
+    columns: tuple[tuple[int, str], ...]
 
 
 def operand_names(body: Body, count: int) -> list[str]:
@@ -88,12 +92,24 @@ class _Kernel:
         self.u = "[u]" if shape.unroll > 1 else ""
         self.lane = "[j]" if self.lanes > 1 else ""
 
+        self._columns = {
+            i: _reduction(self.names[i], combiner, self.values[dict(form.body.stores)[i]].dtype)
+            for i, combiner in form.columns
+        }
+        self.columns = [x._replace(type=self._packed(x.type)) for x in self._columns.values()]
+
         stages, row_stores = split_into_stages(form.body, form.per_element, keep=shape.held)
         self._loaded: set[int] = set()
         self.stages = [self._pass(stage) for stage in stages]
         is_last = phase in (None, len(stages) - 1)
         self.row_stores = [self._store(*store) for store in row_stores if is_last]
         del self.stages[len(stages) if phase is None else phase + 1 :]
+
+    @property
+    def prefetches(self) -> list[str]:
+        loads = [x.operand for x in self.values if x.kind == "load"]
+        streams = [i for i in loads if self._is_packed(i) and self.form.rows.terms(self.names[i])]
+        return [f"PREFETCH(&{self.names[i]}[{self._offset(i, lane=False)}]);" for i in streams]
 
     def _offset(self, i: int, *extra: str, lane: bool = True) -> str:
         name, form = self.names[i], self.form
@@ -106,14 +122,17 @@ class _Kernel:
     def _is_packed(self, i: int) -> bool:
         return self.vector > 1 and self.form.per_element[i] and self.vector_walk.strides[-1][i] == 1
 
+    def _packed(self, type: str) -> str:
+        return f"{type}x{self.vector}" if self.vector > 1 else type
+
     def _pack_type(self, dtype: DType) -> str:
-        return memory_type(dtype) + (f"x{self.vector}" if self.vector > 1 else "")
+        return self._packed(memory_type(dtype))
 
     def _array(self, name: str, dtype: DType) -> str:
         """The declaration of registers for all of a thread's elements."""
         return f"{self._pack_type(dtype)} {name}{f'[{self.form.shape.unroll}]' if self.u else ''};"
 
-    def _slot(self, array: str) -> str:
+    def slot(self, array: str) -> str:
         return f"{array}{self.u}{'.at[j]' if self.vector > 1 else ''}"
 
     def _name(self, number: int) -> str:
@@ -140,7 +159,7 @@ class _Kernel:
         if value.kind == "position":
             return f"{name} + {self._offset(value.operand)}"
         if value.kind == "load" and self.is_element[number]:
-            element = self._slot(f"{name}_loaded")
+            element = self.slot(f"{name}_loaded")
         else:
             element = f"{name}[{self._offset(value.operand, *args)}]"
         return element + " != 0" * (value.dtype == bool_)
@@ -152,10 +171,15 @@ class _Kernel:
             pack = f"(GLOBAL const {self._pack_type(dtype)} *)"
             return f"{name}_loaded{self.u} = *{pack}&{name}[{self._offset(i, lane=False)}];"
         each = f"EACH(j, {self.vector}) " if self.vector > 1 else ""
-        return f"{each}{self._slot(f'{name}_loaded')} = {name}[{self._offset(i)}];"
+        return f"{each}{self.slot(f'{name}_loaded')} = {name}[{self._offset(i)}];"
 
     def _store(self, i: int, number: int) -> str:
         name = self.names[i]
+        if i in self._columns:
+            total, shape = self.slot(f"{name}_columns"), self.form.shape
+            unless_spare = "if (own_row == r) " if shape.team < shape.threads else ""
+            function = self._columns[i].function
+            return f"{unless_spare}{total} = {function}({total}, {self._name(number)});"
         element = f"{name}_pack.at[j]" if self._is_packed(i) else f"{name}[{self._offset(i)}]"
         return f"{element} = {self._name(number)};"
 
@@ -175,13 +199,16 @@ class _Kernel:
         return due
 
     def _pass(self, stage: Stage) -> _Pass:
-        body = [self._define(number, self._slot(f"v{number}_kept")) for number in stage.recalls]
+        body = [self._define(number, self.slot(f"v{number}_kept")) for number in stage.recalls]
         body += map(self._define, stage.per_element)
-        body += [f"{self._slot(f'v{number}_kept')} = v{number};" for number in stage.keeps]
+        body += [f"{self.slot(f'v{number}_kept')} = v{number};" for number in stage.keeps]
         body += [self._store(*store) for store in stage.stores]
-        reductions = [*map(self._reduction, stage.reductions)]
+        reductions = [
+            _reduction(f"v{n}", str(self.values[n].detail), self.values[n].dtype)
+            for n in stage.reductions
+        ]
         for number, (name, _, function, _) in zip(stage.reductions, reductions):
-            part = f"{name}_{'total' if self.form.shape.held else 'part'}{self.lane}"
+            part = f"{name}_{'part' if self.u and not self.form.shape.held else 'total'}{self.lane}"
             body.append(f"{part} = {function}({part}, {self._name(self.values[number].args[0])});")
 
         rows = [n for n in stage.per_row if self.values[n].kind not in ("scalar", "literal")]
@@ -189,7 +216,7 @@ class _Kernel:
         packed = [
             (self.names[i], self._pack_type(self.values[number].dtype), self._offset(i, lane=False))
             for i, number in stage.stores
-            if self._is_packed(i)
+            if self._is_packed(i) and i not in self._columns
         ]
         return _Pass(
             row_arrays=[
@@ -210,10 +237,10 @@ class _Kernel:
     def _at(self, numbers: Iterable[int]) -> list[Value]:
         return [self.values[number] for number in numbers]
 
-    def _reduction(self, number: int) -> _Reduction:
-        combiner, dtype = str(self.values[number].detail), self.values[number].dtype
-        type = memory_type(dtype)
-        return _Reduction(f"v{number}", type, f"{combiner}_{type}", identity(combiner, dtype))
+
+def _reduction(name: str, combiner: str, dtype: DType) -> _Reduction:
+    type = memory_type(dtype)
+    return _Reduction(name, type, f"{combiner}_{type}", identity(combiner, dtype))
 
 
 def _arithmetic(value: Value, args: list[str], types: list[DType]) -> str:

@@ -20,6 +20,7 @@ from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import Along, Loop, MatMul, Step
 from .along import launch_along
+from .columns import launch_together
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import Gemm, launch_matmul
@@ -37,8 +38,11 @@ def schedule(target: Target, graph: Graph) -> tuple[Plan, list[list[Launch | Gem
     """The plan, and the launches of each of its steps."""
     plan = make_plan(graph)
     launches: list[list[Launch | Gemm]] = []
-    for step in plan.steps:
-        if isinstance(step, Loop):
+    while (index := len(launches)) < len(plan.steps):
+        step, following = plan.steps[index], plan.steps[index + 1 : index + 2]
+        if following and (pair := launch_together(target, step, *following)):
+            launches += ([launch] for launch in pair)
+        elif isinstance(step, Loop):
             launches.append([*launch_loop(target, step)])
         elif isinstance(step, Along):
             launches.append([*launch_along(target, step)])

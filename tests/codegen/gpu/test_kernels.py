@@ -64,6 +64,11 @@ def passes(axis):
     return function
 
 
+def rows_and_columns(x, y):
+    centred = x - f.max(x, 1, keepdims=True)
+    return [centred, f.sum(centred * y * 2.0, 0), f.min(centred + x, 0)]
+
+
 def product(a, b):
     return f.matmul(a, b)
 
@@ -85,6 +90,7 @@ QUICK = {
     "long rows": (lambda x: f.sum(x, -1), whole(20, 4099, dtype="int8")),
     "split row": (lambda x: x - f.max(x, -1, keepdims=True), whole(2, 40_002)),
     "split columns": (lambda x: f.sum(x, 0), whole(3000, 6)),
+    "rows and columns": (rows_and_columns, whole(301, 72), whole(301, 1)),
     "scan": (lambda x: f.cumsum(x, 1, reverse=True), whole(2, 1000, 3)),
     "sort": (lambda x: f.argsort(x, 1, descending=True), whole(3, 150, 2)),
     "scatter": (lambda x, i: f.scatter_add(x, i, 0, 11), whole(70, 5), indices(70, 1, below=9)),
@@ -101,6 +107,9 @@ THOROUGH = {
     "many long rows": (passes(-1), whole(20, 33_000, dtype="float16")),
     **{f"columns of {n}": (passes(0), whole(n, 40)) for n in (2, 700, 5000)},
     "half columns": (passes(1), whole(3, 100, 24, dtype="float16")),
+    "long rows and columns": (rows_and_columns, *[whole(9, 2000, dtype="float16")] * 2),
+    "odd rows and columns": (rows_and_columns, whole(700, 3), whole(3)),
+    "columns of another row": (lambda x: f.sum(x * f.sum(x, 1), 0), whole(64, 64)),
     "very long scan": (lambda x: f.cumsum(x, 0), whole(70_001, dtype="int64")),
     "running product": (lambda x: f.cumprod(x, 0), np.array([0] + [1e30] * 999, "float32")),
     "sort of edges": (lambda x: f.argsort(x, 0), np.tile(edges(f.float32), 40)),
@@ -139,6 +148,13 @@ def test_kernels_for_large_tensors(eager_place, function, arrays):
 def test_kernels_with_64_bit_offsets(eager_place, function, arrays):
     eager_place.target = replace(eager_place.target, wide=0)
     assert_exact(eager_place, function, *arrays)
+
+
+def test_row_and_column_reductions_read_their_matrix_once():
+    arrays = [np.empty((4096, 1024), "float32")] * 2
+    plan, steps = schedule(go.CUDAPlace.target, traced(rows_and_columns, arrays))
+    read = [operand.buffer for step in steps for launch in step for operand in launch.operands]
+    assert [read.count(x) for x in plan.inputs] == [1, 1]
 
 
 def test_kernel_for_small_rows(place):
