@@ -30,14 +30,15 @@ def launch_along(step: Along) -> Launch:
         outer, lanes, tile = step.kept[:-1], step.kept[-1], TILE
     walk = tiled(outer, lanes.extent, tile, count)
     kind = "sort" if is_sort else "scatter" if isinstance(primitive, Scatter) else "scan"
-    combiner = getattr(primitive, "combiner", "max")
+    combiner = "max" if isinstance(primitive, Argsort) else primitive.combiner
+    descending = isinstance(primitive, Argsort) and primitive.descending
     work = 8 * step.axis.extent.bit_length() if is_sort else 8
     return Launch(
         _source(kind, combiner, step.dtypes, tuple(map(stride_class, lanes.strides)), tile),
         operands,
         lanes.strides,
         strides,
-        [lanes.extent, tile, step.axis.extent, step.length, getattr(primitive, "descending", 0)],
+        [lanes.extent, tile, step.axis.extent, step.length, int(descending)],
         [walk],
         tasks=volume(walk),
         work=volume(step.kept) * max(step.axis.extent, step.length) * work,
