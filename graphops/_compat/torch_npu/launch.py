@@ -117,7 +117,13 @@ def _plan(row: Row, arguments: _Arguments) -> _Plan:
 
 
 def _call_meta(op: internals.Op, args: tuple[Any, ...]) -> Any:
-    named = list(zip(internals.parameters(op), args))
+    def boxed(parameter: internals.Parameter, value: Any) -> Any:
+        """A number can arrive for a tensor, though most ops would not take it back as one."""
+        if parameter.type != "Tensor" or not isinstance(value, int | float):
+            return value
+        return torch.empty((), dtype=torch.result_type(*args[:2]), device="meta")
+
+    named = [(p, boxed(p, x)) for p, x in zip(internals.parameters(op), args)]
     keywords = {p.name: "meta" if p.name == "device" else x for p, x in named if p.is_keyword}
     return op(*(x for p, x in named if not p.is_keyword), **keywords)
 

@@ -7,7 +7,7 @@ from .... import ops
 from ...._program.backward import gradients
 from ...._program.variable import Variable
 from ...stand_ins import unsupported
-from .table import programs
+from .table import composite, programs
 
 programs(
     {
@@ -17,6 +17,16 @@ programs(
         "addr": lambda c, a, b, beta, alpha: ops.addr(c, a, b, beta=beta, alpha=alpha),
     }
 )
+
+
+@composite("addmv")
+def _addmv(c: Any, matrix: Any, vector: Any, beta: float, alpha: float) -> Any:
+    return c.unsqueeze(-1).addmm(matrix, vector[:, None], beta=beta, alpha=alpha)[:, 0]
+
+
+@composite("addbmm")
+def _addbmm(c: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
+    return c.addmm(a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
 
 
 def _convolution(

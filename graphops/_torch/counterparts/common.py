@@ -1,0 +1,54 @@
+"""What the families share."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+
+from ..._errors import PlaceError
+
+Function: TypeAlias = Callable[..., Any]
+Rows: TypeAlias = dict[str, Function]
+Tensor: TypeAlias = torch.Tensor
+
+
+class NoCounterpart(PlaceError, NotImplementedError):
+    pass
+
+
+def only_if(condition: object, what: str) -> None:
+    if not condition:
+        raise NotImplementedError(f"it has nothing for {what}")
+
+
+def wide(x: Any) -> Any:
+    if isinstance(x, list):
+        return [*map(wide, x)]
+    return x.float() if x is not None and x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def in_steps(function: Function) -> Function:
+    """For an op that takes several of PyTorch's: halves are not rounded between them."""
+    return lambda *inputs, **attrs: function(*map(wide, inputs), **attrs)
+
+
+def alike(*tensors: Any) -> list[Any]:
+    """In one dtype, for the kernels that do not promote. None stays None."""
+    dtype = tensors[0].dtype
+    for x in tensors:
+        dtype = dtype if x is None else torch.promote_types(dtype, x.dtype)
+    return [None if x is None else x.to(dtype) for x in tensors]
+
+
+def like(x: Tensor, number: float) -> float:
+    """An attribute that is truncated for an integer tensor."""
+    return number if x.is_floating_point() else int(number)
+
+
+def channels_first(x: Tensor, layout: str) -> Tensor:
+    """A view, so channels-last data reaches PyTorch's channels-last kernels."""
+    return x.movedim(-1, 1) if layout[-1] == "C" else x
+
+
+def in_layout(x: Tensor, layout: str) -> Tensor:
+    return x.movedim(1, -1) if layout[-1] == "C" else x

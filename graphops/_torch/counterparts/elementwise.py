@@ -1,0 +1,134 @@
+"""Unary and binary ops, comparisons and activations."""
+
+from functools import partial, reduce
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..arrays import TORCH_DTYPES
+from .common import (
+    Function,
+    Rows,
+    Tensor,
+    alike,
+    channels_first,
+    in_layout,
+    in_steps,
+    like,
+    only_if,
+    wide,
+)
+
+
+def _binary(function: Function) -> Function:
+    def counterpart(x: Tensor, y: Tensor, *, axis: int = -1) -> Any:
+        # PyTorch would let a 0-d operand count for less in promotion.
+        x, y = alike(x, y)
+        if axis != -1:
+            tail = (..., *[None] * (abs(x.ndim - y.ndim) - axis))
+            x, y = (x, y[tail]) if x.ndim > y.ndim else (x[tail], y)
+        return function(x, y)
+
+    return counterpart
+
+
+def _divide(x: Tensor, y: Tensor) -> Tensor:
+    return torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc")
+
+
+def _clip(x: Tensor, *, min: float, max: float) -> Tensor:
+    if not x.is_floating_point():
+        limits = torch.iinfo(x.dtype)
+        min, max = (int(sorted([limits.min, bound, limits.max])[1]) for bound in (min, max))
+    return x.clamp(min, max)
+
+
+def _power(x: Tensor, *, factor: float) -> Tensor:
+    only_if(x.is_floating_point() or factor > -1, "a negative power of an integer")
+    return x.pow(like(x, factor))
+
+
+def _scale(x: Tensor, *, scale: float, bias: float, bias_after_scale: bool) -> Tensor:
+    scale, bias = like(x, scale), like(x, bias)
+    return x * scale + bias if bias_after_scale else (x + bias) * scale
+
+
+def _hard_sigmoid(x: Tensor, *, slope: float, offset: float) -> Any:
+    if (slope, offset) == (1 / 6, 0.5):
+        return F.hardsigmoid(x)
+    return F.hardtanh(wide(x) * slope + offset, 0, 1)
+
+
+def _hard_swish(x: Tensor, *, threshold: float, scale: float, offset: float) -> Any:
+    only_if((threshold, scale, offset) == (6, 6, 3), "hardswish with other constants")
+    return F.hardswish(x)
+
+
+def _mish(x: Tensor, *, threshold: float) -> Any:
+    # From 20 on, tanh rounds to 1 with or without a threshold.
+    only_if(threshold >= 20, "mish with a threshold")
+    return F.mish(x)
+
+
+def _prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Any:
+    x, alpha = alike(x, alpha.flatten())
+    if mode == "channel":
+        return in_layout(F.prelu(channels_first(x, data_format), alpha), data_format)
+    return F.prelu(x.reshape(len(x), len(alpha)) if mode == "element" else x, alpha)
+
+
+_SAME_NAME = """
+    abs atan bitwise_not ceil cos exp floor log log10 log1p log2 logical_not reciprocal relu rsqrt
+    sigmoid sign sin sqrt square tanh
+"""
+_BINARY = {
+    "elementwise_add": torch.add,
+    "elementwise_sub": torch.sub,
+    "elementwise_mul": torch.mul,
+    "elementwise_div": _divide,
+    "elementwise_floordiv": torch.floor_divide,
+    "elementwise_mod": torch.remainder,
+    "elementwise_pow": torch.pow,
+    "elementwise_max": torch.maximum,
+    "elementwise_min": torch.minimum,
+    "equal": torch.eq,
+    "not_equal": torch.ne,
+    "less_than": torch.lt,
+    "less_equal": torch.le,
+    "greater_than": torch.gt,
+    "greater_equal": torch.ge,
+    **{
+        f"{kind}_{name}": getattr(torch, f"{kind}_{name}")
+        for kind in ("logical", "bitwise")
+        for name in ("and", "or", "xor")
+    },
+}
+ROWS: Rows = {
+    **{name: getattr(torch, name) for name in _SAME_NAME.split()},
+    **{name: getattr(F, name) for name in ["celu", "elu", "logsigmoid", "relu6", "silu", "softplus"]},
+    **{f"{name}_v2": getattr(torch, name) for name in ("isfinite", "isinf", "isnan")},
+    **{name: _binary(function) for name, function in _BINARY.items()},
+    "assign": torch.clone,
+    "cast": lambda x, out_dtype: x.to(TORCH_DTYPES[out_dtype]),
+    "clip": _clip,
+    "increment": lambda x, step: x + like(x, step),
+    "pow": _power,
+    "round": torch.round,
+    "scale": in_steps(_scale),
+    "sum": in_steps(partial(reduce, torch.add)),
+    "where": lambda condition, x, y: torch.where(condition, *alike(x, y)),
+    "brelu": lambda x, t_min, t_max: F.hardtanh(x, t_min, t_max),
+    "gelu": lambda x, approximate: F.gelu(x, approximate="tanh" if approximate else "none"),
+    "hard_shrink": lambda x, threshold: F.hardshrink(x, threshold),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_swish": _hard_swish,
+    "leaky_relu": lambda x, alpha: F.leaky_relu(x, alpha),
+    "mish": _mish,
+    "prelu": _prelu,
+    "selu": lambda x, scale, alpha: torch.ops.aten.elu(x, alpha, scale),
+    "softshrink": lambda x, lambda_: F.softshrink(x, lambda_),
+    "softsign": in_steps(F.softsign),
+    "swish": F.silu,
+    "thresholded_relu": F.threshold,
+}

@@ -1,0 +1,144 @@
+"""Convolution, pooling and resampling."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import torch.nn.functional as F
+
+from .common import Rows, Tensor, alike, channels_first, in_layout, only_if
+
+Ints: TypeAlias = Sequence[int]
+
+
+def _per_axis(values: Ints, count: int) -> list[int]:
+    return list(values) * (count // len(values))
+
+
+def _margins(
+    x: Tensor, sizes: Ints, strides: Ints, paddings: Ints, algorithm: str
+) -> list[tuple[int, int]]:
+    """The padding before and after each spatial axis."""
+    count = x.ndim - 2
+    if algorithm == "SAME":
+        spans = zip(x.shape[2:], sizes, _per_axis(strides, count))
+        totals = [max(size - 1 - (length - 1) % stride, 0) for length, size, stride in spans]
+        return [(total // 2, total - total // 2) for total in totals]
+    if algorithm == "VALID":
+        return [(0, 0)] * count
+    if len(paddings) == 2 * count:
+        return list(zip(paddings[::2], paddings[1::2]))
+    return [(size, size) for size in _per_axis(paddings, count)]
+
+
+def _even(margins: list[tuple[int, int]]) -> list[int]:
+    only_if(all(before == after for before, after in margins), "uneven padding")
+    return [before for before, _ in margins]
+
+
+def _convolution(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    strides: Ints,
+    paddings: Ints,
+    padding_algorithm: str,
+    dilations: Ints,
+    groups: int,
+    data_format: str,
+) -> Tensor:
+    x, weight = alike(channels_first(x, data_format), weight)
+    margins = _margins(x, weight.shape[2:], strides, paddings, padding_algorithm)
+    # PyTorch pads both sides alike, so the difference is added first.
+    x = F.pad(x, [side - min(pair) for pair in reversed(margins) for side in pair])
+    dilations = [1] if padding_algorithm == "SAME" else dilations
+    convolve = F.conv2d if x.ndim == 4 else F.conv3d
+    y = convolve(x, weight, None, strides, [*map(min, margins)], dilations, groups)
+    return in_layout(y, data_format)
+
+
+def _transposed(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    strides: Ints,
+    paddings: Ints,
+    output_padding: Ints,
+    output_size: Ints,
+    padding_algorithm: str,
+    groups: int,
+    dilations: Ints,
+    data_format: str,
+) -> Tensor:
+    x, weight, bias = alike(channels_first(x, data_format), weight, bias)
+    sides = _even(_margins(x, weight.shape[2:], strides, paddings, padding_algorithm))
+    dilations = _per_axis([1] if padding_algorithm == "SAME" else dilations, 2)
+    if output_size:
+        spans = zip(x.shape[2:], weight.shape[2:], _per_axis(strides, 2), dilations, sides)
+        natural = [(n - 1) * s + (k - 1) * d + 1 - 2 * p for n, k, s, d, p in spans]
+        output_padding = [size - least for size, least in zip(output_size, natural)]
+    bias = None if bias is None else bias.flatten()
+    y = F.conv_transpose2d(x, weight, bias, strides, sides, output_padding or 0, groups, dilations)
+    return in_layout(y, data_format)
+
+
+def _pool(
+    x: Tensor,
+    *,
+    pooling_type: str,
+    ksize: Ints,
+    strides: Ints,
+    paddings: Ints,
+    padding_algorithm: str,
+    ceil_mode: bool,
+    exclusive: bool,
+    global_pooling: bool,
+    adaptive: bool,
+    data_format: str,
+) -> Tensor:
+    x, sizes = channels_first(x, data_format), _per_axis([1] if global_pooling else ksize, 2)
+    if global_pooling or adaptive:
+        return in_layout(getattr(F, f"adaptive_{pooling_type}_pool2d")(x, sizes), data_format)
+    sides = _even(_margins(x, sizes, strides, paddings, padding_algorithm))
+    only_if(all(2 * side <= size for side, size in zip(sides, sizes)), "padding over half a window")
+    if pooling_type == "max":
+        y = F.max_pool2d(x, sizes, strides, sides, ceil_mode=ceil_mode)
+    else:
+        y = F.avg_pool2d(x, sizes, strides, sides, ceil_mode, count_include_pad=not exclusive)
+    return in_layout(y, data_format)
+
+
+def _interpolate(
+    x: Tensor,
+    *,
+    out_h: int,
+    out_w: int,
+    out_d: int,
+    scale: Sequence[float],
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+    data_layout: str,
+) -> Tensor:
+    x, count = channels_first(x, data_layout), x.ndim - 2
+    if scale and min(scale) > 0:
+        options: dict[str, Any] = {"scale_factor": list(scale) * (count // len(scale))}
+    else:
+        only_if(not scale or max(scale) <= 0, "a scale on one axis and a size on another")
+        options = {"size": (out_d, out_h, out_w)[-count:]}
+    if interp_method == "nearest":
+        only_if(not align_corners, "nearest pixels with align_corners")
+    else:
+        only_if(align_corners or align_mode == 0, "align_mode 1")
+        options["align_corners"] = align_corners
+    return in_layout(F.interpolate(x, mode=interp_method, **options), data_layout)
+
+
+ROWS: Rows = {
+    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _convolution),
+    "conv2d_transpose": _transposed,
+    "pool2d": _pool,
+    "bilinear_interp_v2": _interpolate,
+    "nearest_interp_v2": _interpolate,
+    "grid_sampler": lambda *xs, **attrs: F.grid_sample(*alike(*xs), **attrs),
+}

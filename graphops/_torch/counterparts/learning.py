@@ -1,0 +1,218 @@
+"""Normalisations, losses and optimisers."""
+
+import math
+from typing import Any, TypeAlias
+
+import torch
+import torch.nn.functional as F
+from torch.optim.adadelta import adadelta
+from torch.optim.adagrad import adagrad
+from torch.optim.sgd import sgd
+
+from .common import (
+    Function,
+    Rows,
+    Tensor,
+    alike,
+    channels_first,
+    in_layout,
+    in_steps,
+    only_if,
+    wide,
+)
+
+Maybe: TypeAlias = Tensor | None
+
+
+def _flat(*tensors: Maybe) -> list[Any]:
+    return [None if x is None else x.flatten() for x in tensors]
+
+
+def _statistics(x: Tensor, axes: Any) -> tuple[Tensor, Tensor]:
+    """PyTorch's layers keep theirs in other forms, so these come from a call of their own."""
+    variance, mean = torch.var_mean(wide(x.detach()), list(axes), correction=0)
+    return mean, variance
+
+
+def _batch_norm(
+    x: Tensor,
+    scale: Maybe,
+    bias: Maybe,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    is_test: bool,
+    momentum: float,
+    epsilon: float,
+    data_layout: str,
+    use_global_stats: bool,
+    trainable_statistics: bool,
+) -> Any:
+    x = channels_first(x, data_layout)
+    weights = _flat(*wide([scale, bias]))
+    used = running = _flat(wide(mean), wide(variance))
+    if use_global_stats or (is_test and not trainable_statistics) or not x.numel():
+        y = torch.batch_norm(x, *weights, *running, False, 0, epsilon, True)
+    else:
+        y = torch.batch_norm(x, *weights, None, None, True, 0, epsilon, True)
+        # PyTorch's own running variance is the unbiased one.
+        used = list(_statistics(x, [0, *range(2, x.ndim)]))
+        running = [momentum * old + (1 - momentum) * new for old, new in zip(running, used)]
+    return in_layout(y, data_layout), *running, used[0], (used[1] + epsilon).rsqrt()
+
+
+def _layer_norm(x: Tensor, *weights: Maybe, epsilon: float, begin_norm_axis: int) -> Any:
+    rows = x.flatten(begin_norm_axis)
+    y = F.layer_norm(rows, rows.shape[-1:], *_flat(*weights), epsilon)
+    return y, *_statistics(rows, [-1])
+
+
+def _group_norm(x: Tensor, *weights: Maybe, groups: int, epsilon: float, data_layout: str) -> Any:
+    x = channels_first(x, data_layout)
+    y = torch.group_norm(x, groups, *_flat(*weights), epsilon)
+    grouped = x.unflatten(1, (groups, x.shape[1] // groups)).flatten(2)
+    return in_layout(y, data_layout), *_statistics(grouped, [2])
+
+
+def _instance_norm(x: Tensor, *weights: Maybe, epsilon: float) -> Any:
+    y = torch.instance_norm(x, *_flat(*weights), None, None, True, 0, epsilon, True)
+    mean, variance = _statistics(x[..., None].flatten(2), [2])
+    return y, mean, (variance + epsilon).rsqrt()
+
+
+def _rms_norm(x: Tensor, scale: Maybe, *, epsilon: float, begin_norm_axis: int) -> Any:
+    rows = x.flatten(begin_norm_axis)
+    return F.rms_norm(rows, rows.shape[-1:], *_flat(scale), epsilon)
+
+
+def _norm(x: Tensor, *, axis: int, epsilon: float) -> Any:
+    length = (x.square().sum(axis, keepdim=True) + epsilon).sqrt()
+    return x / length, length
+
+
+def _clip_by_norm(x: Tensor, *, max_norm: float) -> Tensor:
+    length = torch.linalg.vector_norm(x)
+    return x if length <= max_norm else x * (max_norm / length)
+
+
+def _kl_div(x: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> Any:
+    # PyTorch's kl_div is itself several steps.
+    losses = F.kl_div(*alike(x, target), reduction="none", log_target=log_target)
+    counts = {"sum": 1, "mean": x.numel(), "batchmean": math.prod(x.shape[:1])}
+    return losses if reduction == "none" else losses.sum() / counts[reduction]
+
+
+def _nll_loss(x: Tensor, label: Tensor, weight: Maybe, *, ignore_index: int, reduction: str) -> Any:
+    rows, weight = alike(x.movedim(1, -1).flatten(0, -2), weight)
+    mode = ("none", "mean", "sum").index(reduction)
+    return torch.ops.aten.nll_loss_forward(rows, label.flatten().long(), weight, mode, ignore_index)
+
+
+def _sigmoid_cross_entropy(
+    x: Tensor, label: Tensor, pos_weight: Maybe, *, normalize: bool, ignore_index: int
+) -> Any:
+    only_if(pos_weight is None, "Paddle's form of pos_weight")
+    counts = label != ignore_index
+    losses = F.binary_cross_entropy_with_logits(x, label, reduction="none").where(counts, 0)
+    return losses / counts.sum().clamp(1) if normalize else losses
+
+
+def _cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    *,
+    soft_label: bool,
+    use_softmax: bool,
+    numeric_stable_mode: bool,
+    ignore_index: int,
+    axis: int,
+) -> Any:
+    only_if(use_softmax, "the cross entropy of probabilities")
+    rows = logits.movedim(axis, -1)[None].flatten(0, -2)
+    if soft_label:
+        loss = F.cross_entropy(rows, label.movedim(axis, -1).reshape(rows.shape), reduction="none")
+    else:
+        classes = label.flatten().long()
+        loss = F.cross_entropy(rows, classes, ignore_index=ignore_index, reduction="none")
+    return logits.softmax(axis), loss
+
+
+def _unscale(xs: list[Tensor], scale: Tensor) -> Any:
+    is_finite = torch.stack([x.isfinite().all() for x in xs]).all()
+    return [x / scale.reshape(()) for x in xs], ~is_finite
+
+
+def _optimiser(update: Function) -> Function:
+    """`update` changes its inputs, as `torch.optim` does, and returns the new state."""
+
+    def counterpart(param: Tensor, *inputs: Maybe, multi_precision: bool, **attrs: Any) -> Any:
+        *others, master = inputs
+        weights = wide(master if multi_precision else param).clone()
+        copies = [x.to(weights.dtype, copy=True) for x in others if x is not None]
+        state = update(weights, *copies, **attrs)
+        return weights, *state, weights if multi_precision else None
+
+    return counterpart
+
+
+def _sgd(weights: Tensor, rate: Tensor, grad: Tensor) -> Any:
+    return _momentum(weights, grad, None, rate)[:0]
+
+
+def _momentum(
+    weights: Tensor,
+    grad: Tensor,
+    velocity: Maybe,
+    rate: Tensor,
+    *,
+    mu: float = 0,
+    use_nesterov: bool = False,
+    regularization_method: str = "",
+    regularization_coeff: float = 0,
+    rescale_grad: float = 1,
+) -> Any:
+    only_if(mu or velocity is None, "a velocity without momentum")
+    decay = regularization_coeff if regularization_method else 0
+    options = {"momentum": mu, "dampening": 0, "nesterov": use_nesterov, "weight_decay": decay}
+    sgd([weights], [grad * rescale_grad], [velocity], lr=rate.item(), maximize=False, **options)
+    return (velocity,)
+
+
+_PLAIN = {"weight_decay": 0, "maximize": False}
+
+
+def _adagrad(weights: Tensor, grad: Tensor, total: Tensor, rate: Tensor, *, epsilon: float) -> Any:
+    steps = [torch.zeros(())]
+    adagrad([weights], [grad], [total], steps, lr=rate.item(), lr_decay=0, eps=epsilon, **_PLAIN)
+    return (total,)
+
+
+def _adadelta(weights: Tensor, grad: Tensor, *rest: Tensor, rho: float, epsilon: float) -> Any:
+    *state, rate = rest
+    lists = ([x] for x in (weights, grad, *state, torch.zeros(())))
+    adadelta(*lists, lr=rate.item(), rho=rho, eps=epsilon, **_PLAIN)
+    return state
+
+
+ROWS: Rows = {
+    "batch_norm": _batch_norm,
+    "clip_by_norm": in_steps(_clip_by_norm),
+    "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
+    "layer_norm": _layer_norm,
+    "log_softmax": lambda x, axis: x.log_softmax(axis),
+    "norm": in_steps(_norm),
+    "rms_norm": _rms_norm,
+    "softmax": lambda x, axis: x.softmax(axis),
+    "bce_loss": lambda *xs: F.binary_cross_entropy(*alike(*xs), reduction="none"),
+    "huber_loss": lambda x, y, delta: (F.huber_loss(*alike(x, y), "none", delta), y - x),
+    "kldiv_loss": in_steps(_kl_div),
+    "nll_loss": _nll_loss,
+    "sigmoid_cross_entropy_with_logits": in_steps(_sigmoid_cross_entropy),
+    "softmax_with_cross_entropy": in_steps(_cross_entropy),
+    "check_finite_and_unscale": in_steps(_unscale),
+    "sgd": _optimiser(_sgd),
+    "momentum": _optimiser(_momentum),
+    "adagrad": _optimiser(_adagrad),
+    "adadelta": _optimiser(_adadelta),
+}

@@ -1,0 +1,169 @@
+"""Shapes, slices, indexing and creation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..arrays import TORCH_DTYPES
+from .common import Rows, Tensor, alike, channels_first, in_layout, like, only_if
+
+
+def _unchanged(x: Tensor, **attrs: Any) -> Tensor:
+    """For an op whose whole work is its result's shape."""
+    return x
+
+
+def _slice(
+    x: Tensor, *, axes: Any, starts: Any, ends: Any, decrease_axis: Any, strides: Any = None
+) -> Tensor:
+    for axis, *bounds in zip(axes, starts, ends, strides or [1] * len(axes)):
+        picked = range(x.shape[axis])[slice(*bounds)]
+        # PyTorch only steps forward.
+        rising = picked if picked.step > 0 else picked[::-1]
+        x = torch.ops.aten.slice(
+            x, axis, *((rising[0], rising[-1] + 1, rising.step) if picked else (0, 0))
+        )
+        x = x if picked.step > 0 else x.flip(axis)
+    return x
+
+
+def _split(x: Tensor, *, sections: Sequence[int], num: int, axis: int) -> Any:
+    rest = x.shape[axis] - sum(size for size in sections if size != -1)
+    return x.split([rest if size == -1 else size for size in sections] or [rest // num] * num, axis)
+
+
+def _pad(x: Tensor, *, paddings: Sequence[int], pad_value: float) -> Any:
+    pairs = reversed(list(zip(paddings[::2], paddings[1::2])))
+    return F.pad(x, [size for pair in pairs for size in pair], value=like(x, pad_value))
+
+
+def _pad3d(x: Tensor, *, paddings: Any, mode: str, value: float, data_format: str) -> Tensor:
+    x = channels_first(x, data_format)
+    sizes = [size for size in x.shape[:1:-1] for _ in range(2)]
+    only_if(mode != "circular" or all(map(int.__le__, paddings, sizes)), "wrapping more than once")
+    fill = like(x, value) if mode == "constant" else None
+    return in_layout(F.pad(x, paddings, mode, fill), data_format)
+
+
+def _diag(x: Tensor, *, offset: int, padding_value: float) -> Tensor:
+    if x.ndim == 2:
+        return x.diag(offset)
+    size = x.numel() + abs(offset)
+    return x.new_full((size, size), padding_value).diagonal_scatter(x.flatten(), offset)
+
+
+def _from_end(index: Tensor, size: int) -> Tensor:
+    return torch.where(index < 0, index + size, index).long()
+
+
+def _select(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    return x.index_select(axis, _from_end(index.flatten(), x.shape[axis]))
+
+
+def _coordinates(x: Tensor, index: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """A leading axis of size one is indexed too, so that there is always an index."""
+    return x[None], (index.new_zeros(index.shape[:-1]), *index.unbind(-1))
+
+
+def _gather_nd(x: Tensor, index: Tensor) -> Tensor:
+    x, coordinates = _coordinates(x, index)
+    return x[coordinates]
+
+
+def _scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+    x, coordinates = _coordinates(x, index)
+    return x.index_put(coordinates, updates, accumulate=True)
+
+
+def _scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool) -> Tensor:
+    ids = _from_end(ids.flatten(), len(x))
+    updates = updates.reshape(len(ids), *x.shape[1:])
+    if overwrite:
+        only_if(len(set(ids.tolist())) == len(ids), "an order among updates to one row")
+        return x.index_copy(0, ids, updates)
+    return x.index_fill(0, ids, 0).index_add(0, ids, updates)
+
+
+def _embedding(ids: Tensor, table: Tensor, *, padding_idx: int) -> Tensor:
+    rows = F.embedding(ids.long(), table)
+    return rows.masked_fill((ids == padding_idx)[..., None], 0)
+
+
+def _one_hot(x: Tensor, *, depth: int, dtype: Any, allow_out_of_range: bool) -> Any:
+    only_if(not allow_out_of_range, "classes out of range")
+    return F.one_hot(x.long(), depth)
+
+
+def _full(shape: Sequence[int], value: float, dtype: Any) -> Tensor:
+    return torch.full(shape, value, dtype=TORCH_DTYPES[dtype])
+
+
+def _full_by_batch(
+    x: Tensor, *, shape: Any, input_dim_idx: int, output_dim_idx: int, value: float, dtype: Any
+) -> Tensor:
+    sizes = list(shape)
+    sizes[output_dim_idx] = x.shape[input_dim_idx]
+    return _full(sizes, value, dtype)
+
+
+def _arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    first, last, stride = (x.item() for x in (start, end, step))
+    only_if((last - first) * stride >= 0, "a step that leads away from the end")
+    return torch.arange(first, last, stride, dtype=alike(start, end, step)[0].dtype)
+
+
+def _linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: Any) -> Tensor:
+    chosen = TORCH_DTYPES.get(dtype, alike(start, stop)[0].dtype)
+    return torch.linspace(start.item(), stop.item(), num.item(), dtype=chosen)
+
+
+ROWS: Rows = {
+    **dict.fromkeys(("reshape2", "flatten_contiguous_range", "squeeze2", "unsqueeze2"), _unchanged),
+    "concat": lambda xs, axis: torch.cat(xs, axis),
+    "stack": lambda xs, axis: torch.stack(xs, axis),
+    "expand_v2": lambda x, shape: x.expand(shape),
+    "expand_as_v2": lambda x, y, target_shape: x.expand(target_shape if y is None else y.shape),
+    "flip": lambda x, axis: x.flip(axis),
+    "meshgrid": lambda xs: torch.meshgrid(alike(*xs), indexing="ij"),
+    "roll": lambda x, shifts, axis: x.roll(shifts, axis if x.ndim else ()) if shifts else x,
+    "shape": lambda x: torch.tensor(x.shape),
+    "size": lambda x: torch.tensor(x.numel()),
+    "tile": lambda x, repeat_times: x.tile(repeat_times),
+    "transpose2": lambda x, axis: x.permute(axis),
+    "slice": _slice,
+    "strided_slice": _slice,
+    "split": _split,
+    "unbind": lambda x, axis: x.unbind(axis),
+    "unstack": lambda x, axis, num: x.unbind(axis),
+    "pad": _pad,
+    "pad3d": _pad3d,
+    "diag_v2": _diag,
+    "diagonal": lambda x, offset, axis1, axis2: x.diagonal(offset, axis1, axis2),
+    "tril_triu": lambda x, diagonal, lower: x.tril(diagonal) if lower else x.triu(diagonal),
+    "gather": _select,
+    "gather_nd": _gather_nd,
+    "index_sample": lambda x, index: x.gather(1, index.long()),
+    "index_select": lambda x, index, dim: _select(x, index, dim),
+    "lookup_table_v2": _embedding,
+    "masked_select": torch.masked_select,
+    "one_hot_v2": _one_hot,
+    "scatter": _scatter,
+    "scatter_nd_add": _scatter_nd_add,
+    "take_along_axis": lambda x, index, Axis: x.take_along_dim(
+        _from_end(index, x.shape[Axis]), Axis
+    ),
+    "where_index": torch.nonzero,
+    "assign_value": lambda shape, values, dtype: torch.tensor(values, dtype=TORCH_DTYPES[dtype]),
+    "eye": lambda num_rows, num_columns, dtype: torch.eye(
+        num_rows, num_rows if num_columns == -1 else num_columns, dtype=TORCH_DTYPES[dtype]
+    ),
+    "fill_any_like": lambda x, value, dtype: torch.full_like(
+        x, value, dtype=TORCH_DTYPES.get(dtype)
+    ),
+    "fill_constant": _full,
+    "fill_constant_batch_size_like": _full_by_batch,
+    "linspace": _linspace,
+    "range": _arange,
+}

@@ -1,0 +1,113 @@
+"""Reductions, scans, sorting and matrix products."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..arrays import TORCH_DTYPES
+from .common import Function, Rows, Tensor, alike, in_steps, only_if, wide
+
+
+def _axes(x: Tensor, dim: Sequence[int], reduce_all: bool) -> list[int]:
+    return list(range(x.ndim) if reduce_all or not dim else dim)
+
+
+def _reducing(function: Function) -> Function:
+    return lambda x, dim, keep_dim, reduce_all: function(x, _axes(x, dim, reduce_all))
+
+
+def _sum(x: Tensor, *, dim: Any, keep_dim: bool, reduce_all: bool, out_dtype: Any) -> Tensor:
+    return x.sum(_axes(x, dim, reduce_all), dtype=TORCH_DTYPES.get(out_dtype))
+
+
+def _product(x: Tensor, axes: list[int]) -> Tensor:
+    """PyTorch takes one axis only."""
+    if len(axes) <= 1:
+        return x.prod(*axes)
+    return x.movedim(axes, list(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
+
+
+def _scan(function: Function, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    x = torch.atleast_1d(x.flip(axis) if reverse else x)
+    if exclusive and x.numel():
+        start = torch.full_like(x.narrow(axis, 0, 1), function is torch.cumprod)
+        x = torch.cat([start, x.narrow(axis, 0, x.shape[axis] - 1)], axis)
+    return function(x, axis).flip(axis) if reverse else function(x, axis)
+
+
+def _cumsum(x: Tensor, *, axis: int, flatten: bool, **order: bool) -> Tensor:
+    return _scan(torch.cumsum, x.flatten() if flatten else x, 0 if flatten else axis, **order)
+
+
+def _position(function: Function) -> Function:
+    return lambda x, axis, flatten, **_: function(x, None if flatten else axis)
+
+
+def _matmul(x: Tensor, y: Tensor, *, trans_x: bool, trans_y: bool) -> Tensor:
+    x, y = alike(x, y)
+    return (x.mT if trans_x and x.ndim > 1 else x) @ (y.mT if trans_y and y.ndim > 1 else y)
+
+
+def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int) -> Tensor:
+    def matrix(a: Tensor, rows: int) -> Tensor:
+        return a.reshape(math.prod(a.shape[:rows]), math.prod(a.shape[rows:]))
+
+    return torch.mm(*alike(matrix(x, x_num_col_dims), matrix(y, y_num_col_dims)))
+
+
+def _einsum(operands: list[Tensor], *, equation: str) -> Tensor:
+    return torch.einsum(equation, *alike(*(wide(operands) if len(operands) > 2 else operands)))
+
+
+def _addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float, alpha: float) -> Tensor:
+    input, vec1, vec2 = alike(input, vec1, vec2)
+    kind = float if input.is_floating_point() else int
+    return torch.addr(input, vec1, vec2, beta=kind(beta), alpha=kind(alpha))
+
+
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, is_causal: bool, scale: float | None
+) -> Any:
+    only_if(mask is None or not is_causal, "a mask together with is_causal")
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, scale=scale)
+
+
+ROWS: Rows = {
+    "reduce_all": _reducing(torch.all),
+    "reduce_any": _reducing(torch.any),
+    "reduce_max": _reducing(torch.amax),
+    "reduce_amax": _reducing(torch.amax),
+    "reduce_min": _reducing(torch.amin),
+    "reduce_amin": _reducing(torch.amin),
+    "reduce_mean": _reducing(torch.mean),
+    "reduce_prod": _reducing(_product),
+    "reduce_sum": _sum,
+    "mean": torch.mean,
+    "logsumexp": lambda x, axis, keepdim, reduce_all: x.logsumexp(_axes(x, axis, reduce_all) or 0),
+    "p_norm": lambda x, porder, axis, asvector, **_: torch.linalg.vector_norm(
+        x, porder, None if asvector else axis
+    ),
+    "foreach_norm": lambda xs, ord, dtype: torch.ops.aten._foreach_norm(
+        xs, ord, TORCH_DTYPES.get(dtype)
+    ),
+    "squared_l2_norm": in_steps(lambda x: x.square().sum()),
+    "cumsum": _cumsum,
+    "cumprod": lambda x, dim, **order: _scan(torch.cumprod, x, dim, **order),
+    "arg_max": _position(torch.argmax),
+    "arg_min": _position(torch.argmin),
+    "argsort": lambda x, axis, descending, stable: x.sort(
+        dim=axis, descending=descending, stable=True
+    ),
+    "top_k_v2": lambda x, k, axis, largest, sorted: x.topk(k, axis, largest),
+    "addmm": lambda *xs, Beta, Alpha: torch.addmm(*alike(*xs), beta=Beta, alpha=Alpha),
+    "addr": _addr,
+    "bmm": lambda *xs: torch.bmm(*alike(*xs)),
+    "einsum": _einsum,
+    "inverse": torch.linalg.inv,
+    "matmul_v2": _matmul,
+    "mul": _mul,
+    "scaled_dot_product_attention": _attention,
+}

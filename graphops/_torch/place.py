@@ -1,0 +1,169 @@
+"""TorchPlace."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from .._declare.gradient import GradientDef
+from .._declare.opdef import OpDef
+from .._declare.registry import find_op, is_installed
+from .._declare.slots import GRAD, BySlot, members
+from .._device.stepwise import Step, StepwisePlace
+from .._dtypes import Array, DType
+from .._errors import GraphOpsError, PlaceError
+from .._ir.dims import Shape
+from .._runtime.place import Call
+from ..testing._cases import cases_of
+from ..testing._instance import generator, instantiate
+from ..testing._trial import run
+from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
+from .counterparts import COUNTERPARTS, NoCounterpart
+
+
+@dataclass(frozen=True, eq=False)
+class TorchArray:
+    """A value in the device's memory."""
+
+    tensor: torch.Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.tensor.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.tensor)
+
+
+class TorchPlace(StepwisePlace):
+    """Runs each op on PyTorch's own kernels for `device`, and its gradient through autograd."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        try:
+            self.device = torch.zeros(1, device=device).device
+        except Exception as error:
+            raise PlaceError(f"PyTorch cannot use the device {device!r}: {error}") from None
+        if self.device.type == "meta":
+            raise PlaceError("PyTorch's meta device holds no values")
+        self.name = f"torch:{self.device}"
+
+    def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
+        dtypes = super().supported_dtypes(op_type)
+        return tuple(x for x in dtypes if _has_kernel(self.device, find_op(op_type), x))
+
+    def step(self, call: Call) -> Step:
+        def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
+            tensors = {slot: [x.tensor for x in xs] for slot, xs in inputs.items()}
+            try:
+                results = self._evaluate(call.definition, tensors, call.attrs)
+            except NotImplementedError as error:
+                raise NoCounterpart(f"PyTorch has no kernel for this call: {error}") from None
+            except Exception as error:
+                raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
+            return {
+                slot: [TorchArray(self._own(x, y)) for x, y in zip(results[slot], ys, strict=True)]
+                for slot, ys in call.outputs.items()
+            }
+
+        return step
+
+    def _evaluate(
+        self, op: OpDef, inputs: BySlot[torch.Tensor], attrs: Mapping[str, Any]
+    ) -> BySlot[torch.Tensor]:
+        if not isinstance(op, GradientDef):
+            with self.device:
+                return op.call(COUNTERPARTS[op.type], inputs, attrs)
+        own = op.forward_inputs(inputs)
+        varying = [slot.name for slot in op.forward.differentiable_inputs if slot.name in own]
+        # Inside a gradient of this gradient, its own steps must be recorded too.
+        is_nested = any(x.requires_grad for x in members(inputs))
+        with torch.enable_grad():
+            own |= {name: [*map(_watched, own[name])] for name in varying}
+            outputs = self._evaluate(op.forward, own, attrs)
+            seeds = [
+                (y, g)
+                for name, slot in op.upstream.items()
+                for y, g in zip(outputs.get(name, ()), inputs.get(slot.name, ()))
+            ]
+            found = iter(vjp(seeds, [x for name in varying for x in own[name]], is_nested))
+        return {name + GRAD: [next(found) for _ in own[name]] for name in varying}
+
+    def _own(self, result: torch.Tensor, like: Any) -> torch.Tensor:
+        """A dense copy in the op's shape and dtype, which may be other than PyTorch's."""
+        tensor = torch.empty(like.shape, dtype=TORCH_DTYPES[like.dtype], device=self.device)
+        return tensor.copy_(result.detach().reshape(like.shape))
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, TorchArray) and value.tensor.device == self.device
+
+    def upload(self, array: Array) -> TorchArray:
+        return TorchArray(to_tensor(array.copy()).to(self.device))
+
+    def download(self, value: Any) -> Array:
+        return to_array(value.tensor)
+
+    def duplicate(self, value: Any) -> TorchArray:
+        return TorchArray(value.tensor.clone())
+
+    def __repr__(self) -> str:
+        return f"TorchPlace({str(self.device)!r})"
+
+
+def _watched(x: torch.Tensor) -> torch.Tensor:
+    if x.requires_grad:
+        return x.view_as(x)
+    return x.detach().requires_grad_(x.is_floating_point())
+
+
+def vjp(
+    seeds: list[tuple[torch.Tensor, torch.Tensor]], inputs: list[torch.Tensor], records: bool
+) -> list[torch.Tensor]:
+    """The gradient of each input, given (output, its gradient) pairs. Zeros if there is none."""
+    live = [(y, g.reshape(y.shape).to(y.dtype)) for y, g in seeds if y.requires_grad]
+    watched = [x for x in inputs if x.requires_grad]
+    found = {}
+    if live and watched:
+        outputs, weights = zip(*live)
+        gradients = torch.autograd.grad(
+            outputs, watched, weights, create_graph=records, materialize_grads=True
+        )
+        found = dict(zip(map(id, watched), gradients))
+    return [found[id(x)] if id(x) in found else torch.zeros_like(x) for x in inputs]
+
+
+class _Unprobed(TorchPlace):
+    def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
+        return find_op(op_type).dtypes
+
+
+@cache
+def _has_kernel(device: torch.device, op: OpDef, dtype: DType) -> bool:
+    """PyTorch lists nowhere which dtypes a device has a kernel for, so the samples are tried."""
+    forward = op
+    while isinstance(forward, GradientDef):
+        forward = forward.forward
+    # A user's op of the same name may mean something else.
+    if forward.type not in COUNTERPARTS or not is_installed(forward):
+        return False
+    try:
+        torch.zeros(1, dtype=TORCH_DTYPES[dtype], device=device)
+    except (TypeError, RuntimeError):
+        return False
+    for case in (case for case in cases_of(forward) if case.is_declared):
+        try:
+            instance = instantiate(forward, case, dtype, seed=0)
+            assert instance is not None
+            trial = instance.trial
+            if op is not forward and trial.varying and trial.weighted:
+                trial = trial.backward(trial.cotangents(generator(0)), with_saved=False)
+            run(_Unprobed(device), trial)
+        except NoCounterpart:
+            continue
+        except GraphOpsError:
+            # Any other trouble is for a run or a check to report.
+            pass
+        return True
+    return False
