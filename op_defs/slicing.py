@@ -1,6 +1,7 @@
 """Ops that cut a tensor, or that pad it."""
 
 import builtins
+import itertools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -21,14 +22,8 @@ def length(x: Tensor, axis: int) -> int:
 
 
 def pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
-    """Cut by halving. The gradient then adds log(count) tensors of X's size, not one per piece."""
-    if len(sizes) < 2:
-        return [x] * len(sizes)
-    left, right = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
-    return [
-        *pieces(f.narrow(x, axis, 0, sum(left)), axis, left),
-        *pieces(f.narrow(x, axis, sum(left), sum(right)), axis, right),
-    ]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [f.narrow(x, axis, start, size) for start, size in zip(starts, sizes)]
 
 
 def equal_pieces(x: Tensor, axis: int, count: int, size: int) -> list[Tensor]:
