@@ -1,6 +1,7 @@
 """Paddle's dtype codes, and bfloat16 carried as uint16."""
 
 from enum import IntEnum
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,13 @@ def dtype_of(spelling: Any) -> DType | None:
     return as_dtype(dtype)
 
 
+# Whether the running test has made any real bfloat16 data.
+encoder = SimpleNamespace(was_used=False)
+
+
 def convert_float_to_uint16(float_list: Any, data_format: str = "NCHW") -> Array:
     """The top half of each float32. It truncates, as Paddle's does, so tests get the same data."""
+    encoder.was_used = True
     return np.asarray(np.array(float_list, np.float32).view(np.uint32) >> 16).astype(np.uint16)
 
 

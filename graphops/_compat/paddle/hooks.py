@@ -11,6 +11,7 @@ from ..._runtime.executor import Executor
 from ..._runtime.scope import Scope, ScopeTensor, scope_guard
 from ...optimizer import Optimizer
 from ..session import chosen_place
+from .dtypes import encoder
 from .modules import FALLBACKS, MODULES
 from .places import Device
 from .static import mode
@@ -50,6 +51,7 @@ def _fresh_paddle(request: pytest.FixtureRequest) -> Iterator[None]:
     """A skip cuts a test short of its own tidying, so none inherits from another."""
     file = request.node.getparent(pytest.Module)
     mode.is_static = file is not None and file.stash.get(_IS_STATIC, False)
+    encoder.was_used = False
     with program_guard(Program(), Program()), scope_guard(Scope()):
         yield
 

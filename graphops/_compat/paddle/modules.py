@@ -10,7 +10,7 @@ from ..._dtypes import ALL, bfloat16
 from ..._program import backward, parameters, program, variable
 from ..._runtime import entropy, scope
 from ..stand_ins import unsupported
-from . import dtypes, helpers, op_test, places, static
+from . import cases, dtypes, functions, helpers, op_test, places, static
 
 
 def _named(*members: Any) -> dict[str, Any]:
@@ -34,7 +34,7 @@ _BUILD = {
 _CORE = {
     **_PLACES,
     **_BUILD,
-    **_named(scope.Scope, helpers.XPUVersion, helpers.get_xpu_device_version),
+    **_named(scope.Scope, cases.XPUVersion, cases.get_xpu_device_version),
     "get_all_custom_device_type": lambda: [places.Device.target.name],
     "is_bfloat16_supported": _always(True),
     "is_float16_supported": _always(True),
@@ -74,6 +74,7 @@ _PADDLE = {
         **_PLACES,
         **_BUILD,
         **_DTYPES,
+        **functions.TENSOR,
         **_named(static.enable_static, static.disable_static, static.in_dynamic_mode, entropy.seed),
         "get_default_dtype": _always("float32"),
         "to_tensor": static.dygraph,
@@ -84,7 +85,12 @@ _PADDLE = {
     "paddle.framework.core": _CORE,
     "paddle.framework.core.VarDesc.VarType": dict(dtypes.VarType.__members__),
     "paddle.framework.dtype": _DTYPES,
+    "paddle.nn": functions.LAYERS,
+    "paddle.nn.functional": functions.FUNCTIONAL,
+    "paddle.optimizer": functions.OPTIMIZERS,
     "paddle.static": _STATIC,
+    "paddle.static.nn": functions.STATIC_NN,
+    "paddle.tensor": functions.TENSOR,
     "paddle_custom_device": {},
     "paddle_custom_device.npu": {"version": _always({"cann": "8.0.0"})},
 }
@@ -96,7 +102,7 @@ _OP_TEST = {
     "skip_check_inplace_ci": helpers.skip_check_grad_ci,
 }
 _COVER_INFO = {
-    **_named(helpers.create_test_class, helpers.get_xpu_op_support_types),
+    **_named(cases.create_test_class, cases.get_xpu_op_support_types),
     "XPUOpTestWrapper": testing.OpTestWrapper,
     "check_run_big_shape_test": partial(helpers.big_shape_test, "xpu"),
     "type_dict_str_to_numpy": {d.name: np.uint16 if d == bfloat16 else d.type for d in ALL},

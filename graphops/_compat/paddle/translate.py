@@ -114,6 +114,8 @@ def translate(description: Description) -> Description:
     for name in attrs:
         if attributes[name].is_dtype:
             attrs[name] = dtype_of(attrs[name])
+        elif isinstance(attrs[name], str) and attrs[name] == "AnyLayout":
+            attrs[name] = None
 
     extra = BOOKKEEPING_OUTPUTS - {slot.name for slot in op.outputs}
     outputs = {slot: pairs for slot, pairs in description.outputs.items() if slot not in extra}

@@ -1,0 +1,198 @@
+"""The part of Paddle's Python API that op tests use most, for static graphs.
+
+Each entry has Paddle's parameters and defaults, without the trailing `name`.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ... import ops, optimizer
+from ..._dtypes import FLOATS, is_float, names
+from ..._errors import BadDType
+from ..._program.parameters import create_parameter
+from ..._program.variable import Variable
+from ..stand_ins import unsupported
+from .dtypes import dtype_of
+from .static import dygraph, mode
+
+Function = Callable[..., Any]
+# The parameters that take tensors. Paddle also takes one for most others, as graphops does not.
+_TENSORS = {"condition", "index", "input", "inputs", "label", "logits", "mask", "output", "x", "y"}
+
+
+def _exposed(prefix: str, functions: Mapping[str, Function]) -> dict[str, Function]:
+    return {name: _api(f"{prefix}.{name}", function) for name, function in functions.items()}
+
+
+def _api(path: str, function: Function) -> Function:
+    def call(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if not (mode.is_static or _has_variable([*args, *kwargs.values()])):
+            dygraph()
+        signature = inspect.signature(function)
+        if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
+            unsupported(f"{unknown[0]} in {path}")
+        if len(args) > len(signature.parameters):
+            unsupported(f"{len(args)} arguments in {path}")
+        for parameter, value in signature.bind(*args, **kwargs).arguments.items():
+            if parameter not in _TENSORS and _has_variable(value):
+                unsupported(f"a tensor as {parameter} in {path}")
+        result = function(*args, **kwargs)
+        if name is None or not isinstance(result, Variable):
+            return result
+        return ops.assign(result, out=result.block.program.global_block()._unique_name(name))
+
+    return call
+
+
+def _has_variable(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_variable, value))
+    return isinstance(value, Variable)
+
+
+def _unary(name: str) -> Function:
+    return lambda x: getattr(ops, name)(x)
+
+
+def _binary(name: str) -> Function:
+    return lambda x, y: getattr(ops, name)(x, y)
+
+
+def _reduction(name: str) -> Function:
+    return lambda x, axis=None, keepdim=False: getattr(ops, name)(
+        x, dim=[] if axis is None else axis, keep_dim=keepdim
+    )
+
+
+def _floats(x: Any) -> Any:
+    if isinstance(x, Variable) and not is_float(x.dtype):
+        raise BadDType(f"x must be one of {names(FLOATS)}, got {x.dtype}")
+    return x
+
+
+def _cast(x: Any, dtype: Any) -> Any:
+    return x if dtype is None else ops.cast(x, out_dtype=dtype_of(dtype))
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return ops.fill_constant(shape=shape, value=fill_value, dtype=dtype_of(dtype))
+
+
+def _assign(x: Any, output: Variable | None = None) -> Any:
+    if isinstance(x, Variable):
+        return ops.assign(x, out=output)
+    array = np.asarray(x)
+    values = array.ravel().tolist()
+    return ops.assign_value(shape=array.shape, values=values, dtype=array.dtype, out=output)
+
+
+def _fc(x: Any, size: int, num_flatten_dims: int = 1, activation: str | None = None) -> Any:
+    weight = create_parameter([math.prod(x.shape[num_flatten_dims:]), size], x.dtype)
+    bias = create_parameter([size], x.dtype, is_bias=True)
+    y = ops.mul(x, weight, x_num_col_dims=num_flatten_dims) + bias
+    return y if activation is None else FUNCTIONAL[activation](y)
+
+
+def _cross_entropy(input: Any, label: Any, *, reduction: str = "mean") -> Any:
+    if label.ndim < input.ndim:
+        label = ops.unsqueeze(label, axes=[-1])
+    _, loss = ops.softmax_with_cross_entropy(input, label)
+    if reduction == "none":
+        return loss
+    total = ops.sum(loss, dim=[])
+    counted = ops.sum(((label > -100) + (label < -100)).astype(loss.dtype), dim=[])
+    return total / counted if reduction == "mean" else total
+
+
+_UNARY = """abs atan bitwise_not ceil cos exp floor isfinite isinf isnan log log10 log1p log2
+    logical_not reciprocal round rsqrt sign sin sqrt square tanh"""
+_BINARY = """add bitwise_and bitwise_or bitwise_xor bmm divide equal floor_divide greater_equal
+    greater_than less_equal less_than logical_and logical_or logical_xor maximum minimum multiply
+    not_equal remainder subtract"""
+_TENSOR: dict[str, Function] = {
+    **{name: _unary(name) for name in _UNARY.split()},
+    **{name: _binary(name) for name in _BINARY.split()},
+    **{name: _reduction(name) for name in ("all", "amax", "amin", "any", "max", "min", "prod")},
+    "add_n": lambda inputs: ops.add_n(inputs),
+    "assign": _assign,
+    "cast": _cast,
+    "concat": lambda x, axis=0: ops.concat(x, axis=axis),
+    "fill_constant": lambda shape, dtype, value: _full(shape, value, dtype),
+    "flip": lambda x, axis: ops.flip(x, axis=axis),
+    "full": _full,
+    "gather": lambda x, index, axis=None: ops.gather(x, index, axis=axis),
+    "matmul": lambda x, y, transpose_x=False, transpose_y=False: ops.matmul(
+        x, y, trans_x=transpose_x, trans_y=transpose_y
+    ),
+    "mean": _reduction("reduce_mean"),
+    "ones": lambda shape, dtype=None: _full(shape, 1, dtype),
+    "pow": lambda x, y: x**y,
+    "rand": lambda shape, dtype=None: ops.uniform_random(shape=shape, min=0, dtype=dtype_of(dtype)),
+    "randn": lambda shape, dtype=None: ops.gaussian_random(shape=shape, dtype=dtype_of(dtype)),
+    "reshape": lambda x, shape: ops.reshape(x, shape=shape),
+    "stack": lambda x, axis=0: ops.stack(x, axis=axis),
+    "sum": lambda x, axis=None, dtype=None, keepdim=False: _reduction("sum")(
+        _cast(x, dtype), axis, keepdim
+    ),
+    "transpose": lambda x, perm: ops.transpose(x, axis=perm),
+    "zeros": lambda shape, dtype=None: _full(shape, 0, dtype),
+}
+# By the name of the layer that wraps each.
+_ACTIVATIONS: dict[str, tuple[str, Function]] = {
+    "CELU": ("celu", lambda x, alpha=1.0: ops.celu(x, alpha=alpha)),
+    "ELU": ("elu", lambda x, alpha=1.0: ops.elu(x, alpha=alpha)),
+    "GELU": ("gelu", lambda x, approximate=False: ops.gelu(x, approximate=approximate)),
+    "Hardsigmoid": (
+        "hardsigmoid",
+        lambda x, slope=1 / 6, offset=0.5: ops.hardsigmoid(x, slope=slope, offset=offset),
+    ),
+    "Hardswish": ("hardswish", _unary("hardswish")),
+    "LeakyReLU": (
+        "leaky_relu",
+        lambda x, negative_slope=0.01: ops.leaky_relu(x, alpha=negative_slope),
+    ),
+    "LogSigmoid": ("log_sigmoid", _unary("log_sigmoid")),
+    "LogSoftmax": (
+        "log_softmax",
+        lambda x, axis=-1, dtype=None: ops.log_softmax(_cast(x, dtype), axis=axis),
+    ),
+    "Mish": ("mish", _unary("mish")),
+    "ReLU": ("relu", lambda x: ops.relu(_floats(x))),
+    "ReLU6": ("relu6", _unary("relu6")),
+    "Sigmoid": ("sigmoid", _unary("sigmoid")),
+    "Silu": ("silu", _unary("silu")),
+    "Softmax": ("softmax", lambda x, axis=-1, dtype=None: ops.softmax(_cast(x, dtype), axis=axis)),
+    "Softplus": (
+        "softplus",
+        lambda x, beta=1, threshold=20: ops.softplus(x, beta=beta, threshold=threshold),
+    ),
+    "Softshrink": ("softshrink", lambda x, threshold=0.5: ops.softshrink(x, lambda_=threshold)),
+    "Swish": ("swish", _unary("swish")),
+    "Tanh": ("tanh", lambda x: ops.tanh(_floats(x))),
+}
+
+
+def _layer(function: Function) -> Function:
+    return lambda *args, **kwargs: lambda x: function(x, *args, **kwargs)
+
+
+TENSOR = _exposed("paddle", _TENSOR)
+FUNCTIONAL = _exposed(
+    "paddle.nn.functional",
+    {
+        **dict(_ACTIVATIONS.values()),
+        "cross_entropy": _cross_entropy,
+        "square_error_cost": lambda input, label: ops.square(input - label),
+    },
+)
+LAYERS = {layer: _layer(FUNCTIONAL[name]) for layer, (name, _) in _ACTIVATIONS.items()}
+STATIC_NN = _exposed("paddle.static.nn", {"fc": _fc})
+OPTIMIZERS = _exposed(
+    "paddle.optimizer",
+    {name: getattr(optimizer, name) for name in ("Adam", "AdamW", "Momentum", "SGD")},
+)
