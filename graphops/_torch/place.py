@@ -12,7 +12,7 @@ from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import GRAD, BySlot, members
 from .._device.stepwise import Step, StepwisePlace
-from .._dtypes import Array, DType
+from .._dtypes import Array, DType, bfloat16, float16
 from .._errors import GraphOpsError, PlaceError
 from .._ir.dims import Shape
 from .._runtime.place import Call
@@ -21,6 +21,8 @@ from ..testing._instance import generator, instantiate
 from ..testing._trial import run
 from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
 from .counterparts import COUNTERPARTS, NoCounterpart
+
+HALF_BITS = {float16: 11, bfloat16: 8}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,10 @@ class TorchPlace(StepwisePlace):
         dtypes = super().supported_dtypes(op_type)
         return tuple(x for x in dtypes if _has_kernel(self.device, find_op(op_type), x))
 
+    def precision(self, op_type: str, dtype: DType) -> int | None:
+        """Autograd chains several kernels for most gradients, and each rounds a half result."""
+        return HALF_BITS.get(dtype) if op_type.endswith("_grad") else None
+
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
             tensors = {slot: [x.tensor for x in xs] for slot, xs in inputs.items()}
@@ -62,6 +68,8 @@ class TorchPlace(StepwisePlace):
             except NotImplementedError as error:
                 raise NoCounterpart(f"PyTorch has no kernel for this call: {error}") from None
             except Exception as error:
+                if not all(x.size for x in members(call.inputs)):
+                    raise NoCounterpart(f"PyTorch refuses this empty input: {error}") from None
                 raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
             return {
                 slot: [TorchArray(self._own(x, y)) for x, y in zip(results[slot], ys, strict=True)]

@@ -73,10 +73,7 @@ def _compute(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _functional(op: Op) -> Op:
     """The form of the op that returns new tensors, or the op itself."""
     packet = name_of(op).partition(".")[0]
-    if packet.startswith("__"):
-        base = packet.replace("__i", "__", 1)
-    else:
-        base = packet.removesuffix("_")
+    base = packet.replace("__i", "__", 1) if packet.startswith("__") else packet.removesuffix("_")
     if base == packet and not any(p.is_out for p in parameters(op)):
         return op
     for other in (*internals.overloads(f"{base}_functional"), *internals.overloads(base)):

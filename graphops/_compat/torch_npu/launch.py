@@ -162,7 +162,7 @@ def own_dtype(dtype: torch.dtype) -> DType:
 
 
 def formula(op_type: str, body: Callable[..., Any]) -> Callable[..., Any]:
-    """A builder for a function in the language of op bodies. It declares no op for others to see."""
+    """A builder for a function in the language of op bodies. No op is registered."""
 
     def build(*args: Any) -> Any:
         def traced(tensors: Any) -> list[Any]:

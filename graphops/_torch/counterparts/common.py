@@ -47,8 +47,8 @@ def like(x: Tensor, number: float) -> float:
 
 def channels_first(x: Tensor, layout: str) -> Tensor:
     """A view, so channels-last data reaches PyTorch's channels-last kernels."""
-    return x.movedim(-1, 1) if layout[-1] == "C" else x
+    return x.movedim(-1, 1) if layout[1] != "C" else x
 
 
 def in_layout(x: Tensor, layout: str) -> Tensor:
-    return x.movedim(1, -1) if layout[-1] == "C" else x
+    return x.movedim(1, -1) if layout[1] != "C" else x

@@ -106,7 +106,10 @@ _BINARY = {
 }
 ROWS: Rows = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
-    **{name: getattr(F, name) for name in ["celu", "elu", "logsigmoid", "relu6", "silu", "softplus"]},
+    **{
+        name: getattr(F, name)
+        for name in ["celu", "elu", "logsigmoid", "relu6", "silu", "softplus"]
+    },
     **{f"{name}_v2": getattr(torch, name) for name in ("isfinite", "isinf", "isnan")},
     **{name: _binary(function) for name, function in _BINARY.items()},
     "assign": torch.clone,

@@ -30,8 +30,8 @@ def _flat(*tensors: Maybe) -> list[Any]:
 
 def _statistics(x: Tensor, axes: Any) -> tuple[Tensor, Tensor]:
     """PyTorch's layers keep theirs in other forms, so these come from a call of their own."""
-    variance, mean = torch.var_mean(wide(x.detach()), list(axes), correction=0)
-    return mean, variance
+    x = wide(x.detach())
+    return x.mean(axes), x.var(axes, correction=0)
 
 
 def _batch_norm(
@@ -96,7 +96,8 @@ def _clip_by_norm(x: Tensor, *, max_norm: float) -> Tensor:
 
 
 def _kl_div(x: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> Any:
-    # PyTorch's kl_div is itself several steps.
+    # A negative target counts as zero here, and gives NaN in PyTorch.
+    target = target if log_target else target.clamp(0)
     losses = F.kl_div(*alike(x, target), reduction="none", log_target=log_target)
     counts = {"sum": 1, "mean": x.numel(), "batchmean": math.prod(x.shape[:1])}
     return losses if reduction == "none" else losses.sum() / counts[reduction]
