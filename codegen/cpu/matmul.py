@@ -45,11 +45,11 @@ def launch_matmul(step: MatMul, threads: int) -> Launch:
         [step.operands[i] for i in order],
         [0, 0, 0],
         [0, 0, 0],
-        [rows, columns, depth, m_block, n_block],
+        [rows, columns, depth, m_block, n_block, ceil_div(depth, ceil_div(depth, DEPTH))],
         [blocks, _for(m, (a, 2)), _for(n, (b, 2)), _for(step.k, (a, b))],
         tasks=volume(blocks),
         work=batches * max(rows, 16) * max(columns, 16) * depth // 4,
-        scratch_bytes=DEPTH * STRIP * itemsize + m_block * (DEPTH * itemsize + _MAX_VECTOR_BYTES),
+        scratch_bytes=(DEPTH + 1) * STRIP * itemsize + m_block * (DEPTH * itemsize + _MAX_VECTOR_BYTES),
     )
 
 
