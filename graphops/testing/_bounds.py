@@ -138,7 +138,7 @@ def _mapped(
     a, b = args[0], args[-1]
     terms: list[Array | None]
     match row.name:
-        case "add" | "sub" | "neg" | "abs" | "copy":
+        case "add" | "sub" | "neg" | "abs" | "copy" | "sin" | "cos":
             terms = [arg.error for arg in args]
         case "mul":
             terms = [x.error * np.abs(y.value) for x, y in ((a, b), (b, a)) if x.error is not None]

@@ -14,7 +14,7 @@ from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._dtypes import DType, as_dtype, is_float, names
 from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
-from .._runtime.place import Graph, Place
+from .._runtime.place import Graph, Place, Runner
 from .._runtime.places import as_place
 from ._cases import Case, cases_of, resized, sizes
 from ._compare import Verdict
@@ -23,7 +23,7 @@ from ._judge import answers, judge_body, judge_kernel, oracle_for, precision_of
 from ._precision import STANDARD
 from ._report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._rule import QUICK, judge_rule
-from ._trial import Trial, run
+from ._trial import Traces, Trial, run
 
 SHRINKING_STEPS = 40
 
@@ -52,15 +52,16 @@ class Job:
             yield self._result("*", "not implemented", f"there is no {self.dtype} {kernel} kernel")
             return
         attempts = []
+        traces: Traces = {}
         for case in self.cases:
             try:
-                attempts.append(self._prepare(case))
+                attempts.append(self._prepare(case, traces))
             except GraphOpsError as error:
                 yield self._result(case.id, "skip", f"the op refuses {case.id}: {error}")
             except Exception as error:
                 yield self._failure(case, Verdict(f"the declaration is broken: {error!r}"))
         ready = [attempt for attempt in attempts if attempt]
-        self._compile_together([graph for attempt in ready for graph in attempt.graphs])
+        self._compile_together(ready)
         has_failed = False
         for attempt in ready:
             verdict = attempt.judge()
@@ -74,19 +75,23 @@ class Job:
                 result = self._result(attempt.case.id, status, reason)
                 yield replace(result, note=verdict.note, share=verdict.share)
 
-    def _prepare(self, case: Case) -> "Attempt | None":
-        instance = instantiate(self.op, case, self.dtype, self.seed)
+    def _prepare(self, case: Case, traces: Traces | None = None) -> "Attempt | None":
+        instance = instantiate(self.op, case, self.dtype, self.seed, traces)
         if instance is None:
             return None
         if self.check != "forward" and not (instance.trial.varying and instance.trial.weighted):
             return None
         return Attempt(self, case, instance)
 
-    def _compile_together(self, graphs: list[Graph]) -> None:
-        # Only to save time: whatever goes wrong here goes wrong again in the case that it is about.
-        if graphs:
-            with contextlib.suppress(Exception):
-                self.place.compile_all(graphs)
+    def _compile_together(self, attempts: Sequence["Attempt"]) -> None:
+        """Only to save time: whatever goes wrong here does so again in the case it is about."""
+        graphs = {id(graph): graph for attempt in attempts for graph in attempt.graphs}
+        with contextlib.suppress(Exception):
+            runners = dict(
+                zip(graphs, self.place.compile_all([*graphs.values()]) if graphs else ())
+            )
+            for attempt in attempts:
+                attempt.runners = [runners[id(graph)] for graph in attempt.graphs]
 
     def _shrink(self, attempt: "Attempt") -> str:
         """Cut one size at a time for as long as the case still fails."""
@@ -142,6 +147,7 @@ class Attempt:
             self.trial = self.trial.backward(self.trial.cotangents(rng), with_saved=is_kernel)
             if is_kernel and case.id == "sample0" and len(self.trial.outputs) > 1:
                 self.requests += [[slot] for slot in self.trial.outputs]
+        self.runners: Sequence[Runner | None] = [None] * len(self.requests)
 
     @property
     def graphs(self) -> list[Graph]:
@@ -160,11 +166,11 @@ class Attempt:
             verdict = judge_body(trial, strict, self.instance.reference)
         elif job.op.reference is None:
             verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
-        for wanted in self.requests:
+        for wanted, runner in zip(self.requests, self.runners):
             if verdict.problem:
                 break
             try:
-                given = answers(trial, run(job.place, trial, wanted))
+                given = answers(trial, run(job.place, trial, wanted, runner))
             except Exception as error:
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
             verdict |= judge_kernel(given, oracle, trial.feeds, complete=wanted is None)

@@ -17,7 +17,7 @@ from .._ir.tensor import Tensor, topological_order
 from .._runtime.feeds import as_array
 from ._cases import Case, draws
 from ._judge import call_reference
-from ._trial import Trial
+from ._trial import Traces, Trial
 from ._values import DUPLICATES, fill, patterns_for
 
 # A derived case with more elements in one node, or more products in all, is not worth its time.
@@ -38,7 +38,9 @@ def generator(seed: int, *names: str) -> np.random.Generator:
     return np.random.default_rng([seed % 2**64, *(zlib.crc32(name.encode()) for name in names)])
 
 
-def instantiate(op: OpDef, case: Case, dtype: DType, seed: int) -> Instance | None:
+def instantiate(
+    op: OpDef, case: Case, dtype: DType, seed: int, traces: Traces | None = None
+) -> Instance | None:
     """None if the op refuses a derived case. The refusal of a declared one is raised."""
     if case.pattern not in (None, DUPLICATES, *patterns_for(dtype)):
         return None
@@ -48,7 +50,7 @@ def instantiate(op: OpDef, case: Case, dtype: DType, seed: int) -> Instance | No
             continue
         arrays = _arrays(op, sample, dtype, case.pattern, generator(seed, op.type, case.id))
         try:
-            trial = Trial(op, arrays, _attrs(op, sample, dtype))
+            trial = Trial(op, arrays, _attrs(op, sample, dtype), traces)
         except GraphOpsError:
             if case.is_declared:
                 raise

@@ -11,13 +11,22 @@ from ._compare import outside
 from ._oracle import Oracle, is_step
 from ._precision import format_of
 
-NUDGE = 2.0**-40
+NUDGE = 2.0**-36
 PATIENCE = 12
 
 
 def has_kinks(gradients: Sequence[Tensor]) -> bool:
     order = topological_order(gradients)
     return any(is_step(node) and any(is_float(x.dtype) for x in node.args) for node in order)
+
+
+def ramp(size: int) -> Array:
+    """A push that breaks every tie in the order of the elements, as stable rules do."""
+    return np.linspace(1, 2, size)
+
+
+def nudged(x: Array, push: Array) -> Array:
+    return np.asarray(x + push * NUDGE * np.where(x == 0, 1, np.abs(x)))
 
 
 class Subgradients:
@@ -53,8 +62,8 @@ class Subgradients:
         rng = np.random.default_rng(0)
         low = high = self._right
         unexplained, idle = self._wrong, 0
+        push = ramp(self._x.size)
         while unexplained.any() and idle < PATIENCE:
-            push = rng.uniform(-1, 1, self._x.shape) * np.where(unexplained, 64, 1)
             for nearby in (self._nudged(push), self._nudged(-push)):
                 low, high = np.fmin(low, nearby), np.fmax(high, nearby)
             jumps = high - low > 1e-4 * np.maximum(np.abs(low), np.abs(high))
@@ -62,8 +71,9 @@ class Subgradients:
             reached = jumps & (low - slack <= self._got) & (self._got <= high + slack)
             idle = 0 if (unexplained & reached).any() else idle + 1
             unexplained = unexplained & ~reached
-            if not (unexplained & jumps).any() and idle > 1:
+            if not (unexplained & jumps).any() and idle > 2:
                 break
+            push = rng.uniform(-1, 1, self._x.shape) * np.where(unexplained, 64, 1)
         return np.asarray(self._wrong & ~unexplained)
 
     def _adds_up(self) -> Array:
@@ -85,7 +95,7 @@ class Subgradients:
         return np.asarray(max(4 * eps, 1e-8) * np.maximum(np.abs(a), np.abs(b)))
 
     def _nudged(self, push: Array) -> Array:
-        moved = self._x + push * NUDGE * np.where(self._x == 0, 1, np.abs(self._x))
+        moved = nudged(self._x, push)
         feeds = {**self._feeds, **dict(zip(self._inputs, self._split(moved)))}
         oracle = Oracle(self._gradients, feeds)
         return _joined([oracle.whole(dx).value for dx in self._gradients])

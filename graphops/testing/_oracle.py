@@ -58,7 +58,7 @@ class Oracle:
         if not plans:
             yield (), [*map(self.whole, roots)]
             return
-        axis = min(plans, key=lambda axis: self._memory(plans[axis]))
+        axis = min(plans, key=lambda axis: self._expense(plans[axis], roots))
         plan, graphs = plans[axis], {}
         leaves = {cut: self._whole(cut[0]) for cut in plan.leaves}
         thickness = max(SLAB // max(plan.slice_size, 1), 1)
@@ -74,9 +74,11 @@ class Oracle:
     def _is_small(self, roots: Sequence[Tensor]) -> bool:
         return all(node.size <= 2 * SLAB for node in topological_order(roots, self._known))
 
-    def _memory(self, plan: Slabs) -> int:
-        hoisted = sum(node.size for node, _ in plan.leaves if node not in self._known)
-        return max(plan.slice_size, 8 * SLAB) + hoisted // SLAB * SLAB
+    def _expense(self, plan: Slabs, roots: Sequence[Tensor]) -> tuple[bool, int]:
+        """Whether a root itself cannot be cut this way, then the elements held at once."""
+        hoisted = {node for node, _ in plan.leaves if node not in self._known}
+        held = max(plan.slice_size, 8 * SLAB) + sum(x.size for x in hoisted) // SLAB * SLAB
+        return not hoisted.isdisjoint(roots), held
 
     def _whole(self, node: Tensor) -> Known:
         if node not in self._known:

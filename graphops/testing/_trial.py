@@ -1,7 +1,7 @@
 """One call of an op on given arrays: its graph, and running that at a place."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._dtypes import Array, convert, float64, int64, is_float
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
 from .._ir.tensor import Tensor, placeholder
-from .._runtime.place import Call, Graph, Place, verify
+from .._runtime.place import Call, Graph, Place, Runner, verify
 from ._compare import unrounded
 from ._oracle import Oracle
 
@@ -20,29 +20,72 @@ from ._oracle import Oracle
 KEY = np.array(0x5EED, int64)
 
 
-class Trial:
-    """Raises what the op would for inputs that it refuses."""
+class Trace:
+    """An op's graph for some shapes, dtypes and attributes."""
 
-    def __init__(self, definition: OpDef, arrays: BySlot[Array], attrs: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        definition: OpDef,
+        inputs: BySlot[Tensor],
+        arrays: BySlot[Array],
+        attrs: dict[str, Any],
+        entropy: Tensor,
+    ) -> None:
+        feeds = {**dict(zip(members(inputs), members(arrays))), entropy: KEY}
+        effects = Effects(lambda x: evaluate([x], feeds)[0], entropy)
+        self.call = Call(
+            definition, inputs, definition.trace(inputs, attrs, effects), attrs, effects, "a check"
+        )
+        effects.reader = None
+        self.graphs: dict[tuple[str, ...], Graph] = {}
+        self.gradients: Traces = {}
+
+
+# Cases that differ only in their data share a trace, and so a compiled Graph.
+Traces: TypeAlias = dict[str, Trace]
+
+
+class Trial:
+    """Raises what the op would for inputs that it refuses.
+
+    A gradient's trial has the placeholders of its `forward` one.
+    """
+
+    def __init__(
+        self,
+        definition: OpDef,
+        arrays: BySlot[Array],
+        attrs: Mapping[str, Any],
+        traces: Traces | None = None,
+        forward: "Trial | None" = None,
+    ) -> None:
         self.definition = definition
         self.arrays = arrays
         self.attrs = definition.parse_attrs(attrs)
-        self.inputs = {
-            slot: [placeholder(x.shape, x.dtype) for x in group] for slot, group in arrays.items()
-        }
+        traces = {} if traces is None else traces
+        key = repr(
+            ([(s, x.shape, x.dtype.char) for s, xs in arrays.items() for x in xs], self.attrs)
+        )
+        if key not in traces or traces[key].call.effects.reads_values:
+            inputs = {s: [placeholder(x.shape, x.dtype) for x in xs] for s, xs in arrays.items()}
+            inputs |= forward.inputs if forward else {}
+            entropy = forward.effects.entropy if forward else placeholder((), int64)
+            traces[key] = Trace(definition, inputs, arrays, self.attrs, entropy)
+        self._trace = traces[key]
+        self.inputs: BySlot[Tensor] = self._trace.call.inputs
+        self.outputs: BySlot[Tensor] = self._trace.call.outputs
+        self.effects: Effects = self._trace.call.effects
         self.feeds = dict(zip(members(self.inputs), members(arrays)))
-        self.effects = Effects(lambda x: evaluate([x], self.feeds)[0])
-        self.feeds[self.effects.entropy] = KEY
-        self.outputs = definition.trace(self.inputs, self.attrs, self.effects)
-        if not self.effects.draws:
-            del self.feeds[self.effects.entropy]
-        checks = self.effects.checks
-        verify(checks, evaluate([x for c in checks for x in (c.failed, c.value)], self.feeds))
+        if self.effects.draws:
+            self.feeds[self.effects.entropy] = KEY
+        if checks := self.effects.checks:
+            verify(checks, evaluate([x for c in checks for x in (c.failed, c.value)], self.feeds))
 
     def graph(self, wanted: Collection[str] | None = None) -> Graph:
         """The Graph for some of the output slots, by default all."""
-        call = Call(self.definition, self.inputs, self.outputs, self.attrs, self.effects, "a check")
-        return Graph(list(self.feeds), members(self.selected(wanted)), [call])
+        selected = self.selected(wanted)
+        graph = Graph(list(self.feeds), members(selected), [self._trace.call])
+        return self._trace.graphs.setdefault(tuple(selected), graph)
 
     def selected(self, wanted: Collection[str] | None) -> BySlot[Tensor]:
         return {slot: ys for slot, ys in self.outputs.items() if wanted is None or slot in wanted}
@@ -67,12 +110,12 @@ class Trial:
     def backward(self, cotangents: BySlot[Array], *, with_saved: bool = True) -> "Trial":
         """The call of `<type>_grad`. The forward outputs that it may read are the right ones."""
         gradient = gradient_of(self.definition)
-        arrays = {slot: self.arrays[slot] for slot in self.arrays}
+        arrays = dict(self.arrays)
         saved = self.selected([slot.name for slot in gradient.saved] if with_saved else ())
         oracle = Oracle([*map(unrounded, members(saved))], self.feeds)
         arrays |= {slot: [_rounded(oracle, y) for y in ys] for slot, ys in saved.items()}
         arrays |= {gradient.upstream[slot].name: group for slot, group in cotangents.items()}
-        return Trial(gradient, arrays, self.attrs)
+        return Trial(gradient, arrays, self.attrs, self._trace.gradients, self)
 
     def __str__(self) -> str:
         return ", ".join(
@@ -102,9 +145,11 @@ def _rounded(oracle: Oracle, y: Tensor) -> Array:
     return result
 
 
-def run(place: Place, trial: Trial, wanted: Collection[str] | None = None) -> BySlot[Array]:
+def run(
+    place: Place, trial: Trial, wanted: Collection[str] | None = None, runner: Runner | None = None
+) -> BySlot[Array]:
     """The one way in which the place under test is run. It gets copies of the inputs."""
-    runner = place.compile(trial.graph(wanted))
+    runner = runner or place.compile(trial.graph(wanted))
     results = iter(runner([place.upload(x.copy()) for x in trial.feeds.values()]))
     selected = trial.selected(wanted)
     return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}
