@@ -1,6 +1,7 @@
 """The `graphops` command. Each subcommand is a module with `configure` and `run`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -22,5 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except GraphOpsError as error:
         print(f"graphops: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
         return 130

@@ -13,12 +13,12 @@ from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._dtypes import DType, as_dtype, is_float, names
-from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
+from .._errors import BadDType, BadValue, unknown_name
 from .._runtime.place import Graph, Place, Runner
 from .._runtime.places import as_place
 from ._cases import Case, cases_of, resized, sizes
 from ._compare import Verdict
-from ._instance import Instance, generator, instantiate
+from ._instance import Instance, Refused, generator, instantiate
 from ._judge import answers, judge_body, judge_kernel, oracle_for, precision_of
 from ._precision import STANDARD
 from ._report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
@@ -56,8 +56,8 @@ class Job:
         for case in self.cases:
             try:
                 attempts.append(self._prepare(case, traces))
-            except GraphOpsError as error:
-                yield self._result(case.id, "skip", f"the op refuses {case.id}: {error}")
+            except Refused as error:
+                yield self._result(case.id, "skip", str(error))
             except Exception as error:
                 yield self._failure(case, Verdict(f"the declaration is broken: {error!r}"))
         ready = [attempt for attempt in attempts if attempt]
@@ -70,10 +70,7 @@ class Job:
                 yield result if has_failed else replace(result, smallest=self._shrink(attempt))
                 has_failed = True
             else:
-                status: Status = "pass" if verdict.is_evidence else "no evidence"
-                reason = "" if verdict.is_evidence else "an answer of all zeros would pass too"
-                result = self._result(attempt.case.id, status, reason)
-                yield replace(result, note=verdict.note, share=verdict.share)
+                yield self._result(attempt.case.id).judged(verdict)
 
     def _prepare(self, case: Case, traces: Traces | None = None) -> "Attempt | None":
         instance = instantiate(self.op, case, self.dtype, self.seed, traces)
@@ -117,20 +114,15 @@ class Job:
             else:
                 return str(attempt.instance.trial)
 
-    def _result(self, case: str, status: Status, reason: str) -> Result:
+    def _result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
         place = self.place.name
         return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
 
     def _failure(self, case: Case, verdict: Verdict) -> Result:
         words = ["graphops", "check", *_source_file(self.op), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case.id]
-        return replace(
-            self._result(case.id, "fail", verdict.problem),
-            note=verdict.note,
-            share=verdict.share,
-            mismatch=verdict.mismatch,
-            replay=shlex.join([*words, "--seed", str(self.seed)]),
-        )
+        replay = shlex.join([*words, "--seed", str(self.seed)])
+        return replace(self._result(case.id).judged(verdict), replay=replay)
 
 
 class Attempt:
@@ -157,7 +149,10 @@ class Attempt:
         job, trial = self.job, self.trial
         if job.check in RULE_CHECKS:
             rng = generator(job.seed, job.op.type, self.case.id, job.check)
-            return judge_rule(trial, trial.cotangents(rng), trial.varying, QUICK, rng)
+            try:
+                return judge_rule(trial, trial.cotangents(rng), trial.varying, QUICK, rng)
+            except Exception as error:
+                return Verdict(f"the gradient could not be derived: {error!r}")
         precision = precision_of(job.place, trial)
         oracle = oracle_for(trial, precision)
         verdict = Verdict()

@@ -12,18 +12,23 @@ from .._declare.samples import Draw, Sample
 from .._declare.slots import BySlot, Slot, members
 from .._dtypes import Array, DType, convert, float32, int64, is_float
 from .._errors import BadValue, GraphOpsError
-from .._ir.reductions import Contract
-from .._ir.tensor import Tensor, topological_order
+from .._ir.tensor import topological_order
 from .._runtime.feeds import as_array
 from ._cases import Case, draws
 from ._judge import call_reference
+from ._numeric import work_of
 from ._trial import Traces, Trial
 from ._values import DUPLICATES, fill, patterns_for
 
 # A derived case with more elements in one node, or more products in all, is not worth its time.
 MAX_WORK = 1 << 21
+MAX_OUTPUTS = 40
 # References may be plain loops, so they are only asked about derived cases up to this size.
 REFERENCE_WORK = 1 << 13
+
+
+class Refused(BadValue):
+    """A declared sample does not apply to the dtype under test."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def generator(seed: int, *names: str) -> np.random.Generator:
 def instantiate(
     op: OpDef, case: Case, dtype: DType, seed: int, traces: Traces | None = None
 ) -> Instance | None:
-    """None if the op refuses a derived case. The refusal of a declared one is raised."""
+    """None if the op refuses a derived case. For a declared one it raises Refused."""
     if case.pattern not in (None, DUPLICATES, *patterns_for(dtype)):
         return None
     for sample in case.candidates:
@@ -51,13 +56,13 @@ def instantiate(
         arrays = _arrays(op, sample, dtype, case.pattern, generator(seed, op.type, case.id))
         try:
             trial = Trial(op, arrays, _attrs(op, sample, dtype), traces)
-        except GraphOpsError:
+        except GraphOpsError as error:
             if case.is_declared:
-                raise
+                raise Refused(f"op {op.type} refuses {case.id} in {dtype}: {error}") from error
             continue
         nodes = topological_order(members(trial.outputs))
-        work = max(map(_work, nodes), default=0)
-        if not case.is_declared and work > MAX_WORK:
+        work = max(map(work_of, nodes), default=0)
+        if not case.is_declared and (work > MAX_WORK or len(members(trial.outputs)) > MAX_OUTPUTS):
             continue
         is_predictable = trial.effects.entropy not in set(nodes)
         if not (op.reference and is_predictable and (case.is_declared or work <= REFERENCE_WORK)):
@@ -68,13 +73,6 @@ def instantiate(
             if case.is_declared:
                 raise RuntimeError(f"its reference raised {error!r}") from error
     return None
-
-
-def _work(node: Tensor) -> int:
-    if isinstance(node.primitive, Contract):
-        terms = math.prod(node.args[0].shape[axis] for axis in node.primitive.axes)
-        return node.size * max(terms // 8, 1)
-    return node.size
 
 
 def _attrs(op: OpDef, sample: Sample, dtype: DType) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from .._declare.slots import GRAD, BySlot
 from .._dtypes import Array, convert, float64, is_float
 from .._ir.rewrite import wide_type
 from .._ir.tensor import Input, Tensor, topological_order
-from .._runtime.place import Place
+from .._runtime.place import Call, Place
 from ._bounds import Bounded
 from ._compare import SLACK, Comparison, Verdict, allowed, unrounded
 from ._kinks import Subgradients, has_kinks
@@ -30,9 +30,9 @@ class Answer(NamedTuple):
     wrt: Tensor | None = None
 
 
-def precision_of(place: Place, trial: Trial) -> Precision:
-    dtype = trial.definition.kernel_dtype(trial.inputs, trial.attrs)
-    return Precision(place.precision(trial.definition.type, dtype))
+def precision_of(place: Place, call: Call | Trial) -> Precision:
+    dtype = call.definition.kernel_dtype(call.inputs, call.attrs)
+    return Precision(place.precision(call.definition.type, dtype))
 
 
 def answers(trial: Trial, results: BySlot[Array]) -> list[Answer]:

@@ -83,11 +83,7 @@ class Differences:
         self._others = tuple(x.shape[axis] for axis in self.independent)
         self.fibre_size = x.size // math.prod(self._others)
 
-        sample = np.abs(self.feeds[self.x].flat[:: x.size // 4096 + 1].astype(float64))
-        usable = sample[np.isfinite(sample) & (sample > 0)]
-        # About the cube root of float64's precision, and a power of two so that it adds exactly.
-        self.step = 2.0 ** (round(np.log2(np.median(usable)) if usable.size else 0) - 17)
-
+        self.step = step_for(self.feeds[self.x])
         self._axis, self._thickness, self._plan = self._plan_slabs()
         self._runners: dict[tuple[Place, int, int], Runner] = {}
 
@@ -157,7 +153,7 @@ class Differences:
         if not self.terms:
             return 0
         graph = self.graph(2)
-        work = sum(map(_work, topological_order(graph.outputs))) / 4 + place.footprint(graph)
+        work = sum(map(work_of, topological_order(graph.outputs))) / 4 + place.footprint(graph)
         return work * (1 if self._axis is None else self.x.shape[self._axis] / self._thickness)
 
     def slopes(self, place: Place, positions: Array, up: float, down: float) -> Array:
@@ -196,10 +192,17 @@ class Differences:
         return self._runners[place, count, thickness]
 
 
-def _work(node: Tensor) -> float:
+def step_for(x: Array) -> float:
+    """About the cube root of float64's precision, and a power of two so that it adds exactly."""
+    sample = np.abs(x.flat[:: x.size // 4096 + 1].astype(float64))
+    usable = sample[np.isfinite(sample) & (sample > 0)]
+    return float(2.0 ** (round(np.log2(np.median(usable)) if usable.size else 0) - 17))
+
+
+def work_of(node: Tensor) -> float:
     if isinstance(node.primitive, Contract):
         # Matrix products run several times faster than other arithmetic.
-        return node.size * math.prod(node.args[0].shape[a] for a in node.primitive.axes) / 2
+        return node.size * math.prod(node.args[0].shape[a] for a in node.primitive.axes) / 4
     return node.size
 
 

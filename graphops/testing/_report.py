@@ -1,11 +1,11 @@
 """What the checks found, as plain records."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import Literal, TypeAlias
 
-from ._compare import Mismatch
+from ._compare import Mismatch, Verdict
 
 Status: TypeAlias = Literal["fail", "pass", "no evidence", "skip", "not implemented"]
 # The kernels under test, and then the op's own derivatives against finite differences.
@@ -34,6 +34,22 @@ class Result:
     mismatch: Mismatch | None = None
     smallest: str = ""
     replay: str = ""
+
+    def judged(self, verdict: Verdict) -> "Result":
+        status: Status = (
+            "fail" if verdict.problem else "pass" if verdict.is_evidence else "no evidence"
+        )
+        reason = (
+            "an answer of all zeros would pass too" if status == "no evidence" else verdict.problem
+        )
+        return replace(
+            self,
+            status=status,
+            reason=reason,
+            note=verdict.note,
+            share=verdict.share,
+            mismatch=verdict.mismatch,
+        )
 
     def __str__(self) -> str:
         lines = [

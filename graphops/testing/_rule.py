@@ -216,11 +216,14 @@ class _Elements:
         is_singular = ~np.isfinite(claimed) & (drift > 0.1 * steepest)
         bound = np.where(np.isfinite(bound) & ~is_singular, bound, np.inf)
         # Among three or more ties, as in a sort, the slopes of one element do not span them all.
-        tied = (spread > 1e-3 * steepest + noise) & ~(np.abs(claimed - middle) <= bound)
-        for rules in self.check.beside if tied.any() else ():
-            limit = differences.by_fibre(rules[self.x])[positions]
-            is_limit = tied & (np.abs(claimed - limit) <= TOLERANCE * np.abs(limit))
-            middle = np.where(is_limit, limit, middle)
+        unexplained = ~(np.abs(claimed - middle) <= bound)
+        if unexplained.any():
+            below, above = (differences.by_fibre(r[self.x])[positions] for r in self.check.beside)
+            jump = np.maximum(spread, np.abs(above - below))
+            tied = unexplained & (jump > 1e-3 * steepest + noise)
+            for limit in (below, above):
+                is_limit = tied & (np.abs(claimed - limit) <= TOLERANCE * np.abs(limit))
+                middle = np.where(is_limit, limit, middle)
         agreed = np.abs(claimed - first.value) <= first.radius
         return Bounded(np.where(agreed, first.value, middle), np.where(agreed, first.radius, bound))
 

@@ -129,7 +129,7 @@ def _with_floats(tensors: BySlot[Tensor], slots: list[Any]) -> list[str]:
     return [s.name for s in slots if any(is_float(x.dtype) for x in tensors.get(s.name, ()))]
 
 
-def cotangent(y: Tensor, rng: np.random.Generator) -> Array:
+def cotangent(y: Tensor | Array, rng: np.random.Generator) -> Array:
     """Random and signed, and never so small that it hides an element."""
     values = np.asarray(rng.random(y.shape, float64 if y.dtype == float64 else np.float32))
     values -= 0.5
