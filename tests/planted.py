@@ -1,7 +1,7 @@
 """NumPy kernels for the checker to judge: some with a planted fault, and some that are correct.
 
-A kernel takes its inputs by slot, `Out@GRAD` as `g`, its attributes, and the `storage` dtype. Halves
-reach it as float32. The numbers are those of the kinds of fault in docs/checking.md.
+A kernel takes its inputs by slot, `Out@GRAD` as `g`, its attributes, and the `storage` dtype.
+Halves reach it as float32. The numbers are those of the kinds of fault in docs/checking.md.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from ml_dtypes import bfloat16
 
-import graphops as go
 from graphops._dtypes import compute_type, convert
+from graphops._runtime.place import Place
 
 
 @dataclass(eq=False)
-class Kernel(go.Place):
+class Kernel(Place):
     """A place that has this one kernel."""
 
     type: str

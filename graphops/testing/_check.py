@@ -64,7 +64,11 @@ class Job:
         self._compile_together(ready)
         has_failed = False
         for attempt in ready:
-            verdict = attempt.judge()
+            try:
+                verdict = attempt.judge()
+            except NotImplementedError as error:
+                yield self._result(attempt.case.id, "skip", f"the place declines: {error}")
+                continue
             if verdict.problem:
                 result = self._failure(attempt.case, verdict)
                 yield result if has_failed else replace(result, smallest=self._shrink(attempt))
@@ -166,6 +170,8 @@ class Attempt:
                 break
             try:
                 given = answers(trial, run(job.place, trial, wanted, runner))
+            except NotImplementedError:
+                raise
             except Exception as error:
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
             verdict |= judge_kernel(given, oracle, trial.feeds, complete=wanted is None)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -210,7 +211,7 @@ class _Search:
         count = size if size <= ONE_BY_ONE else 1
         while True:
             edges = np.linspace(0, size, count + 1).astype(int).tolist()
-            groups = {group: self._slope(*group) for group in zip(edges, edges[1:])}
+            groups = {group: self._slope(*group) for group in pairwise(edges)}
             worst = max(groups, key=lambda group: groups[group].excess)
             if groups[worst].excess > 1:
                 return self._locate(*worst, groups[worst])

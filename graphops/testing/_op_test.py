@@ -89,7 +89,9 @@ class OpTest(unittest.TestCase):
         description, trial = self._trial()
         place = self._supporting(place, trial)
         expected = _expected_outputs(description, trial, no_check_set or ())
-        given = answers(trial, run(place, trial, expected.keys() | _checked(trial, no_check_set)))
+        given = answers(
+            trial, self._run(place, trial, expected.keys() | _checked(trial, no_check_set))
+        )
         oracle = oracle_for(trial, precision_of(place, trial))
         verdict = judge_kernel(given, oracle, trial.feeds)
         self._require(verdict, trial, f"on {place.name}")
@@ -112,7 +114,9 @@ class OpTest(unittest.TestCase):
     def calc_output(self, place: Place | str | None) -> list[Array]:
         """The place's values for the slots of `self.outputs`, with bfloat16 as uint16."""
         description, trial = self._trial()
-        results = run(self._supporting(place, trial), trial, description.outputs.keys() or None)
+        results = self._run(
+            self._supporting(place, trial), trial, description.outputs.keys() or None
+        )
         return [y.view(np.uint16) if y.dtype == bfloat16 else y for y in members(results)]
 
     def check_grad(self, *args: Any, **kwargs: Any) -> None:
@@ -171,7 +175,7 @@ class OpTest(unittest.TestCase):
         self, place: Place | str | None, backward: Trial, slots: Sequence[str]
     ) -> tuple[Verdict, Trial, list[Answer]]:
         place = self._supporting(place, backward)
-        given = answers(backward, run(place, backward, [slot + GRAD for slot in slots]))
+        given = answers(backward, self._run(place, backward, [slot + GRAD for slot in slots]))
         oracle = oracle_for(backward, precision_of(place, backward))
         complete = len(slots) == len(backward.outputs)
         verdict = judge_kernel(given, oracle, backward.feeds, complete=complete)
@@ -207,6 +211,12 @@ class OpTest(unittest.TestCase):
         if not supported or (dtype in op.dtypes and dtype not in supported):
             self.skipTest(f"place {place.name} has no {dtype} {op.type} kernel")
         return place
+
+    def _run(self, place: Place, trial: Trial, wanted: Collection[str] | None) -> BySlot[Array]:
+        try:
+            return run(place, trial, wanted)
+        except NotImplementedError as error:
+            self.skipTest(f"place {place.name} declines: {error}")
 
     def _require(self, verdict: Verdict, trial: Trial, where: str) -> None:
         if verdict.problem:
