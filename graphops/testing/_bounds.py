@@ -108,6 +108,14 @@ def _at_the_limits(
         shaky = _total((a.radius > 0) & ~(a.radius < np.abs(a.value)) for a in args)
     else:
         shaky = _total(np.isinf(arg.radius).any() for arg in args)
+    if isinstance(node.primitive, Contract):
+        # A direct convolution skips its padding, and so never forms 0 * NaN.
+        a, b = (arg.value for arg in args)
+        product = _applied(node)
+        skipped = product(1.0 * (a == 0), 1.0 * ~np.isfinite(b)) + product(
+            1.0 * ~np.isfinite(a), 1.0 * (b == 0)
+        )
+        shaky = _total([shaky, skipped > 0])
     finite = np.where(overflows | np.isnan(error), np.inf, error)
     return np.where(np.isfinite(value), finite, 0 if shaky is None else np.where(shaky, np.inf, 0))
 

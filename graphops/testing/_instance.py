@@ -12,6 +12,7 @@ from .._declare.samples import Draw, Sample
 from .._declare.slots import BySlot, Slot, members
 from .._dtypes import Array, DType, convert, float32, int64, is_float
 from .._errors import BadValue, GraphOpsError
+from .._ir.reductions import Contract
 from .._ir.tensor import topological_order
 from .._runtime.feeds import as_array
 from ._cases import Case, draws
@@ -61,7 +62,9 @@ def instantiate(
                 raise Refused(f"op {op.type} refuses {case.id} in {dtype}: {error}") from error
             continue
         nodes = topological_order(members(trial.outputs))
-        work = max(map(work_of, nodes), default=0)
+        work = max(
+            (work_of(x) if isinstance(x.primitive, Contract) else x.size for x in nodes), default=0
+        )
         if not case.is_declared and (work > MAX_WORK or len(members(trial.outputs)) > MAX_OUTPUTS):
             continue
         is_predictable = trial.effects.entropy not in set(nodes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._declare.gradient import GradientDef
-from .._declare.slots import GRAD, BySlot
+from .._declare.slots import GRAD, BySlot, members
 from .._dtypes import Array, convert, float64, is_float
 from .._ir.rewrite import wide_type
 from .._ir.tensor import Input, Tensor, topological_order
@@ -50,8 +50,10 @@ def answers(trial: Trial, results: BySlot[Array]) -> list[Answer]:
 
 
 def oracle_for(trial: Trial, precision: Precision = STANDARD) -> Oracle:
-    outputs = [unrounded(y) for group in trial.outputs.values() for y in group]
-    return Oracle(outputs, trial.feeds, precision, trial.effects.saved)
+    outputs = members(trial.outputs)
+    has_float64 = any(x.dtype == float64 for x in (*trial.feeds, *outputs))
+    precision = replace(precision, has_float64=has_float64)
+    return Oracle([*map(unrounded, outputs)], trial.feeds, precision, trial.effects.saved)
 
 
 def judge_kernel(

@@ -17,7 +17,7 @@ from .._errors import BadDType, BadValue, unknown_name
 from .._ir.lockstep import Cut, Slabs, along, follow_axis
 from .._ir.reductions import Contract, reduce
 from .._ir.rewrite import batch, wide_type, widen
-from .._ir.scalars import where
+from .._ir.scalars import Map, where
 from .._ir.tensor import Input, Tensor, placeholder, topological_order
 from .._program.origin import blaming, user_line
 from .._runtime.feeds import as_array
@@ -203,7 +203,7 @@ def work_of(node: Tensor) -> float:
     if isinstance(node.primitive, Contract):
         # Matrix products run several times faster than other arithmetic.
         return node.size * math.prod(node.args[0].shape[a] for a in node.primitive.axes) / 4
-    return node.size
+    return node.size * (8 if isinstance(node.primitive, Map) and node.primitive.costly else 1)
 
 
 def numeric_gradient(

@@ -6,7 +6,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from .._dtypes import Array, DType, compute_type, float16, float64
+from .._dtypes import Array, DType, compute_type, float16, float32, float64
 
 _EXPONENT = np.int64(0x7FF << 52)
 
@@ -48,9 +48,12 @@ class Precision:
 
     bits: int | None = None
     by_hand: bool = False
+    # An op that takes and gives no float64 may be run on a device that has none.
+    has_float64: bool = True
 
     @cache  # noqa: B019 - there are only a few precisions
     def arithmetic(self, dtype: DType) -> Format:
+        dtype = float32 if dtype == float64 and not self.has_float64 else dtype
         own = format_of(dtype if self.by_hand and dtype == float16 else compute_type(dtype))
         # The oracle is no finer than a float64 kernel, so there it makes the same errors again.
         eps = own.eps * (2 if dtype == float64 else 1)

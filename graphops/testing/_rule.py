@@ -21,10 +21,12 @@ from ._oracle import SLAB, Oracle
 from ._precision import STANDARD
 from ._trial import Trial
 
-# Budgets for one input, in the units of `Differences.cost`: about 0.05 s and 20 s.
+# Budgets for one input, in the units of `Differences.cost`: about 0.05 s and 25 s of one core.
 QUICK, THOROUGH = 1e8, 6e10
 # Less work than this is done sooner in NumPy than a kernel is compiled.
 WORTH_COMPILING = 2e8
+# A sample cannot be complete anyway, so it gets only this share of the budget.
+SAMPLING = 1 / 16
 TOLERANCE = 1e-6
 PROBE_STEP = 2.0**-22
 EVERY_ELEMENT, SAMPLED, PROBED = "every element", "sampled elements", "dense probe"
@@ -153,7 +155,9 @@ class _Elements:
             cost = differences.cost(self.place)
         self.positions = np.arange(size)
         if cost * size > budget and size > 2:
-            inner = rng.choice(size - 2, max(int(budget / cost) - 2, 0), replace=False) + 1
+            inner = (
+                rng.choice(size - 2, max(int(budget * SAMPLING / cost) - 2, 0), replace=False) + 1
+            )
             self.positions = np.sort(np.concatenate([[0, size - 1], inner]))
         noises = (
             differences.per_fibre(i, check.noise[g]) for i, (_, g) in enumerate(differences.terms)
