@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -50,6 +50,7 @@ class CustomPlace(StepwisePlace):
     include_dir = INCLUDE_DIR
     _kernels: dict[tuple[str, DType], Kernel]
     _memory: HostMemory
+    _memory_origins: Sequence[str] = ()
     # The file or the package folder that an entry point loads.
     _installed_from: Path | None
 
@@ -73,7 +74,7 @@ class CustomPlace(StepwisePlace):
 
     def __init__(self, name: str, *, memory: Allocator | None = None) -> None:
         if memory is not None:
-            self._memory = DeviceMemory(name, memory)
+            self._memory, self._memory_origins = DeviceMemory(name, memory), [user_line()]
 
     def _load(self, entry: EntryPoint) -> None:
         try:
@@ -186,7 +187,8 @@ class CustomPlace(StepwisePlace):
     def _files(self, op_type: str) -> list[str]:
         """The files that another process must load to have the kernels of this op."""
         kernels = (k for k in self._kernels.values() if k.op.type in (op_type, f"{op_type}_grad"))
-        files = dict.fromkeys(Path(k.origin.rpartition(":")[0]).absolute() for k in kernels)
+        origins = [*self._memory_origins, *(kernel.origin for kernel in kernels)]
+        files = dict.fromkeys(Path(origin.rpartition(":")[0]).absolute() for origin in origins)
         home = self._installed_from
         return [str(x) for x in files if x.is_file() and not (home and x.is_relative_to(home))]
 

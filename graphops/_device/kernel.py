@@ -44,7 +44,7 @@ class Kernel:
         try:
             returned = self.function(given, filled, dict(attrs))
         except NotImplementedError as error:
-            raise Declined(f"{self} declines this call: {error}") from None
+            raise Declined(f"{self} does not cover this call: {error}") from None
         except PlaceError as error:
             raise PlaceError(f"{self}: {error}") from None
         except (Exception, SystemExit) as error:

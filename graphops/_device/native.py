@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,7 @@ INCLUDE_DIR = str(Path(__file__).with_name("templates"))
 # In the order of `go_dtype`, which compiled libraries depend on.
 DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 _CODES = {as_dtype(name): code for code, name in enumerate(DTYPE_NAMES.split())}
+_DECLINED = "declined: "
 
 
 class _Tensor(ctypes.Structure):
@@ -79,7 +81,16 @@ class NativeFunction:
             _array(_Attr, [*(_attr(*item) for item in attrs.items()), _Attr()]),
         )
         if (problem := self._function(ctypes.byref(call))) is not None:
-            raise PlaceError(f"{self._symbol} returned {problem.decode(errors='replace')!r}")
+            message = problem.decode(errors="replace")
+            if message.startswith(_DECLINED):
+                raise NotImplementedError(message.removeprefix(_DECLINED))
+            raise PlaceError(f"{self._symbol} returned {message!r}")
+
+    def prepare(self) -> None:
+        """Compile ahead of the first call, which raises whatever went wrong."""
+        if self._is_source:
+            with suppress(PlaceError):
+                self._function = self._function or self._load()
 
     def _load(self) -> Callable[..., bytes | None]:
         try:

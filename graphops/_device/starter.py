@@ -30,7 +30,7 @@ def starter(op: OpDef, dtype: DType) -> str:
     has_gradient = op.differentiable_inputs and is_float(dtype)
     kernels = [op, gradient_of(op)] if has_gradient else [op]
     source = inspect.getsource(op.body)
-    template = jinja2.Template(
+    template: jinja2.Template = jinja2.Template(
         Path(INCLUDE_DIR, "starter.c.j2").read_text("utf-8"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

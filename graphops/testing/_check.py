@@ -13,7 +13,7 @@ from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._dtypes import DType, as_dtype, is_float, names
-from .._errors import BadDType, BadValue, unknown_name
+from .._errors import BadDType, BadValue, PlaceError, unknown_name
 from .._runtime.place import Graph, Place, Runner
 from .._runtime.places import as_place
 from ._cases import Case, cases_of, resized, sizes
@@ -21,9 +21,11 @@ from ._compare import Verdict
 from ._instance import Instance, Refused, generator, instantiate
 from ._judge import answers, judge_body, judge_kernel, oracle_for, precision_of
 from ._precision import STANDARD
+from ._probe import REPEATS, Fault, foreign, obstacle, probe
 from ._report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._rule import QUICK, judge_rule
-from ._trial import Traces, Trial, run
+from ._trial import Traces, Trial
+from ._watch import watcher
 
 SHRINKING_STEPS = 40
 
@@ -49,7 +51,7 @@ class Job:
     def results(self) -> Iterator[Result]:
         kernel = self.op.type + ("" if self.check == "forward" else "_grad")
         if self.check in KERNEL_CHECKS and self.dtype not in self.place.supported_dtypes(kernel):
-            yield self._result("*", "not implemented", f"there is no {self.dtype} {kernel} kernel")
+            yield self.result("*", "not implemented", f"there is no {self.dtype} {kernel} kernel")
             return
         attempts = []
         traces: Traces = {}
@@ -57,24 +59,29 @@ class Job:
             try:
                 attempts.append(self._prepare(case, traces))
             except Refused as error:
-                yield self._result(case.id, "skip", str(error))
+                yield self.result(case.id, "skip", str(error))
             except Exception as error:
-                yield self._failure(case, Verdict(f"the declaration is broken: {error!r}"))
+                yield self.failure(case.id, Verdict(f"the declaration is broken: {error!r}"))
         ready = [attempt for attempt in attempts if attempt]
         self._compile_together(ready)
         has_failed = False
         for attempt in ready:
+            if self.check in KERNEL_CHECKS and (why := obstacle(self.place, attempt.trial)):
+                yield self.result(attempt.case.id, "skip", why)
+                continue
+            watcher.get().expect(self.failure(attempt.case.id))
             try:
                 verdict = attempt.judge()
             except NotImplementedError as error:
-                yield self._result(attempt.case.id, "skip", f"the place declines: {error}")
+                yield self.result(attempt.case.id, "skip", f"the place declines: {error}")
                 continue
             if verdict.problem:
-                result = self._failure(attempt.case, verdict)
+                result = self.failure(attempt.case.id, verdict)
+                watcher.get().expect(result)
                 yield result if has_failed else replace(result, smallest=self._shrink(attempt))
                 has_failed = True
             else:
-                yield self._result(attempt.case.id).judged(verdict)
+                yield self.result(attempt.case.id).judged(verdict)
 
     def _prepare(self, case: Case, traces: Traces | None = None) -> "Attempt | None":
         instance = instantiate(self.op, case, self.dtype, self.seed, traces)
@@ -118,15 +125,18 @@ class Job:
             else:
                 return str(attempt.instance.trial)
 
-    def _result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
+    def result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
         place = self.place.name
         return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
 
-    def _failure(self, case: Case, verdict: Verdict) -> Result:
-        words = ["graphops", "check", *_source_file(self.op), self.op.type]
-        words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case.id]
+    def failure(self, case: str, verdict: Verdict | None = None) -> Result:
+        custom = foreign(self.place)
+        files = [*_source_file(self.op), *(custom._files(self.op.type) if custom else ())]
+        words = ["graphops", "check", *dict.fromkeys(files), self.op.type]
+        words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
         replay = shlex.join([*words, "--seed", str(self.seed)])
-        return replace(self._result(case.id).judged(verdict), replay=replay)
+        result = replace(self.result(case, "fail"), replay=replay)
+        return result.judged(verdict) if verdict else result
 
 
 class Attempt:
@@ -141,7 +151,9 @@ class Attempt:
             rng = generator(job.seed, job.op.type, case.id, "cotangents")
             is_kernel = job.check == "gradient"
             self.trial = self.trial.backward(self.trial.cotangents(rng), with_saved=is_kernel)
-            if is_kernel and case.id == "sample0" and len(self.trial.outputs) > 1:
+            # A CustomPlace's kernels are always asked for every output.
+            has_subsets = len(self.trial.outputs) > 1 and not foreign(job.place)
+            if is_kernel and case.id == "sample0" and has_subsets:
                 self.requests += [[slot] for slot in self.trial.outputs]
         self.runners: Sequence[Runner | None] = [None] * len(self.requests)
 
@@ -165,14 +177,21 @@ class Attempt:
             verdict = judge_body(trial, strict, self.instance.reference)
         elif job.op.reference is None:
             verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
+        repeats = REPEATS.get(self.case.id, 1) if foreign(job.place) else 1
+        if repeats > 1:
+            verdict |= Verdict(note=f"{self.case.id} is repeated {repeats} times, to find races")
         for wanted, runner in zip(self.requests, self.runners):
             if verdict.problem:
                 break
             try:
-                given = answers(trial, run(job.place, trial, wanted, runner))
+                given = answers(trial, probe(job.place, trial, wanted, runner, repeats))
+            except Fault as fault:
+                return fault.verdict
             except NotImplementedError:
                 raise
             except Exception as error:
+                if isinstance(error, PlaceError) and foreign(job.place):
+                    return Verdict(str(error))
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
             verdict |= judge_kernel(given, oracle, trial.feeds, complete=wanted is None)
         return verdict

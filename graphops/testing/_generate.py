@@ -44,6 +44,8 @@ def _as_test(job: Job) -> Callable[[unittest.TestCase], None]:
     def test(self: unittest.TestCase) -> None:
         __tracebackhide__ = True
         report = Report(tuple(job.results()))
+        # For `pytest --graphops-report`.
+        vars(self)["graphops_results"] = report.results
         status = status_of(report.results)
         if status == "fail":
             self.fail(str(report))

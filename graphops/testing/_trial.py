@@ -8,6 +8,7 @@ import numpy as np
 from .._declare.gradient import gradient_of
 from .._declare.opdef import OpDef
 from .._declare.slots import BySlot, members
+from .._device.stepwise import StepwisePlace
 from .._dtypes import Array, convert, float64, int64, is_float
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
@@ -15,6 +16,7 @@ from .._ir.tensor import Tensor, placeholder
 from .._runtime.place import Call, Graph, Place, Runner, verify
 from ._compare import unrounded
 from ._oracle import Oracle
+from ._watch import watcher
 
 # Random ops draw from this key, so that a place and the oracle see the same numbers.
 KEY = np.array(0x5EED, int64)
@@ -148,8 +150,16 @@ def _rounded(oracle: Oracle, y: Tensor) -> Array:
 def run(
     place: Place, trial: Trial, wanted: Collection[str] | None = None, runner: Runner | None = None
 ) -> BySlot[Array]:
-    """The one way in which the place under test is run. It gets copies of the inputs."""
-    runner = runner or place.compile(trial.graph(wanted))
-    results = iter(runner([place.upload(x.copy()) for x in trial.feeds.values()]))
-    selected = trial.selected(wanted)
-    return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}
+    """Run the place under test once. It gets copies of the inputs."""
+    graph, selected = trial.graph(wanted), trial.selected(wanted)
+    if isinstance(place, StepwisePlace):
+        # By slot, because two outputs may be one tensor of the Graph, as in the gradient of a sum.
+        place.require_kernel(graph.calls[0])
+        inputs = {slot: [place.upload(x.copy()) for x in xs] for slot, xs in trial.arrays.items()}
+        with watcher.get().running(""):
+            outputs = place.step(graph.calls[0])(inputs, KEY if trial.effects.draws else None)
+            return {slot: [*map(place.download, outputs[slot])] for slot in selected}
+    runner = runner or place.compile(graph)
+    with watcher.get().running(""):
+        results = iter(runner([place.upload(x.copy()) for x in trial.feeds.values()]))
+        return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}

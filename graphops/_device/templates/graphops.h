@@ -10,6 +10,9 @@
 #include <stdint.h>
 #include <string.h>
 
+// Return this for a call that the kernel does not cover. A check counts it as a skip.
+#define GO_DECLINE(reason) "declined: " reason
+
 typedef enum {
   GO_BOOL, GO_UINT8, GO_INT8, GO_INT16, GO_INT32, GO_INT64,
   GO_FLOAT16, GO_BFLOAT16, GO_FLOAT32, GO_FLOAT64
