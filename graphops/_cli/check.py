@@ -1,24 +1,39 @@
 """Check ops on generated cases: their bodies, their gradient rules and a place's kernels."""
 
 import argparse
+import signal
+import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress
 
-from .._declare.registry import find_op
+from .._declare.registry import all_ops, find_op
+from .._device.custom import collecting_rejections
 from .._dtypes import as_dtype
 from .._errors import BadValue
-from .._runtime.places import as_place
+from .._reports.files import report_paths, write_reports
+from .._reports.findings import Findings
+from .._reports.known import DEFAULT_FILE, KnownFailure, read_known_failures
+from .._runtime.places import as_place, defined
 from ..testing._check import Job, jobs_for, select_cases
-from ..testing._report import Report, Result, status_of
+from ..testing._report import Result, status_of
+from .isolation import Event, Planned, in_process, isolated
 from .targets import op_types
+
+# Reports are rewritten this often, so that even a run that is killed outright leaves them.
+SECONDS_BETWEEN_SAVES = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("targets", nargs="*", metavar="OP | FILE.py", help="by default, all ops")
-    parser.add_argument("--place", help="where the kernels run (default: cpu)")
+    parser.add_argument(
+        "--place", help="where the kernels run (default: the place that a file defines, or cpu)"
+    )
     parser.add_argument("--dtype", action="append", help="only this dtype; may be repeated")
     parser.add_argument(
         "--case", action="append", help="only the cases with this id or wildcard; may be repeated"
@@ -27,48 +42,133 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", type=int, default=1, metavar="N", help="sweep N seeds, from --seed on"
     )
+    parser.add_argument(
+        "--report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write FILE.html or FILE.json; may be repeated",
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help=f"the list of known failures (default: {DEFAULT_FILE})"
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=30,
+        metavar="SECONDS",
+        help="the limit on one call of a kernel (default: 30)",
+    )
+    parser.add_argument(
+        "--no-isolation",
+        action="store_true",
+        help="run the kernels in this process, as a debugger needs, with no time limit",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    plan = _plan(options)
-    statuses: Counter[str] = Counter()
-    for report in _reports(plan):
-        print(report, end="\n\n", flush=True)
-        statuses[status_of(report.results)] += 1
+    if not 0 < options.timeout <= 1e6:
+        raise BadValue(f"--timeout must be above 0 and at most 1e6 s, got {options.timeout:g}")
+    paths = report_paths(options.report)
+    findings = Findings(read_known_failures(options.config), partial(_covers, options))
+    # Loaded once here, so that each child process starts with them.
+    all_ops()
+    planner = partial(_plan, options)
+    events = in_process(planner) if options.no_isolation else isolated(planner, options.timeout)
+    try:
+        with _termination_as_interrupt(), closing(events):
+            statuses = _follow(events, findings, paths)
+        findings.is_complete = True
+    except KeyboardInterrupt:
+        write_reports(findings, paths)
+        raise
+    except Exception:
+        # A mistyped command must not replace the last report with an empty one.
+        write_reports(findings, paths if findings.results else [])
+        raise
     if not statuses:
         raise BadValue("no case matches this selection")
+    write_reports(findings, paths)
+    for complaint in findings.complaints:
+        print(complaint)
     if statuses.total() > 1:
         print(", ".join(f"{status}: {count}" for status, count in statuses.most_common()))
-    return 0 if statuses["pass"] and not statuses["fail"] else 1
+    return 0 if findings.ok else 1
 
 
-def _plan(options: argparse.Namespace) -> list[list[Job]]:
-    """The jobs of each op. Among several ops, a selection leaves out those that it does not fit."""
-    types = op_types(options.targets)
-    place, patterns = as_place(options.place), options.case or ["*"]
-    seeds = range(options.seed, options.seed + options.seeds)
-    plan = []
+def _plan(options: argparse.Namespace) -> tuple[list[Job], list[str]]:
+    """Among several ops, a selection leaves out those that it does not fit."""
+    before = set(defined)
+    with collecting_rejections() as rejections:
+        types = op_types(options.targets)
+        new = [name for name in defined if name not in before]
+        if len(new) > 1 and not options.place:
+            raise BadValue(f"the files define {' and '.join(new)}; choose one with --place")
+        place = as_place(options.place or next(iter(new), None))
+    patterns, seeds = options.case or ["*"], range(options.seed, options.seed + options.seeds)
+    jobs = []
     for op in map(find_op, types):
         dtypes = options.dtype
         if len(types) > 1:
             dtypes = dtypes and [dtype for dtype in dtypes if as_dtype(dtype) in op.dtypes]
             if dtypes == [] or not select_cases(op, patterns):
                 continue
-        plan.append([job for s in seeds for job in jobs_for(op.type, place, dtypes, s, patterns)])
-    return plan
+        jobs += [job for s in seeds for job in jobs_for(op.type, place, dtypes, s, patterns)]
+    return jobs, rejections
 
 
-def _reports(plan: list[list[Job]]) -> Iterator[Report]:
+def _covers(options: argparse.Namespace, entry: KnownFailure) -> bool:
+    has_dtypes = not options.dtype or entry.dtype in [as_dtype(x).name for x in options.dtype]
+    return has_dtypes and (not options.case or entry.case in options.case)
+
+
+def _follow(events: Iterator[Event], findings: Findings, paths: list[Path]) -> Counter[str]:
+    """Print each op as it ends, and count the ops by status."""
     console = Console(stderr=True)
-    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-    task = progress.add_task("", total=sum(map(len, plan)))
-    for jobs in plan:
-        results: list[Result] = []
-        # The bar is taken down between ops, so that reports go to standard output untouched.
-        with progress:
-            for job in jobs:
-                progress.update(task, description=f"{job.op.type} {job.dtype} {job.check}")
-                results += job.results()
-                progress.advance(task)
-        if results:
-            yield Report(tuple(results))
+    # With no thread to refresh it, so that this process can fork.
+    progress = Progress(
+        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    )
+    task = progress.add_task("")
+    statuses: Counter[str] = Counter()
+    jobs: list[Result] = []
+    printed, saved = 0, time.monotonic()
+    try:
+        for event in events:
+            if isinstance(event, Result):
+                findings.results.append(event)
+                continue
+            if isinstance(event, Planned):
+                jobs, findings.errors, done = event.jobs, event.errors, 0
+            else:
+                done = event.job + 1
+            is_last_of_op = done > 0 and (done == len(jobs) or jobs[done].op != jobs[done - 1].op)
+            if is_last_of_op and findings.results[printed:]:
+                report = findings.report(findings.results[printed:])
+                printed, status = len(findings.results), status_of(report.results)
+                statuses[status] += 1
+                if status != "not implemented" or jobs[0].op == jobs[-1].op:
+                    # The bar is taken down, so that reports go to standard output untouched.
+                    progress.stop()
+                    print(report, end="\n\n", flush=True)
+            if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                write_reports(findings, paths)
+                saved = time.monotonic()
+            for job in jobs[done : done + 1]:
+                name = f"{job.op} {job.dtype} {job.check}"
+                progress.start()
+                progress.update(
+                    task, description=name, completed=done, total=len(jobs), refresh=True
+                )
+    finally:
+        progress.stop()
+    return statuses
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

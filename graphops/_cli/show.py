@@ -6,6 +6,7 @@ from typing import cast
 
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
+from .._device.starter import starter
 from .._dtypes import DType, as_dtype, float32, names
 from .._errors import BadDType, BadValue
 from .._runtime.place import Graph, Place
@@ -24,11 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source", choices=KERNELS, help="print this kernel, for the first sample")
     parser.add_argument("--dtype", help="the kernel's dtype (default: float32, if the op has it)")
     parser.add_argument("--target", metavar="PLACE", help="whose source to print (default: cpu)")
+    parser.add_argument(
+        "--starter", action="store_true", help="print a C file to write your own kernels in"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     for op in map(find_op, op_types(options.targets)):
-        if options.source or options.target or options.dtype:
+        if options.starter:
+            print(starter(op, _dtype(op, options.dtype)))
+        elif options.source or options.target or options.dtype:
             print(source(op, options.source or "forward", options.dtype, options.target))
         else:
             print(declaration(op))
@@ -49,13 +55,17 @@ def declaration(op: OpDef) -> str:
 
 def source(op: OpDef, kernel: str, dtype: str | None, target: str | None) -> str:
     place = _generator(target or "cpu")
-    chosen = as_dtype(dtype) if dtype else float32 if float32 in op.dtypes else op.dtypes[0]
-    if chosen not in op.dtypes:
-        raise BadDType(f"op {op.type} has the dtypes {names(op.dtypes)}, got {chosen}")
-    texts = [place.source(graph) for graph in _graphs(op, kernel, chosen)]
+    texts = [place.source(graph) for graph in _graphs(op, kernel, _dtype(op, dtype))]
     if None in texts:
         raise BadValue(f"place {place.name} generates no source")
     return "\n".join(filter(None, texts))
+
+
+def _dtype(op: OpDef, dtype: str | None) -> DType:
+    chosen = as_dtype(dtype) if dtype else float32 if float32 in op.dtypes else op.dtypes[0]
+    if chosen not in op.dtypes:
+        raise BadDType(f"op {op.type} has the dtypes {names(op.dtypes)}, got {chosen}")
+    return chosen
 
 
 def _generator(target: str) -> Place:

@@ -1,0 +1,109 @@
+"""Everything that one run found, and its JSON form."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+from .._dtypes import ALL
+from ..testing._compare import Mismatch
+from ..testing._report import Check, Report, Result
+from .known import KnownFailure
+
+DTYPE_ORDER = [dtype.name for dtype in ALL]
+
+
+@dataclass
+class Findings:
+    """`covers` tells whether the run tried every case of a known failure.
+
+    `errors` are about kernels that could not even be registered.
+    """
+
+    known: list[KnownFailure]
+    covers: Callable[[KnownFailure], bool] = lambda entry: True
+    results: list[Result] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    is_complete: bool = False
+
+    def excuse(self, result: Result) -> str:
+        """The reason that is on file for a failure."""
+        if result.status != "fail":
+            return ""
+        return next((entry.reason for entry in self.known if entry.matches(result)), "")
+
+    def report(self, results: Iterable[Result]) -> Report:
+        """For a terminal, where a known failure counts as a skip."""
+        return Report(
+            tuple(
+                replace(r, status="skip", reason=f"known failure: {excuse}")
+                if (excuse := self.excuse(r))
+                else r
+                for r in results
+            )
+        )
+
+    @property
+    def now_passing(self) -> list[KnownFailure]:
+        return [
+            entry
+            for entry in self.known
+            if self.is_complete and self.covers(entry)
+            if Report(tuple(filter(entry.matches, self.results))).ok
+        ]
+
+    @property
+    def complaints(self) -> list[str]:
+        """What fails the run, besides the results."""
+        passing = (
+            f"{x} is listed as a known failure ({x.reason}), but now passes; remove its entry"
+            for x in self.now_passing
+        )
+        return [*self.errors, *passing]
+
+    @property
+    def ok(self) -> bool:
+        return self.is_complete and self.report(self.results).ok and not self.complaints
+
+    def in_order(self) -> list[Result]:
+        """The same order, whichever process finished first."""
+        checks = get_args(Check)
+        return sorted(
+            self.results,
+            key=lambda r: (r.op, r.place, DTYPE_ORDER.index(r.dtype), checks.index(r.check)),
+        )
+
+    def as_json(self) -> str:
+        document = {
+            "version": 1,
+            "ok": self.ok,
+            "complete": self.is_complete,
+            "errors": self.errors,
+            "now_passing": [*map(vars, self.now_passing)],
+            "results": [{**as_record(r), "known": self.excuse(r)} for r in self.in_order()],
+        }
+        return json.dumps(document, allow_nan=False) + "\n"
+
+
+def as_record(result: Result) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so those become the strings that `float` reads."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Result | Mismatch):
+            return {name: plain(each) for name, each in vars(value).items()}
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        return value
+
+    return plain(result)  # type: ignore[no-any-return]
+
+
+def from_record(record: dict[str, Any]) -> Result:
+    mismatch = record["mismatch"]
+    if mismatch:
+        numbers = {key: mismatch[key] for key in ("got", "expected", "bound")}
+        mismatch = Mismatch(
+            **mismatch | {key: float(x) for key, x in numbers.items() if isinstance(x, str)}
+        )
+    return replace(Result(**record), share=float(record["share"]), mismatch=mismatch)

@@ -1,0 +1,83 @@
+"""The failures that a user has listed, with reasons, in graphops.toml."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, get_args
+
+from .._dtypes import ALL
+from .._errors import BadValue, GraphOpsError, unknown_name
+from ..testing._report import Check, Result
+
+DEFAULT_FILE = "graphops.toml"
+_TABLE = "known_failure"
+_CHOICES = {"dtype": [dtype.name for dtype in ALL], "check": get_args(Check)}
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    """What is left as None matches anything. `case` may have shell wildcards."""
+
+    op: str
+    reason: str
+    place: str | None = None
+    dtype: str | None = None
+    check: str | None = None
+    case: str | None = None
+
+    def matches(self, result: Result) -> bool:
+        return (
+            self.op == result.op
+            and self.place in (None, result.place)
+            and self.dtype in (None, result.dtype)
+            and self.check in (None, result.check)
+            and fnmatchcase(result.case, self.case or "*")
+        )
+
+    def __str__(self) -> str:
+        words = [self.op, self.check, self.dtype, self.place and f"on {self.place}"]
+        return " ".join(filter(None, [*words, self.case and f"case {self.case}"]))
+
+
+def read_known_failures(path: str | None) -> list[KnownFailure]:
+    """With no path, those of the current folder's file, if there is one."""
+    file = Path(path or DEFAULT_FILE)
+    if path is None and not file.exists():
+        return []
+    try:
+        document = tomllib.loads(file.read_text("utf-8-sig"))
+        for key in document.keys() - {_TABLE}:
+            raise unknown_name("table", key, [_TABLE])
+        entries = document.get(_TABLE, [])
+        if not (isinstance(entries, list) and all(isinstance(x, dict) for x in entries)):
+            raise BadValue(f"each entry must start with [[{_TABLE}]]")
+    except UnicodeDecodeError as error:
+        raise BadValue(f"{file} must be saved as UTF-8: {error}") from None
+    except (OSError, ValueError) as error:
+        raise BadValue(f"{file}: {error}") from None
+    known = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            known.append(_parse(entry))
+        except GraphOpsError as error:
+            raise BadValue(f"{file}, {_TABLE} {number}: {error}") from None
+    return known
+
+
+def _parse(entry: Mapping[str, Any]) -> KnownFailure:
+    keys = [field.name for field in fields(KnownFailure)]
+    for key, value in entry.items():
+        if key not in keys:
+            raise unknown_name("key", key, keys)
+        if not (isinstance(value, str) and value.strip()):
+            raise BadValue(f"{key} must be one string that is not empty, got {value!r}")
+        if value.strip() not in _CHOICES.get(key, [value.strip()]):
+            raise unknown_name(key, value, _CHOICES[key])
+    for key in ("op", "reason"):
+        if key not in entry:
+            raise BadValue(f"it has no {key}")
+    if entry["op"].endswith("_grad"):
+        raise BadValue(f'write op = "{entry["op"].removesuffix("_grad")}" and check = "gradient"')
+    return KnownFailure(**{key: value.strip() for key, value in entry.items()})
