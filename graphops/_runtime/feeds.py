@@ -4,6 +4,7 @@ import numpy as np
 
 from .._dtypes import Array, DType, as_dtype, bool_, convert, float32, is_float
 from .._errors import BadDType, BadValue
+from . import dlpack
 
 
 def as_array(value: object, dtype: DType | None = None) -> Array:
@@ -13,8 +14,8 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
     given, Python floats become float32.
     """
     try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
+        array = dlpack.view_of(value) if dlpack.is_cpu_tensor(value) else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise BadValue(f"cannot make an array of this {type(value).__name__}: {error}") from None
     own = as_dtype(array.dtype)
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"]).view(own)

@@ -15,6 +15,7 @@ from .._device.stepwise import Step, StepwisePlace
 from .._dtypes import Array, DType, bfloat16, float16
 from .._errors import GraphOpsError, PlaceError
 from .._ir.dims import Shape
+from .._ir.tensor import Tensor
 from .._runtime.place import Call
 from ..testing._cases import cases_of
 from ..testing._instance import generator, instantiate
@@ -68,22 +69,31 @@ class TorchPlace(StepwisePlace):
             except NotImplementedError as error:
                 raise NoCounterpart(f"PyTorch has no kernel for this call: {error}") from None
             except Exception as error:
-                if not all(x.size for x in members(call.inputs)):
+                if self.excuses(call):
                     raise NoCounterpart(f"PyTorch refuses this empty input: {error}") from None
                 raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
             return {
-                slot: [TorchArray(self._own(x, y)) for x, y in zip(results[slot], ys, strict=True)]
+                slot: [TorchArray(self.kept(x, y)) for x, y in zip(results[slot], ys, strict=True)]
                 for slot, ys in call.outputs.items()
             }
 
         return step
 
+    def excuses(self, call: Call) -> bool:
+        """Many of PyTorch's functions refuse empty tensors by design."""
+        return not all(x.size for x in members(call.inputs))
+
+    def forward(
+        self, op: OpDef, inputs: BySlot[torch.Tensor], attrs: Mapping[str, Any]
+    ) -> BySlot[torch.Tensor]:
+        with self.device:
+            return op.call(COUNTERPARTS[op.type], inputs, attrs)
+
     def _evaluate(
         self, op: OpDef, inputs: BySlot[torch.Tensor], attrs: Mapping[str, Any]
     ) -> BySlot[torch.Tensor]:
         if not isinstance(op, GradientDef):
-            with self.device:
-                return op.call(COUNTERPARTS[op.type], inputs, attrs)
+            return self.forward(op, inputs, attrs)
         own = op.forward_inputs(inputs)
         varying = [slot.name for slot in op.forward.differentiable_inputs if slot.name in own]
         # Inside a gradient of this gradient, its own steps must be recorded too.
@@ -99,7 +109,7 @@ class TorchPlace(StepwisePlace):
             found = iter(vjp(seeds, [x for name in varying for x in own[name]], is_nested))
         return {name + GRAD: [next(found) for _ in own[name]] for name in varying}
 
-    def _own(self, result: torch.Tensor, like: Any) -> torch.Tensor:
+    def kept(self, result: torch.Tensor, like: Tensor) -> torch.Tensor:
         """A dense copy in the op's shape and dtype, which may be other than PyTorch's."""
         tensor = torch.empty(like.shape, dtype=TORCH_DTYPES[like.dtype], device=self.device)
         return tensor.copy_(result.detach().reshape(like.shape))

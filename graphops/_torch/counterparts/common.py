@@ -42,7 +42,7 @@ def alike(*tensors: Any) -> list[Any]:
 
 def like(x: Tensor, number: float) -> float:
     """An attribute that is truncated for an integer tensor."""
-    return number if x.is_floating_point() else int(number)
+    return number if x.is_floating_point() or x.dtype == torch.bool else int(number)
 
 
 def channels_first(x: Tensor, layout: str) -> Tensor:
