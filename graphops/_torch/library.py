@@ -17,7 +17,7 @@ from .._dtypes import DType
 from .._errors import BadType, BadValue
 from .._ir.dims import Shape
 from .._program.builder import Builder
-from .._program.program import Operator, Program
+from .._program.program import Block, Operator, Program
 from .._runtime.executor import Executor
 from .arrays import DTYPES, TORCH_DTYPES, dtype_of, to_array, to_tensor
 
@@ -73,7 +73,7 @@ class _CustomOp:
         groups = {s.name: x if s.is_list else [x] for s, x in zip(self.inputs, args)}
         return {name: list(xs) for name, xs in groups.items() if xs and xs[0] is not None}
 
-    def _operator(self, tensors: BySlot[torch.Tensor], keywords: dict[str, Any]) -> Operator:
+    def _operator(self, tensors: BySlot[torch.Tensor], keywords: dict[str, Any]) -> tuple[Block, Operator]:
         given = {name.removesuffix("_"): value for name, value in keywords.items()}
         attrs = self.op.parse_attrs(
             {
@@ -90,7 +90,7 @@ class _CustomOp:
 
     def _build(
         self, types: Sequence[tuple[str, Sequence[tuple[Shape, DType]]]], attrs: Any, spelling: str
-    ) -> Operator:
+    ) -> tuple[Block, Operator]:
         block = Program().global_block()
         inputs = {
             slot: [block.create_var(f"{slot}.{i}", *each) for i, each in enumerate(group)]
@@ -102,21 +102,21 @@ class _CustomOp:
                 f"op {self.op.type} draws random numbers, which a custom op cannot: PyTorch "
                 "may run it again and expect the same result"
             )
-        return operator
+        return block, operator
 
     def _run(self, *args: Any, **keywords: Any) -> Any:
         tensors = self._by_slot(args)
-        operator = self._operator(tensors, keywords)
+        block, operator = self._operator(tensors, keywords)
         feed = dict(zip(members(operator.inputs), map(to_array, members(tensors))))
-        arrays = self.executor.run(operator.block.program, feed, members(operator.outputs))
+        arrays = self.executor.run(block.program, feed, members(operator.outputs))
         return self._results(operator, [*map(to_tensor, arrays)])
 
     def _infer(self, *args: Any, **keywords: Any) -> Any:
-        operator = self._operator(self._by_slot(args), keywords)
+        block, operator = self._operator(self._by_slot(args), keywords)
         unknown = torch.library.get_ctx().new_dynamic_size
         tensors = [
             torch.empty([unknown() if n == -1 else n for n in y.shape], dtype=TORCH_DTYPES[y.dtype])
-            for y in map(operator.block.var, members(operator.outputs))
+            for y in map(block.var, members(operator.outputs))
         ]
         return self._results(operator, tensors)
 

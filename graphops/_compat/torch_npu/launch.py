@@ -10,7 +10,6 @@ import torch
 
 from ..._declare.opdef import OpDef
 from ..._declare.slots import Slot
-from ..._device.stepwise import StepwisePlace
 from ..._dtypes import ALL, Array, DType, compute_type
 from ..._program.builder import Builder
 from ..._program.program import Program, data, program_guard
@@ -140,7 +139,7 @@ def _operand(value: Any, dtype: DType, constants: dict[str, Array], *, rounds: b
 
 def _require_kernels(place: Place, program: Program) -> None:
     block = program.global_block()
-    for op in block.ops if isinstance(place, StepwisePlace) else ():
+    for op in block.ops if place.is_stepwise else ():
         inputs = {slot: [*map(block.var, names)] for slot, names in op.inputs.items()}
         dtype = op._definition.kernel_dtype(inputs, op.attrs)
         if dtype not in place.supported_dtypes(op.type):
