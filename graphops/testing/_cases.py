@@ -123,8 +123,15 @@ def _size_cases(sample: Sample) -> Iterator[Case]:
             if new != old:
                 yield Case(f"{old}to{new}", resized(sample, {old: new}))
     for old in own:
-        narrow = resized(sample, {**dict.fromkeys(own, 2), old: LONG})
-        yield Case(f"{old}to{LONG}", (*narrow, *resized(sample, {old: LONG})), "positive")
+        # Two long rows show as much as many, so the other sizes shrink as far as the op allows.
+        others = [size for size in own if size != old]
+        ways = (
+            {**dict.fromkeys(others, 1), **dict.fromkeys(others[-1:], 2)},
+            dict.fromkeys(others, 2),
+            {},
+        )
+        spellings = (each for way in ways for each in resized(sample, {**way, old: LONG}))
+        yield Case(f"{old}to{LONG}", tuple(spellings), "positive")
     if len(own) > 1:
         yield Case("cube", resized(sample, dict.fromkeys(own, 4)))
     if own:

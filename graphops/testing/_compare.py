@@ -150,6 +150,8 @@ class Comparison:
             if np.count_nonzero(sharp):
                 nearest = convert(np.asarray(value[sharp]), self.got.dtype).astype(float64)
                 miss = np.asarray(self.got[index])[sharp].astype(float64) - nearest
+                # Anything further off than a neighbour is not a matter of rounding.
+                miss[np.abs(miss) > format_of(self.got.dtype).spacing(nearest)] = 0
                 outward = miss * np.sign(nearest)
                 self._rounded += miss.size
                 self._misses += [np.count_nonzero(x > 0) for x in (miss, -miss, outward, -outward)]

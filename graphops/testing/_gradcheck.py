@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -105,8 +106,10 @@ class _Function:
         self.value = _joined(wide)
 
     def moved(self, position: int, change: Array) -> Array:
-        inputs = [x.copy() for x in self._wide]
-        inputs[position] += change.reshape(inputs[position].shape)
+        inputs = [
+            np.asarray(x + change.reshape(x.shape)) if i == position else x.copy()
+            for i, x in enumerate(self._wide)
+        ]
         return _joined(self._listed(self._fn(*inputs)))
 
     def gradient(self, position: int, weights: Array) -> Array:
@@ -154,50 +157,50 @@ class _Search:
         """The step at which the differences are steadiest, and their usual error there."""
         tried = []
         for step in (step_for(self.x) * factor for factor in STEP_FACTORS):
-            slopes, errors, _ = self._differences(self.direction, step)
+            changed, slopes, errors, _ = self._differences(self.direction, step)
             moved = np.isfinite(errors) & (errors > 0)
             if moved.any():
-                lost = np.mean(np.isnan(errors) & np.isfinite(self.function.value))
+                y = self.function.value
+                lost = np.count_nonzero(np.isnan(errors) & np.isfinite(y[changed])) / y.size
                 unsteadiness = errors[moved].sum() / np.abs(slopes[moved]).sum() + lost
                 tried.append((unsteadiness, step, float(np.quantile(errors[moved], 0.75))))
                 if unsteadiness < 1e-7:
                     break
         _, self.step, self.usual_error = min(tried, default=(0, step_for(self.x), 0.0))
 
-    def _differences(self, direction: Array, step: float) -> tuple[Array, Array, Array]:
-        """For each output: its slope, the error of that, and half the jump in slope at a kink."""
+    def _differences(self, direction: Array, step: float) -> tuple[Array, ...]:
+        """The outputs that move; their slopes, the errors of those, and half the jumps at kinks."""
         y = self.function.value
-        up, down, far_up, far_down = (
-            self.function.moved(self.position, direction * (step * multiple)) - y
-            for multiple in (1, -1, 2, -2)
-        )
+        moved = [self.function.moved(self.position, direction * (step * n)) for n in (1, -1, 2, -2)]
+        changed = np.flatnonzero(reduce(np.logical_or, (each != y for each in moved)))
+        y = y[changed]
+        up, down, far_up, far_down = (each[changed] - y for each in moved)
         near, far = (up - down) / (2 * step), (far_up - far_down) / (4 * step)
-        rounding = np.where(
-            (far_up != 0) | (far_down != 0), self.function.eps * np.abs(y) / step, 0
-        )
+        errors = np.abs(near - far) + self.function.eps * np.abs(y) / step
         # A curve bends four times as much over twice the distance, but a kink only twice.
         kinks = np.abs((up + down) - (far_up + far_down) / 4) / step
-        return (4 * near - far) / 3, np.abs(near - far) + rounding, kinks
+        return changed, (4 * near - far) / 3, errors, kinks
 
     def _slope(self, start: int, stop: int) -> Slope:
         """Along the direction's elements from `start` to `stop`."""
         direction = np.zeros_like(self.direction)
         direction[start:stop] = self.direction[start:stop]
-        slopes, errors, kinks = self._differences(direction, self.step)
+        changed, slopes, errors, kinks = self._differences(direction, self.step)
         weights, gradient = self.function.cotangent, self.gradient
-        unusable = ~np.isfinite(self.function.value)
+        unusable = ~np.isfinite(self.function.value[changed])
         if stop - start > 1:
             # One output at a kink would drown the rest, so it gets no weight.
             unusable |= ~(errors + kinks <= 1000 * self.usual_error + 1e-3 * np.abs(slopes))
         if unusable.any():
             self.left_out = max(self.left_out, np.count_nonzero(unusable))
-            weights = np.where(unusable, 0, weights)
+            weights = weights.copy()
+            weights[changed[unusable]] = 0
             slopes, errors, kinks = (np.where(unusable, 0, a) for a in (slopes, errors, kinks))
             gradient = self.function.gradient(self.position, weights)
             gradient = np.where(
                 np.isfinite(gradient), gradient, self.gradient * (stop - start == 1)
             )
-        own, gradient = direction[start:stop], gradient[start:stop]
+        own, gradient, weights = direction[start:stop], gradient[start:stop], weights[changed]
         errors = np.where(errors > 0, np.maximum(errors, self.usual_error), 0)
         # The signs are random, so errors add in squares; a kink's jump may go either way.
         noise = max(float(np.linalg.norm(weights * errors)), self.usual_error)
