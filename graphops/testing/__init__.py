@@ -6,12 +6,14 @@ from ._gradcheck import gradcheck
 from ._numeric import numeric_gradient
 from ._op_test import OpTest, convert_float_to_uint16, convert_uint16_to_float
 from ._program import check_grad
+from ._two_places import compare_places
 
 __all__ = [
     "OpTest",
     "OpTestWrapper",
     "check_grad",
     "check_op",
+    "compare_places",
     "convert_float_to_uint16",
     "convert_uint16_to_float",
     "create_test_class",

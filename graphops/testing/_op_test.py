@@ -19,8 +19,9 @@ from .._runtime.places import as_place
 from ._compare import Verdict, unrounded
 from ._judge import Answer, answers, judge_by_hand, judge_kernel, oracle_for, precision_of
 from ._numeric import require_cotangents, require_gradient
+from ._probe import obstacle, probe
 from ._rule import THOROUGH, judge_rule
-from ._trial import Trial, run
+from ._trial import Trial
 
 # Leaves this module's frames out of the tracebacks of unittest and pytest.
 __unittest = True
@@ -210,11 +211,13 @@ class OpTest(unittest.TestCase):
         supported = place.supported_dtypes(op.type)
         if not supported or (dtype in op.dtypes and dtype not in supported):
             self.skipTest(f"place {place.name} has no {dtype} {op.type} kernel")
+        if why := obstacle(place, trial):
+            self.skipTest(why)
         return place
 
     def _run(self, place: Place, trial: Trial, wanted: Collection[str] | None) -> BySlot[Array]:
         try:
-            return run(place, trial, wanted)
+            return probe(place, trial, wanted)
         except NotImplementedError as error:
             self.skipTest(f"place {place.name} declines: {error}")
 

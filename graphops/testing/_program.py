@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._device.stepwise import StepwisePlace, has_kernel, kernel_name
 from .._errors import BadValue
 from .._program.backward import gradients
 from .._program.program import Program
@@ -77,6 +78,10 @@ def check_grad(
     feeds, tensors = dict(zip(graph.inputs, arrays)), dict(zip(segment.inputs, graph.inputs))
     outputs, derived = graph.outputs[: len(ys)], graph.outputs[len(ys) :]
 
+    blank = Result("program", place.name, xs[0].dtype.name, "gradient", "feed", "skip")
+    lacking = dict.fromkeys(kernel_name(c) for c in graph.calls if not has_kernel(place, c))
+    if isinstance(place, StepwisePlace) and lacking:
+        return Report((replace(blank, reason=f"there is no kernel for {', '.join(lacking)}"),))
     results = place.compile(graph)([place.upload(x.copy()) for x in arrays])[len(ys) :]
     given = [
         Answer(f"{x.name}@GRAD", dx, place.download(got), tensors[x.name])
@@ -95,7 +100,6 @@ def check_grad(
         "gradient": judge_kernel(given, oracle, feeds, complete=False),
         "rule": RuleCheck(objective, pairs, feeds).judge(THOROUGH / 4 / len(xs), rng),
     }
-    blank = Result("program", place.name, xs[0].dtype.name, "gradient", "feed", "skip")
     return Report(tuple(replace(blank, check=c).judged(v) for c, v in verdicts.items()))
 
 
