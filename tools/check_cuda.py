@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +32,8 @@ def check_one(place: str, op_type: str) -> tuple[Counter[str], str]:
 def checks(options: argparse.Namespace) -> bool:
     types, total, failed = options.op or list(all_ops()), Counter[str](), 0
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for counts, failure in pool.map(partial(check_one, options.place), types):
+        for done in as_completed(pool.submit(check_one, options.place, x) for x in types):
+            counts, failure = done.result()
             total += counts
             print("F" if failure else ".", end="", flush=True)
             if failure:
@@ -101,7 +102,7 @@ def microseconds(torch: Any, call: Callable[[], object]) -> float:
     return float(statistics.median(times))
 
 
-def in_graphops(case: Case, dtype: str, inputs: list[Any], g: Any) -> list[Callable[[], Any]]:
+def in_graphops(case: Case, inputs: list[Any], g: Any) -> list[Callable[[], Any]]:
     """The forward op, and its gradient op alone. Both work on PyTorch's memory."""
     import cupy
 
@@ -149,7 +150,7 @@ def benchmark(options: argparse.Namespace) -> bool:
             inputs = [draw([sizes[x] for x in shape], requires_grad=True) for shape in case.shapes]
             exact = in_torch(torch, case.in_torch, [x.double() for x in inputs], g.double())
             theirs = in_torch(torch, torch.compile(case.in_torch, dynamic=False), inputs, g)
-            calls = zip(in_graphops(case, dtype, inputs, g), theirs, exact, case.passes)
+            calls = zip(in_graphops(case, inputs, g), theirs, exact, case.passes)
             for name, (ours, compiled, expected, passes) in zip(["", " backward"], calls):
                 for got, want in zip(ours(), expected()):
                     error = (torch.from_dlpack(got) - want).norm() / want.norm()

@@ -18,6 +18,7 @@ from .target import BLOCK, Target
 
 # What a thread scans by itself, and what is sorted or searched by looking at every element.
 RUN = 32
+SCAN_RUN = 8
 
 
 def launch_along(target: Target, step: Along) -> list[Launch]:
@@ -88,7 +89,7 @@ def _scan(
     dtype = _dtype(operands[-1])
     total = float64 if is_float(dtype) and target.has_float64 else dtype
     serial = combiner != "sum" or axis.extent <= 4 * RUN or volume(lines) >= target.threads // 8
-    run = axis.extent if serial else RUN
+    run = axis.extent if serial else SCAN_RUN
     runs = ceil_div(axis.extent, run)
 
     # Two more offsets: the run's total, and its first step.

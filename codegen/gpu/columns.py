@@ -13,9 +13,10 @@ from ..schedule.steps import Body, Loop, Step, Value
 from .geometry import BLOCK_BYTES, MOST_ROUNDS
 from .launch import Launch
 from .loop import chunk_totals, launch_pass, launch_totals, reduction_geometry
-from .target import Target
+from .target import BLOCK, Target
 
-SHARE = 4
+# As many blocks as a large GPU runs at once: more would only leave more totals to combine.
+THREADS_PER_BLOCK = 1024
 
 
 def launch_together(target: Target, rows: Step, columns: Step) -> tuple[Launch, Launch] | None:
@@ -30,11 +31,12 @@ def launch_together(target: Target, rows: Step, columns: Step) -> tuple[Launch, 
     terms = [merger.value(x.args[0]) for x in reductions.values()]
 
     shape = reduction_geometry(target, merger.loop, rereads=True)
+    shape = shape._replace(threads=max(shape.threads, BLOCK))
     totals_bytes = shape.band * shape.round * sum(x.dtype.itemsize for x in reductions.values())
     if shape.across or not shape.held or totals_bytes > BLOCK_BYTES // 2:
         return None
     bands = ceil_div(volume(rows.kept), shape.band)
-    wanted = max(target.threads // SHARE // shape.threads, ceil_div(bands, MOST_ROUNDS))
+    wanted = max(target.threads // THREADS_PER_BLOCK, ceil_div(bands, MOST_ROUNDS))
     blocks = min(wanted, bands)
 
     totals = chunk_totals(columns, blocks * shape.band)

@@ -1,14 +1,12 @@
 """CUDAPlace, on CuPy. Its arrays are CuPy's, and it works on CuPy's current stream."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from graphops._dtypes import Array, DType, bfloat16, float16, float32, float64
-from graphops._errors import OutOfMemory, PlaceError
+from graphops._errors import PlaceError
 from graphops._ir.dims import Shape
 
 from .launch import Launch
@@ -94,13 +92,8 @@ class CUDAPlace(GPUPlace):
         with self._driver():
             return value.view(f"u{value.itemsize}").copy("C").view(value.dtype)
 
-    @contextmanager
-    def _driver(self) -> Iterator[None]:
-        try:
-            with self._device:
-                yield
-        except self._cupy.cuda.memory.OutOfMemoryError as error:
-            raise OutOfMemory(f"{self!r} ran out of memory; use smaller tensors. {error}") from None
+    def _driver(self) -> Any:
+        return self._device
 
     def _wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()

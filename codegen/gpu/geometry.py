@@ -9,13 +9,14 @@ WARP = 32
 # Loads that a thread starts before it uses the first.
 UNROLL = 4
 MAP_UNROLL = 2
-MOST_HELD = 8
-# What a thread best holds of a row, and the most for a block: half a multiprocessor's registers.
-THREAD_BYTES = 64
+# The elements of a row that a thread best holds, and the most packs.
+HELD = 16
+MOST_HELD = 16
+# The most that a block holds: half of a multiprocessor's registers.
 BLOCK_BYTES = 1 << 17
 # A thread adds up at most this many rounds in turn, which bounds the rounding error.
 MOST_ROUNDS = 256
-SMALLEST_BLOCK = 256
+SMALLEST_BLOCK = 128
 
 
 class Geometry(NamedTuple):
@@ -66,16 +67,19 @@ def for_reduction(
     # Teams that lie side by side in a block read whole cache lines together.
     abreast = min(power_of_two(teams), max(WARP // vector, 8)) if across else 1
 
-    best = min(max(THREAD_BYTES // (vector * reread_bytes or 1), 2), UNROLL)
+    # A lone stream of halves leaves room for more.
+    best = max(HELD // vector, UNROLL if reread_bytes <= 2 else 1)
     largest = target.largest_block if reread_bytes else BLOCK
     team = min(power_of_two(ceil_div(packs, best)), largest // abreast)
     unroll = ceil_div(packs, team)
-    if unroll <= MOST_HELD and packs * abreast * vector * reread_bytes <= BLOCK_BYTES:
+    if (
+        unroll <= min(2 * best, MOST_HELD)
+        and packs * abreast * vector * reread_bytes <= BLOCK_BYTES
+    ):
         return Geometry(across, vector, unroll, team, max(team * abreast, SMALLEST_BLOCK), True)
 
     # With fewer rows in flight, more of a row is still in the cache for the next pass.
-    if across and not reread_bytes:
-        team = largest // min(power_of_two(teams), WARP)
+    team = largest // (min(power_of_two(teams), WARP) if across and not reread_bytes else abreast)
     rounds = ceil_div(packs, team * UNROLL)
     # Each chunk of a later pass reads the totals of all chunks, so they must be few.
     most = int(packs**0.5) if reread_bytes else rounds // 2

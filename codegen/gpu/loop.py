@@ -16,6 +16,7 @@ from .target import Target
 VECTOR_BYTES = 16
 LONGEST_VECTOR = 8
 TRANSPOSE_TILE = 32
+ALIAS = False
 
 
 def launch_loop(target: Target, loop: Loop) -> list[Launch]:
@@ -82,7 +83,11 @@ def launch_pass(
     row_walk, row_sizes = walk("r", names, loop.kept, plain=plain)
     element_walk, sizes = walk("e", names, loop.reduced, plain=plain)
     compiled = shape._replace(team=0 if plain and loop.reduces else shape.team, chunks=0)
-    form = Form(loop.body, loop.dtypes, loop.per_element, row_walk, element_walk, compiled, columns)
+    form = Form(
+        *(loop.body, loop.dtypes, loop.per_element, row_walk, element_walk, compiled, columns),
+        ragged=plain or length % shape.round > 0,
+        spare=plain or rows % shape.band > 0,
+    )
 
     bands = ceil_div(rows, shape.band)
     blocks = blocks or bands * shape.chunks
@@ -100,7 +105,7 @@ def launch_pass(
         blocks=blocks,
         threads=shape.threads,
         scalars=[(value, types[i]) for i, value in enumerate(loop.scalars)],
-        may_alias=True,
+        may_alias=ALIAS or not loop.reduces,
     )
 
 

@@ -1,11 +1,11 @@
 """The statements of a map or reduction kernel, for `loop.j2` to lay out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphops._dtypes import DType, bool_, int32, int64, is_float
+from graphops._dtypes import DType, bool_, float32, int32, int64, is_float
 from graphops._ir import scalars
 
 from ..rendering import render
@@ -24,6 +24,7 @@ class Form(NamedTuple):
     """All that the source depends on. A team of 0 is a run-time argument.
 
     `columns` has the operands whose stores are combined down the rows, each with its combiner.
+    If `ragged`, a round may reach past the end of its row; if `spare`, a block past the last row.
     """
 
     body: Body
@@ -33,6 +34,8 @@ class Form(NamedTuple):
     elements: Walk
     shape: Geometry
     columns: tuple[tuple[int, str], ...]
+    ragged: bool
+    spare: bool
 
 
 def operand_names(body: Body, count: int) -> list[str]:
@@ -61,14 +64,19 @@ class _Reduction(NamedTuple):
 
 @dataclass
 class _Pass:
-    """`packs` are filled by `per_element`, and then written by `pack_stores`."""
+    """`packs` are filled by `per_element`, and then written by `pack_stores`.
+
+    If there is an `attempt`, it comes first, and `per_element` runs only if it was not exact.
+    """
 
     row_arrays: list[str]
     per_row: list[str]
     arrays: list[str]
     loads: list[str]
     packs: list[str]
+    attempt: list[str]
     per_element: list[str]
+    afterwards: list[str]
     pack_stores: list[str]
     reductions: list[_Reduction]
 
@@ -175,13 +183,38 @@ class _Kernel:
 
     def _store(self, i: int, number: int) -> str:
         name = self.names[i]
-        if i in self._columns:
-            total, shape = self.slot(f"{name}_columns"), self.form.shape
-            unless_spare = "if (own_row == r) " if shape.team < shape.threads else ""
-            function = self._columns[i].function
-            return f"{unless_spare}{total} = {function}({total}, {self._name(number)});"
         element = f"{name}_pack.at[j]" if self._is_packed(i) else f"{name}[{self._offset(i)}]"
         return f"{element} = {self._name(number)};"
+
+    def _accumulations(self, stage: Stage) -> list[tuple[str, int]]:
+        """Statements that each add a term, `{}`, to a total, and the values that are the terms."""
+        kind = "part" if self.u and not self.form.shape.held else "total"
+        statements = []
+        for number in stage.reductions:
+            total, function = f"v{number}_{kind}{self.lane}", self._reduction_at(number).function
+            statements.append(
+                (f"{total} = {function}({total}, {{}});", self.values[number].args[0])
+            )
+        unless_spare = "if (own_row == r) " if self.form.spare else ""
+        for i, number in stage.stores:
+            if i in self._columns:
+                total, function = self.slot(f"{self.names[i]}_columns"), self._columns[i].function
+                statements.append((f"{unless_spare}{total} = {function}({total}, {{}});", number))
+        return statements
+
+    def _reduction_at(self, number: int) -> _Reduction:
+        return _reduction(f"v{number}", str(self.values[number].detail), self.values[number].dtype)
+
+    def _shared_divisions(self, stage: Stage) -> dict[int, str]:
+        """Quicker formulas for the divisions in which a whole pack has one divisor."""
+        values = {number: self.values[number] for number in stage.per_element}
+        if self.vector == 1 or any(x.kind == "gather" for x in values.values()):
+            return {}
+        return {
+            number: "try_to_divide({}, {}, &exact)".format(*map(self._name, x.args))
+            for number, x in values.items()
+            if x.detail == scalars.div and x.dtype == float32 and not self.is_element[x.args[1]]
+        }
 
     def _loads(self, stage: Stage) -> list[int]:
         """A held row is loaded once, and as early as can be. What all rows share can wait."""
@@ -199,25 +232,36 @@ class _Kernel:
         return due
 
     def _pass(self, stage: Stage) -> _Pass:
-        body = [self._define(number, self.slot(f"v{number}_kept")) for number in stage.recalls]
-        body += map(self._define, stage.per_element)
-        body += [f"{self.slot(f'v{number}_kept')} = v{number};" for number in stage.keeps]
-        body += [self._store(*store) for store in stage.stores]
-        reductions = [
-            _reduction(f"v{n}", str(self.values[n].detail), self.values[n].dtype)
-            for n in stage.reductions
+        stores = [store for store in stage.stores if store[0] not in self._columns]
+
+        def elements(formulas: Mapping[int, str]) -> list[str]:
+            return [
+                *(self._define(n, self.slot(f"v{n}_kept")) for n in stage.recalls),
+                *(self._define(n, formulas.get(n)) for n in stage.per_element),
+                *(f"{self.slot(f'v{n}_kept')} = v{n};" for n in stage.keeps),
+                *(self._store(*store) for store in stores),
+            ]
+
+        packed = [
+            (self.names[i], self._pack_type(self.values[number].dtype), self._offset(i, lane=False))
+            for i, number in stores
+            if self._is_packed(i)
         ]
-        for number, (name, _, function, _) in zip(stage.reductions, reductions):
-            part = f"{name}_{'part' if self.u and not self.form.shape.held else 'total'}{self.lane}"
-            body.append(f"{part} = {function}({part}, {self._name(self.values[number].args[0])});")
+        packs = [f"{type} {name}_pack;" for name, type, _ in packed]
+        body, attempt, afterwards = elements({}), [], []
+        accumulations = self._accumulations(stage)
+        if divisions := self._shared_divisions(stage):
+            # The attempt may be repeated, so the totals wait until it is settled.
+            terms = dict.fromkeys(number for _, number in accumulations)
+            packs += [f"{self._pack_type(self.values[n].dtype)} v{n}_terms;" for n in terms]
+            saves = [f"v{n}_terms.at[j] = {self._name(n)};" for n in terms]
+            body, attempt = body + saves, elements(divisions) + saves
+            afterwards = [text.format(f"v{n}_terms.at[j]") for text, n in accumulations]
+        else:
+            body += [text.format(self._name(n)) for text, n in accumulations]
 
         rows = [n for n in stage.per_row if self.values[n].kind not in ("scalar", "literal")]
         loads = self._loads(stage)
-        packed = [
-            (self.names[i], self._pack_type(self.values[number].dtype), self._offset(i, lane=False))
-            for i, number in stage.stores
-            if self._is_packed(i) and i not in self._columns
-        ]
         return _Pass(
             row_arrays=[
                 f"{TYPES[self.values[n].dtype]} v{n}[{self.lanes}];" for n in rows if self.lane
@@ -228,10 +272,12 @@ class _Kernel:
                 *(self._array(f"v{n}_kept", self.values[n].dtype) for n in stage.keeps),
             ],
             loads=[*map(self._load, loads)],
-            packs=[f"{type} {name}_pack;" for name, type, _ in packed],
+            packs=packs,
+            attempt=attempt,
             per_element=body,
+            afterwards=afterwards,
             pack_stores=[f"*(GLOBAL {T} *)&{name}[{at}] = {name}_pack;" for name, T, at in packed],
-            reductions=reductions,
+            reductions=[*map(self._reduction_at, stage.reductions)],
         )
 
     def _at(self, numbers: Iterable[int]) -> list[Value]:

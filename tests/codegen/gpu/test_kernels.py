@@ -198,6 +198,18 @@ def test_arithmetic_is_ieee(place):
     assert_exact(place, lambda a, b, c: [a * b + c, a / b, f.sqrt(a), a * 1e-40], a, b, c)
 
 
+def test_division_by_a_shared_divisor_is_exact(eager_place):
+    rng = np.random.default_rng(0)
+    # Sorted, so that many packs have no extreme value, and take the quick way.
+    x = np.sort(floats("float32", 2000))[-8192:]
+    x = np.concatenate([x, -x, np.zeros(512, "float32"), -np.zeros(512, "float32")]).reshape(1, -1)
+    all_ones = np.nextafter(np.float32([1, 2, 1e-12]), 0)
+    divisors = [*edges(f.float32), *all_ones, 1e-45, *np.exp(rng.uniform(-30, 30, 100))]
+    x = np.tile(x, (len(divisors), 1)).reshape(-1, 1024)
+    d = np.repeat(np.float32(divisors), len(x) // len(divisors))[:, None]
+    assert_exact(eager_place, lambda x, d: [x / d, f.max(abs(x / d), 1)], x, d)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", _dtypes.ALL, ids=str)
 def test_exact_functions_on_every_pair_of_edge_values(place, dtype):
