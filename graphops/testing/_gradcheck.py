@@ -105,10 +105,11 @@ class _Function:
         self.eps = max(format_of(y.dtype).eps for y in wide)
         self.value = _joined(wide)
 
-    def moved(self, position: int, change: Array) -> Array:
+    def moved(self, position: int, direction: Array, step: float) -> Array:
+        x = direction * step
+        x += self._wide[position].ravel()
         inputs = [
-            np.asarray(x + change.reshape(x.shape)) if i == position else x.copy()
-            for i, x in enumerate(self._wide)
+            x.reshape(a.shape) if i == position else a.copy() for i, a in enumerate(self._wide)
         ]
         return _joined(self._listed(self._fn(*inputs)))
 
@@ -171,7 +172,8 @@ class _Search:
     def _differences(self, direction: Array, step: float) -> tuple[Array, ...]:
         """The outputs that move; their slopes, the errors of those, and half the jumps at kinks."""
         y = self.function.value
-        moved = [self.function.moved(self.position, direction * (step * n)) for n in (1, -1, 2, -2)]
+        moves = (step * n for n in (1, -1, 2, -2))
+        moved = [self.function.moved(self.position, direction, move) for move in moves]
         changed = np.flatnonzero(reduce(np.logical_or, (each != y for each in moved)))
         y = y[changed]
         up, down, far_up, far_down = (each[changed] - y for each in moved)
@@ -243,11 +245,13 @@ class _Search:
     def _locate(self, start: int, stop: int, slope: Slope) -> GradientReport:
         while stop - start > 1:
             middle = (start + stop) // 2
-            # If the first half holds most of the disagreement, the second need not be tried.
+            # Slopes add up, so the first half often tells which one holds the disagreement.
             first = self._slope(start, middle)
             whole, part = (abs(s.claimed - s.measured) for s in (slope, first))
             if first.excess > 1 and not part < whole / 2:
                 stop, slope = middle, first
+            elif part < whole / 4 and stop - middle > 1:
+                start = middle
             elif (second := self._slope(middle, stop)).excess > first.excess:
                 start, slope = middle, second
             else:

@@ -13,7 +13,8 @@ OPS = {type: op for type, op in all_ops().items() if is_installed(op)}
 def test_the_declared_samples(op_type):
     dtypes = OPS[op_type].dtypes
     dtype = float32 if float32 in dtypes else dtypes[-1]
-    for place, cases in (("reference", ["sample*", "ties", "nan-middle"]), ("cpu", "sample0")):
+    compiled = ["sample0", "ties", "nan-middle", "inf-tail"]
+    for place, cases in (("reference", "sample*"), ("cpu", compiled)):
         report = check_op(op_type, place, [dtype], cases=cases)
         assert report.ok, report
 
