@@ -1,7 +1,9 @@
 """Check ops on generated cases: their bodies, their gradient rules and a place's kernels."""
 
 import argparse
+import io
 import signal
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -69,6 +71,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not 0 < options.timeout <= 1e6:
         raise BadValue(f"--timeout must be above 0 and at most 1e6 s, got {options.timeout:g}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A kernel's message or a user's reason must not end the run on an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     paths = report_paths(options.report)
     findings = Findings(read_known_failures(options.config), partial(_covers, options))
     # Loaded once here, so that each child process starts with them.
@@ -89,8 +94,8 @@ def run(options: argparse.Namespace) -> int:
     if not statuses:
         raise BadValue("no case matches this selection")
     write_reports(findings, paths)
-    for complaint in findings.complaints:
-        print(complaint)
+    for message in (*findings.doubts, *findings.complaints):
+        print(message)
     if statuses.total() > 1:
         print(", ".join(f"{status}: {count}" for status, count in statuses.most_common()))
     return 0 if findings.ok else 1
@@ -111,7 +116,7 @@ def _plan(options: argparse.Namespace) -> tuple[list[Job], list[str]]:
         dtypes = options.dtype
         if len(types) > 1:
             dtypes = dtypes and [dtype for dtype in dtypes if as_dtype(dtype) in op.dtypes]
-            if dtypes == [] or not select_cases(op, patterns):
+            if dtypes == [] or (options.case and not select_cases(op, patterns)):
                 continue
         jobs += [job for s in seeds for job in jobs_for(op.type, place, dtypes, s, patterns)]
     return jobs, rejections

@@ -102,10 +102,10 @@ class _Walk:
                 work = kernel_name(call) if has_kernel(self.place, call) else "fallback to the CPU"
                 seconds = time.perf_counter() - start
                 log.append(KernelRun([call.definition.type], work, "it runs op by op", seconds))
-        outputs = self.graph.outputs
+        firsts = {y: i for i, y in reversed([*enumerate(self.graph.outputs)])}
         return [
-            self.place.duplicate(values[y]) if y in set(outputs[:i]) else values[y]
-            for i, y in enumerate(outputs)
+            values[y] if firsts[y] == i else self.place.duplicate(values[y])
+            for i, y in enumerate(self.graph.outputs)
         ]
 
     def _on_host(self, tensors: list[Tensor], values: dict[Tensor, Any]) -> list[Array]:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+from .._declare.registry import all_ops
 from .._dtypes import ALL
+from .._errors import unknown_name
 from ..testing._compare import Mismatch
 from ..testing._report import Check, Report, Result
 from .known import KnownFailure
@@ -61,6 +63,13 @@ class Findings:
             for x in self.now_passing
         )
         return [*self.errors, *passing]
+
+    @property
+    def doubts(self) -> list[str]:
+        """These fail nothing, as the op may be declared in a file that this run did not load."""
+        ops = {*all_ops(), *(result.op for result in self.results)}
+        strangers = dict.fromkeys(entry.op for entry in self.known if entry.op not in ops)
+        return [f"a known failure names an {unknown_name('op', op, ops)}" for op in strangers]
 
     @property
     def ok(self) -> bool:

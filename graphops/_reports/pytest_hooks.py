@@ -116,6 +116,8 @@ class Gatherer:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for doubt in self.findings.doubts:
+            terminalreporter.line(doubt, yellow=True)
         for complaint in self.findings.complaints:
             terminalreporter.line(complaint, red=True)
         for path in self.paths:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib.metadata import entry_points
 
-from .._errors import BadType, BadValue, PlaceError, unknown_name
+from .._errors import BadType, BadValue, GraphOpsError, PlaceError, unknown_name
 from .place import Place
 from .reference import ReferencePlace
 
@@ -45,7 +45,13 @@ def find_place(spec: str) -> Place:
     """The place for `name` or `name:argument`, such as `cpu` or `cuda:1`."""
     name, _, argument = spec.partition(":")
     arguments = [int(argument) if argument.isdecimal() else argument] if argument else []
-    return place_factory(name)(*arguments)
+    try:
+        return place_factory(name)(*arguments)
+    except GraphOpsError:
+        raise
+    except Exception as error:
+        defined.pop(name, None)
+        raise PlaceError(f"place {spec!r} did not open: {error!r}") from error
 
 
 @cache

@@ -222,7 +222,7 @@ def jobs_for(
     chosen = op.dtypes if listed is None else tuple(dict.fromkeys(map(as_dtype, listed)))
     if not chosen or not set(chosen) <= set(op.dtypes):
         raise BadDType(f"op {op_type} has the dtypes {names(op.dtypes)}, got [{names(chosen)}]")
-    if not select_cases(op, patterns):
+    if "*" not in patterns and not select_cases(op, patterns):
         raise unknown_name(f"case of {op_type}", " ".join(patterns), (c.id for c in cases_of(op)))
 
     floats = [dtype for dtype in chosen if is_float(dtype) and op.differentiable_inputs]

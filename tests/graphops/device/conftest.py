@@ -10,6 +10,7 @@ from graphops._runtime.places import defined
 @pytest.fixture(autouse=True)
 def forget_defined_places():
     before = dict(defined)
+    defined.clear()
     yield
     defined.clear()
     defined.update(before)

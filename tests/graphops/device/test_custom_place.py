@@ -274,9 +274,15 @@ def test_an_installed_device_is_one_device_however_it_is_reached(folder, monkeyp
     assert place.supported_dtypes("mean") and all(way() is place for way in ways.values())
 
 
-def test_a_broken_plugin_says_why_each_time(folder, monkeypatch):
-    source = "import graphops as go\nplace = go.CustomPlace('plug')\nimport no_driver"
-    install(folder, monkeypatch, "broken_plug", source)
+@pytest.mark.parametrize(
+    ("module", "source"),
+    [
+        ("broken_module", "place = go.CustomPlace('plug'); import no_driver"),
+        ("broken_function", "def place(): import no_driver"),
+    ],
+)
+def test_a_broken_plugin_says_why_each_time(folder, monkeypatch, module, source):
+    install(folder, monkeypatch, module, f"import graphops as go\n{source}")
     for reach in (go.CustomPlace, go.Executor, go.Executor, go.CustomPlace):
-        with pytest.raises(go.GraphOpsError, match=r"'plug' did not load from .*no_driver"):
+        with pytest.raises(go.GraphOpsError, match=r"'plug' did not .*no_driver"):
             reach("plug")

@@ -233,14 +233,14 @@ def register(device, planted):
                 y[...] = convert(np.asarray(value), y.dtype)
 
 
-def sweep(kernels, key):
-    """The first kernel for each key by default, and the others with --full."""
-    firsts = {key(kernel): kernel for kernel in reversed(kernels)}.values()
+def sweep(kernels):
+    """One forward and one gradient kernel by default, and the others with --full."""
+    firsts = {kernel.type.endswith("_grad"): kernel for kernel in reversed(kernels)}.values()
     marks = {True: (), False: pytest.mark.full}
     return [pytest.param(k, id=str(k), marks=marks[k in firsts]) for k in kernels]
 
 
-@pytest.mark.parametrize("planted", sweep(FAULTS, lambda kernel: kernel.kind))
+@pytest.mark.parametrize("planted", sweep(FAULTS))
 def test_a_fault_in_values_is_caught(device, planted):
     register(device, planted)
     failures = check_op(planted.op, device, [planted.dtype]).failures
@@ -252,7 +252,7 @@ def test_all_25_kinds_are_planted():
     assert kinds == set(range(1, 26))
 
 
-@pytest.mark.parametrize("planted", sweep(CONTROLS, lambda kernel: kernel.type.endswith("_grad")))
+@pytest.mark.parametrize("planted", sweep(CONTROLS))
 def test_a_correct_variant_passes(device, planted):
     register(device, planted)
     report = check_op(planted.op, device, [planted.dtype])
