@@ -22,7 +22,7 @@ def has_kinks(gradients: Sequence[Tensor]) -> bool:
 
 def ramp(size: int) -> Array:
     """A push that breaks every tie in the order of the elements, as stable rules do."""
-    return np.linspace(1, 2, size)
+    return 1 + np.arange(size) / min(max(size, 1), 1024)
 
 
 def nudged(x: Array, push: Array) -> Array:

@@ -89,10 +89,14 @@ class RuleCheck:
 
     @cached_property
     def beside(self) -> list[dict[Tensor, Array]]:
-        """The rule on either side of the inputs, with their ties broken in order."""
+        """The rule next to the inputs, with ties broken in order, in reverse and at random."""
+        rng = np.random.default_rng(0)
+        pushes = (ramp, lambda size: -ramp(size), rng.standard_normal, rng.standard_normal)
         inputs = {x: self.feeds[x].astype(float64) for x in self.rules}
-        pushes = {x: ramp(x.size).reshape(x.shape) for x in inputs}
-        sides = ({x: nudged(inputs[x], side * pushes[x]) for x in inputs} for side in (-1, 1))
+        sides = (
+            {x: nudged(a, push(x.size).reshape(x.shape)) for x, a in inputs.items()}
+            for push in pushes
+        )
         return [self._rules_at({**self.feeds, **moved}) for moved in sides]
 
     def _probe(self, rng: np.random.Generator) -> Verdict:
@@ -222,10 +226,10 @@ class _Elements:
         # Among three or more ties, as in a sort, the slopes of one element do not span them all.
         unexplained = ~(np.abs(claimed - middle) <= bound)
         if unexplained.any():
-            below, above = (differences.by_fibre(r[self.x])[positions] for r in self.check.beside)
-            jump = np.maximum(spread, np.abs(above - below))
-            tied = unexplained & (jump > 1e-3 * steepest + noise)
-            for limit in (below, above):
+            limits = [differences.by_fibre(each[self.x])[positions] for each in self.check.beside]
+            jump = np.maximum(spread, np.ptp(limits, axis=0))
+            tied = unexplained & (jump > 1e-4 * steepest + noise)
+            for limit in limits:
                 is_limit = tied & (np.abs(claimed - limit) <= TOLERANCE * np.abs(limit))
                 middle = np.where(is_limit, limit, middle)
         agreed = np.abs(claimed - first.value) <= first.radius

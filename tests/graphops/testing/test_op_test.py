@@ -90,6 +90,12 @@ def test_a_zero_softmax_gradient_fails():
         described("softmax", {"X": X}).check_grad_with_place(place, ["X"], "Out")
 
 
+@pytest.mark.parametrize("axis", [0, -1])
+def test_the_rule_of_a_sort_passes_among_many_ties(axis):
+    x = np.floor(np.random.default_rng(0).random((100, 50, 10)) * 10)
+    described("argsort", {"X": x}, axis=axis).check_grad(["X"], "Out")
+
+
 def test_a_missing_kernel_is_a_skip_with_a_reason():
     with pytest.raises(unittest.SkipTest, match="no float32 norm_grad kernel"):
         place = Kernel("norm", "float32", reciprocal)
