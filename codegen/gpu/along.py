@@ -16,8 +16,9 @@ from .launch import Launch, launch, temporary, walk
 from .loop_source import identity
 from .target import BLOCK, Target
 
-# What a thread scans by itself, and what is sorted or searched by looking at every element.
+# What is sorted or searched by looking at every element.
 RUN = 32
+# What a thread scans by itself: about the least that memory delivers at once.
 SCAN_RUN = 8
 
 

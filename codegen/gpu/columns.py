@@ -16,7 +16,7 @@ from .loop import chunk_totals, launch_pass, launch_totals, reduction_geometry
 from .target import BLOCK, Target
 
 # As many blocks as a large GPU runs at once: more would only leave more totals to combine.
-THREADS_PER_BLOCK = 1024
+BLOCKS = 256
 
 
 def launch_together(target: Target, rows: Step, columns: Step) -> tuple[Launch, Launch] | None:
@@ -36,7 +36,7 @@ def launch_together(target: Target, rows: Step, columns: Step) -> tuple[Launch, 
     if shape.across or not shape.held or totals_bytes > BLOCK_BYTES // 2:
         return None
     bands = ceil_div(volume(rows.kept), shape.band)
-    wanted = max(target.threads // THREADS_PER_BLOCK, ceil_div(bands, MOST_ROUNDS))
+    wanted = max(min(BLOCKS, target.threads // BLOCK), ceil_div(bands, MOST_ROUNDS))
     blocks = min(wanted, bands)
 
     totals = chunk_totals(columns, blocks * shape.band)

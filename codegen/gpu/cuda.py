@@ -1,12 +1,14 @@
 """CUDAPlace, on CuPy. Its arrays are CuPy's, and it works on CuPy's current stream."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from graphops._dtypes import Array, DType, bfloat16, float16, float32, float64
-from graphops._errors import PlaceError
+from graphops._errors import GraphOpsError, OutOfMemory, PlaceError
 from graphops._ir.dims import Shape
 
 from .launch import Launch
@@ -92,8 +94,17 @@ class CUDAPlace(GPUPlace):
         with self._driver():
             return value.view(f"u{value.itemsize}").copy("C").view(value.dtype)
 
-    def _driver(self) -> Any:
-        return self._device
+    @contextmanager
+    def _driver(self) -> Iterator[None]:
+        try:
+            with self._device:
+                yield
+        except GraphOpsError:
+            raise
+        except MemoryError as error:
+            raise OutOfMemory(f"{self!r} ran out of memory; use smaller tensors. {error}") from None
+        except RuntimeError as error:
+            raise PlaceError(f"{self!r} failed: {error}") from None
 
     def _wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()

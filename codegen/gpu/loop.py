@@ -16,7 +16,6 @@ from .target import Target
 VECTOR_BYTES = 16
 LONGEST_VECTOR = 8
 TRANSPOSE_TILE = 32
-ALIAS = False
 
 
 def launch_loop(target: Target, loop: Loop) -> list[Launch]:
@@ -105,7 +104,7 @@ def launch_pass(
         blocks=blocks,
         threads=shape.threads,
         scalars=[(value, types[i]) for i, value in enumerate(loop.scalars)],
-        may_alias=ALIAS or not loop.reduces,
+        may_alias=not loop.reduces,
     )
 
 

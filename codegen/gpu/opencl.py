@@ -85,7 +85,7 @@ class OpenCLPlace(GPUPlace):
         self.target = replace(self.target, has_float64="cl_khr_fp64" in device.extensions)
         exact = device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else "-w"
-        self._identity = "opencl"
+        self._identity = str((device.name, device.driver_version))
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         dtypes = super().supported_dtypes(op_type)
