@@ -74,6 +74,12 @@ class Reducer(NamedTuple):
     enter: str = "{}"
     leave: str = "{}"
 
+    @property
+    def name(self) -> str:
+        """Tells apart the ways to combine totals."""
+        words = {"+": "sum", "*": "prod", "|": "any", "&": "all"}
+        return f"{words.get(self.operator, self.operator)}_{self.total}"
+
     def combine(self, a: str, b: str) -> str:
         """A statement that folds `b` into `a`. It may evaluate `b` twice."""
         if self.operator in ("max", "min"):

@@ -49,7 +49,8 @@ def launch_matmul(step: MatMul, threads: int) -> Launch:
         [blocks, _for(m, (a, 2)), _for(n, (b, 2)), _for(step.k, (a, b))],
         tasks=volume(blocks),
         work=batches * max(rows, 16) * max(columns, 16) * depth // 4,
-        scratch_bytes=(DEPTH + 1) * STRIP * itemsize + m_block * (DEPTH * itemsize + _MAX_VECTOR_BYTES),
+        scratch_bytes=(DEPTH + 1) * STRIP * itemsize
+        + m_block * (DEPTH * itemsize + _MAX_VECTOR_BYTES),
     )
 
 

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 
+from graphops._dtypes import ALL, HALVES
+from graphops._ir.reductions import UFUNCS
+
 from ..rendering import Prelude, render
+from ..spelling import reducer
 
 
 @dataclass(frozen=True)
@@ -63,4 +67,6 @@ class FloatFormat:
 @cache
 def prelude() -> Prelude:
     floats = [FloatFormat(32, 23, 127, 7, 4), FloatFormat(64, 52, 1023, 13, 10)]
-    return Prelude(render("cpu/templates/prelude.c.j2", floats=floats))
+    every = [reducer(name, dtype) for name in UFUNCS for dtype in ALL if dtype not in HALVES]
+    reducers = {how.name: how for how in every}.values()
+    return Prelude(render("cpu/templates/prelude.c.j2", floats=floats, reducers=reducers))

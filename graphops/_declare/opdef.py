@@ -96,8 +96,11 @@ class OpDef:
                     raise BadDType(
                         f"input {slot.name} must be one of {names(allowed)}, got {x.dtype}"
                     )
-        with recording(effects):
-            outputs = self.unrounded(inputs, attrs)
+        try:
+            with recording(effects):
+                outputs = self.unrounded(inputs, attrs)
+        except OverflowError as error:
+            raise BadValue(f"a size or a value is too large: {error}") from error
         for x in members(outputs):
             check_shape(x.shape)
         return {name: [cast(x, x.dtype) for x in group] for name, group in outputs.items()}

@@ -105,11 +105,20 @@ static void *worker(void *self) {
   return NULL;
 }
 
+// Kernels keep tiles on the stack, and some systems give a new thread very little of it.
+static int start_worker(long number) {
+  pthread_t thread;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 8 << 20);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  const int started = pthread_create(&thread, &attributes, worker, (void *)number) == 0;
+  pthread_attr_destroy(&attributes);
+  return started;
+}
+
 static int run_on_pool(Job job) {
-  for (pthread_t thread; pool.workers + 1 < job.threads; pool.workers++) {
-    if (pthread_create(&thread, NULL, worker, (void *)(pool.workers + 1L))) break;
-    pthread_detach(thread);
-  }
+  while (pool.workers + 1 < job.threads && start_worker(pool.workers + 1)) pool.workers++;
   pool.job = job;
   pool.finished = pool.failed = 0;
   pool.threads = job.threads;
