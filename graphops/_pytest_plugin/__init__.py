@@ -21,6 +21,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help="the place that stands in for the device, such as reference or cuda:0 (default: cpu)",
     )
+    group.addoption(
+        "--graphops-report",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write the results of generated tests to FILE.html or FILE.json; may be repeated",
+    )
+    group.addoption(
+        "--graphops-config",
+        metavar="FILE",
+        help="the list of known failures (default, with --graphops-report: graphops.toml)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.graphops_report or config.option.graphops_config:
+        importlib.import_module("graphops._reports.pytest_hooks").install(config)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:

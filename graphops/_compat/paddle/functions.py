@@ -12,7 +12,7 @@ import numpy as np
 
 from ... import ops, optimizer
 from ..._dtypes import FLOATS, is_float, names
-from ..._errors import BadDType
+from ..._errors import BadDType, BadType, BadValue
 from ..._program.parameters import create_parameter
 from ..._program.variable import Variable
 from ..stand_ins import unsupported
@@ -41,7 +41,11 @@ def _api(path: str, function: Function) -> Function:
         for parameter, value in signature.bind(*args, **kwargs).arguments.items():
             if parameter not in _TENSORS and _has_variable(value):
                 unsupported(f"a tensor as {parameter} in {path}")
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except (BadType, BadValue) as error:
+            # This is both built-ins. Paddle's choice between the two follows no rule.
+            raise BadDType(*error.args) from None
         if name is None or not isinstance(result, Variable):
             return result
         return ops.assign(result, out=result.block.program.global_block()._unique_name(name))

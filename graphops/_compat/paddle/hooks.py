@@ -1,5 +1,6 @@
 """What the Paddle stand-ins add to a pytest run."""
 
+import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -46,6 +47,19 @@ def pytest_make_collect_report(
     return report
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Paddle's files are written for unittest, so a function `test_x(place)` is only a helper."""
+    config.hook.pytest_deselected(items=[*filter(_is_helper, items)])
+    items[:] = [item for item in items if not _is_helper(item)]
+
+
+def _is_helper(item: pytest.Item) -> bool:
+    if not isinstance(item, pytest.Function) or item.cls:
+        return False
+    fixtures = item._fixtureinfo
+    return not set(fixtures.argnames) <= {"request", *fixtures.name2fixturedefs}
+
+
 @pytest.fixture(autouse=True)
 def _fresh_paddle(request: pytest.FixtureRequest) -> Iterator[None]:
     """A skip cuts a test short of its own tidying, so none inherits from another."""
@@ -60,12 +74,21 @@ def _fresh_paddle(request: pytest.FixtureRequest) -> Iterator[None]:
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """A test that asks a graphops object for a member that only Paddle's has is a skip."""
+    """A test that asks a graphops object for something that only Paddle's has is a skip."""
     report = yield
-    error = call.excinfo and call.excinfo.value
-    if call.excinfo and isinstance(error, AttributeError) and isinstance(error.obj, _SMALLER):
+    if call.excinfo and (missing := _missing_member(call.excinfo.value)):
         asker = call.excinfo.traceback[-1]
         if not asker.frame.f_globals.get("__name__", "").startswith("graphops"):
-            reason = f"graphops does not support {type(error.obj).__name__}.{error.name}"
+            reason = f"graphops does not support {missing}"
             report.outcome, report.longrepr = "skipped", (str(asker.path), asker.lineno + 1, reason)
     return report
+
+
+def _missing_member(error: BaseException) -> str | None:
+    if isinstance(error, AttributeError) and isinstance(error.obj, _SMALLER):
+        return f"{type(error.obj).__name__}.{error.name}"
+    owners = "|".join(cls.__name__ for cls in _SMALLER)
+    keyword = re.match(
+        rf"((?:{owners})\.\w+)\(\) got an unexpected keyword argument '(\w+)", str(error)
+    )
+    return f"{keyword[2]} in {keyword[1]}" if keyword and isinstance(error, TypeError) else None

@@ -8,6 +8,7 @@ import numpy as np
 from ... import testing
 from ..._declare.slots import GRAD, members
 from ..._dtypes import Array, convert, float64, is_float
+from ..._errors import BadValue
 from ..._ir.tensor import Tensor
 from ..._runtime.feeds import as_array
 from ..._runtime.place import Place
@@ -121,14 +122,17 @@ class OpTest(testing.OpTest):
         return super()._supporting(resolve(place), trial)
 
     def _require(self, verdict: Verdict, trial: Trial, where: str) -> None:
+        if verdict.problem and where in ("in self.outputs", "in user_defined_grads"):
+            self._require_real_bfloat16()
+        super()._require(verdict, trial, where)
+
+    def _require_real_bfloat16(self) -> None:
         """A file with no bfloat16 branch does integer arithmetic when `in_type` is uint16.
 
-        Its expected values then mean nothing. The kernel has already been held to the oracle.
+        Its own values then mean nothing. This never excuses a kernel that the oracle faults.
         """
-        is_cast = getattr(self, "in_type", None) is np.uint16 and not encoder.was_used
-        if verdict.problem and is_cast and where in ("in self.outputs", "in user_defined_grads"):
+        if getattr(self, "in_type", None) is np.uint16 and not encoder.was_used:
             self.skipTest("the test casts its numbers to uint16, which does not make them bfloat16")
-        super()._require(verdict, trial, where)
 
     def _translate(self, description: Description) -> Description:
         for side in ("inputs", "outputs"):
@@ -140,7 +144,11 @@ class OpTest(testing.OpTest):
         return translate(description)
 
     def _trial(self) -> tuple[Description, Trial]:
-        description, trial = super()._trial()
+        try:
+            description, trial = super()._trial()
+        except BadValue:
+            self._require_real_bfloat16()
+            raise
         outputs = dict(description.outputs)
         for slot, ys in trial.outputs.items():
             if len(pairs := outputs.get(slot, ())) == len(ys):

@@ -9,6 +9,7 @@ from ..._program import program
 from ..._program.program import Program
 from ..._program.variable import Variable
 from ..._runtime import executor
+from ..._runtime.entropy import seed
 from ..._runtime.scope import Scope
 from ..stand_ins import unsupported
 from .dtypes import as_fetched, dtype_of
@@ -83,4 +84,6 @@ class Executor:
         use_program_cache: bool = False,
         use_prune: bool = False,
     ) -> list[Any]:
+        if program is not None and (first_seed := vars(program).pop("random_seed", 0)):
+            seed(first_seed)
         return [*map(as_fetched, self._executor.run(program, feed, fetch_list, scope=scope))]

@@ -107,6 +107,11 @@ def translate(description: Description) -> Description:
             *_, attrs["out_h"], attrs["out_w"] = _numbers(inputs.pop(slot))
             attrs["scale"] = []
 
+    if attrs.get("global_pooling") and attrs.get("adaptive"):
+        # Paddle makes `ksize` the image's size, and then reads it as the output's.
+        layout, shape = attrs.get("data_format", "NCHW"), np.shape(inputs["X"][0][1])
+        attrs |= {"global_pooling": False, "ksize": shape[1:-1] if layout == "NHWC" else shape[2:]}
+
     for name in sorted(attrs.keys() - attributes.keys()):
         if attrs.pop(name) not in (None, False) and name not in SWITCHES:
             problem = unknown_name("attribute", name, attributes)

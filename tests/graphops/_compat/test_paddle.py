@@ -1,0 +1,109 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RECORDER = """
+import json, pytest
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.when == "call" or not report.passed:
+        expected = getattr(item.obj, "expected", getattr(item.cls, "expected", ("passed", "")))
+        with open("outcomes", "a") as file:
+            row = [item.nodeid, report.outcome, str(report.longrepr), *expected]
+            print(json.dumps(row), file=file)
+    return report
+"""
+
+
+def run(folder, *options, **files):
+    for name, text in files.items():
+        (folder / f"{name}.py").write_text(text)
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--tb=short", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+
+
+def test_a_file_in_paddles_form_ends_as_it_expects(tmp_path):
+    shutil.copy(Path(__file__).parent / "paddle_style/ops.py", tmp_path / "test_ops.py")
+    real = "raise ImportError('the stand-in must win')"
+    result = run(
+        tmp_path,
+        "--graphops-compat=paddle",
+        "--graphops-place=reference",
+        conftest="import paddle\n" + RECORDER,
+        paddle=real,
+        op_test=real,
+    )
+    assert "1 deselected" in result.stdout and "ERROR" not in result.stdout, result.stdout
+    rows = [*map(json.loads, (tmp_path / "outcomes").read_text().splitlines())]
+    assert len(rows) == 34
+    for name, outcome, message, expected, words in rows:
+        assert outcome == expected and words in message, f"{name}: {message}"
+
+
+DEVICE = """
+import graphops as go
+
+place = go.CustomPlace("mydev")
+
+@place.kernel("square", dtypes=["float32", "int8"])
+def square(inputs, outputs, attrs):
+    return {"Out": inputs["X"] * 2}
+"""
+DEVICE_TEST = """
+import numpy as np, paddle
+from get_test_cover_info import get_xpu_op_support_types
+from op_test import OpTest
+
+assert set(get_xpu_op_support_types("square")) == {"float32", "int8"}
+
+class TestSquare(OpTest):
+    def setUp(self):
+        x = np.arange(5, dtype="float32")
+        self.op_type, self.inputs, self.outputs = "square", {"X": x}, {"Out": x * x}
+
+    def test_device(self):
+        self.check_output_with_place(paddle.XPUPlace(0))
+
+    def test_gradient(self):
+        self.check_grad(["X"], "Out")
+
+    def test_host(self):
+        self.check_output_with_place(paddle.CPUPlace())
+"""
+
+
+def test_the_chosen_place_is_the_device(tmp_path):
+    options = "--graphops-compat=paddle", "--graphops-place=mydev", "-rs"
+    result = run(tmp_path, *options, conftest=DEVICE, test_square=DEVICE_TEST)
+    assert "1 failed, 1 passed, 1 skipped" in result.stdout, result.stdout
+    assert "square, float32, on mydev: Out[5] is wrong in 3 of 5" in result.stdout
+    assert "mydev has no float32 square_grad kernel" in result.stdout
+
+
+def test_without_the_option_nothing_is_imported_or_replaced(tmp_path):
+    test = """
+import sys, paddle
+def test():
+    assert paddle.is_real and "graphops_pytest" in sys.modules
+    assert not {"numpy", "graphops"} & sys.modules.keys()
+"""
+    result = run(tmp_path, test_plain=test, paddle="is_real = True")
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--graphops-place=cpu"], "needs --graphops-compat"),
+        (["--graphops-compat=paddle", "--graphops-place=referense"], "did you mean 'reference'"),
+    ],
+)
+def test_bad_options_are_usage_errors(tmp_path, options, words):
+    result = run(tmp_path, *options)
+    assert result.returncode == pytest.ExitCode.USAGE_ERROR and words in result.stderr
