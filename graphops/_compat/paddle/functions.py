@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import ops, optimizer
-from ..._dtypes import FLOATS, is_float, names
+from ..._dtypes import FLOATS, DType, float32, is_float, names
 from ..._errors import BadDType, BadType, BadValue
 from ..._program.parameters import create_parameter
 from ..._program.variable import Variable
@@ -79,12 +79,17 @@ def _floats(x: Any) -> Any:
     return x
 
 
+def _dtype(spelling: Any) -> DType:
+    dtype = dtype_of(spelling)
+    return float32 if dtype is None else dtype
+
+
 def _cast(x: Any, dtype: Any) -> Any:
-    return x if dtype is None else ops.cast(x, out_dtype=dtype_of(dtype))
+    return x if dtype is None else ops.cast(x, out_dtype=_dtype(dtype))
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return ops.fill_constant(shape=shape, value=fill_value, dtype=dtype_of(dtype))
+    return ops.fill_constant(shape=shape, value=fill_value, dtype=_dtype(dtype))
 
 
 def _assign(x: Any, output: Variable | None = None) -> Any:
@@ -136,8 +141,8 @@ _TENSOR: dict[str, Function] = {
     "mean": _reduction("reduce_mean"),
     "ones": lambda shape, dtype=None: _full(shape, 1, dtype),
     "pow": lambda x, y: x**y,
-    "rand": lambda shape, dtype=None: ops.uniform_random(shape=shape, min=0, dtype=dtype_of(dtype)),
-    "randn": lambda shape, dtype=None: ops.gaussian_random(shape=shape, dtype=dtype_of(dtype)),
+    "rand": lambda shape, dtype=None: ops.uniform_random(shape=shape, min=0, dtype=_dtype(dtype)),
+    "randn": lambda shape, dtype=None: ops.gaussian_random(shape=shape, dtype=_dtype(dtype)),
     "reshape": lambda x, shape: ops.reshape(x, shape=shape),
     "stack": lambda x, axis=0: ops.stack(x, axis=axis),
     "sum": lambda x, axis=None, dtype=None, keepdim=False: _reduction("sum")(
@@ -146,42 +151,32 @@ _TENSOR: dict[str, Function] = {
     "transpose": lambda x, perm: ops.transpose(x, axis=perm),
     "zeros": lambda shape, dtype=None: _full(shape, 0, dtype),
 }
-# By the name of the layer that wraps each.
-_ACTIVATIONS: dict[str, tuple[str, Function]] = {
-    "CELU": ("celu", lambda x, alpha=1.0: ops.celu(x, alpha=alpha)),
-    "ELU": ("elu", lambda x, alpha=1.0: ops.elu(x, alpha=alpha)),
-    "GELU": ("gelu", lambda x, approximate=False: ops.gelu(x, approximate=approximate)),
-    "Hardsigmoid": (
-        "hardsigmoid",
-        lambda x, slope=1 / 6, offset=0.5: ops.hardsigmoid(x, slope=slope, offset=offset),
+_ACTIVATIONS: dict[str, Function] = {
+    **{
+        name: _unary(name)
+        for name in ("hardswish", "log_sigmoid", "mish", "relu6", "sigmoid", "silu", "swish")
+    },
+    "celu": lambda x, alpha=1.0: ops.celu(x, alpha=alpha),
+    "elu": lambda x, alpha=1.0: ops.elu(x, alpha=alpha),
+    "gelu": lambda x, approximate=False: ops.gelu(x, approximate=approximate),
+    "hardsigmoid": lambda x, slope=1 / 6, offset=0.5: ops.hardsigmoid(
+        x, slope=slope, offset=offset
     ),
-    "Hardswish": ("hardswish", _unary("hardswish")),
-    "LeakyReLU": (
-        "leaky_relu",
-        lambda x, negative_slope=0.01: ops.leaky_relu(x, alpha=negative_slope),
-    ),
-    "LogSigmoid": ("log_sigmoid", _unary("log_sigmoid")),
-    "LogSoftmax": (
-        "log_softmax",
-        lambda x, axis=-1, dtype=None: ops.log_softmax(_cast(x, dtype), axis=axis),
-    ),
-    "Mish": ("mish", _unary("mish")),
-    "ReLU": ("relu", lambda x: ops.relu(_floats(x))),
-    "ReLU6": ("relu6", _unary("relu6")),
-    "Sigmoid": ("sigmoid", _unary("sigmoid")),
-    "Silu": ("silu", _unary("silu")),
-    "Softmax": ("softmax", lambda x, axis=-1, dtype=None: ops.softmax(_cast(x, dtype), axis=axis)),
-    "Softplus": (
-        "softplus",
-        lambda x, beta=1, threshold=20: ops.softplus(x, beta=beta, threshold=threshold),
-    ),
-    "Softshrink": ("softshrink", lambda x, threshold=0.5: ops.softshrink(x, lambda_=threshold)),
-    "Swish": ("swish", _unary("swish")),
-    "Tanh": ("tanh", lambda x: ops.tanh(_floats(x))),
+    "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, alpha=negative_slope),
+    "log_softmax": lambda x, axis=-1, dtype=None: ops.log_softmax(_cast(x, dtype), axis=axis),
+    "relu": lambda x: ops.relu(_floats(x)),
+    "softmax": lambda x, axis=-1, dtype=None: ops.softmax(_cast(x, dtype), axis=axis),
+    "softplus": lambda x, beta=1, threshold=20: ops.softplus(x, beta=beta, threshold=threshold),
+    "softshrink": lambda x, threshold=0.5: ops.softshrink(x, lambda_=threshold),
+    "tanh": lambda x: ops.tanh(_floats(x)),
 }
+_LAYERS = """CELU ELU GELU Hardsigmoid Hardswish LeakyReLU LogSigmoid LogSoftmax Mish ReLU ReLU6
+    Sigmoid Silu Softmax Softplus Softshrink Swish Tanh"""
 
 
-def _layer(function: Function) -> Function:
+def _layer(name: str) -> Function:
+    """A layer takes the parameters of the function that it is named after."""
+    [function] = [f for key, f in FUNCTIONAL.items() if key.replace("_", "") == name.lower()]
     return lambda *args, **kwargs: lambda x: function(x, *args, **kwargs)
 
 
@@ -189,12 +184,12 @@ TENSOR = _exposed("paddle", _TENSOR)
 FUNCTIONAL = _exposed(
     "paddle.nn.functional",
     {
-        **dict(_ACTIVATIONS.values()),
+        **_ACTIVATIONS,
         "cross_entropy": _cross_entropy,
         "square_error_cost": lambda input, label: ops.square(input - label),
     },
 )
-LAYERS = {layer: _layer(FUNCTIONAL[name]) for layer, (name, _) in _ACTIVATIONS.items()}
+LAYERS = {name: _layer(name) for name in _LAYERS.split()}
 STATIC_NN = _exposed("paddle.static.nn", {"fc": _fc})
 OPTIMIZERS = _exposed(
     "paddle.optimizer",
