@@ -125,7 +125,7 @@ def _size_cases(sample: Sample) -> Iterator[Case]:
     for old in own:
         # Two long rows show as much as many, so the other sizes shrink as far as the op allows.
         others = [size for size in own if size != old]
-        ways = (
+        ways: tuple[dict[int, int], ...] = (
             {**dict.fromkeys(others, 1), **dict.fromkeys(others[-1:], 2)},
             dict.fromkeys(others, 2),
             {},

@@ -194,7 +194,7 @@ class _Search:
             # One output at a kink would drown the rest, so it gets no weight.
             unusable |= ~(errors + kinks <= 1000 * self.usual_error + 1e-3 * np.abs(slopes))
         if unusable.any():
-            self.left_out = max(self.left_out, np.count_nonzero(unusable))
+            self.left_out = max(self.left_out, int(np.count_nonzero(unusable)))
             weights = weights.copy()
             weights[changed[unusable]] = 0
             slopes, errors, kinks = (np.where(unusable, 0, a) for a in (slopes, errors, kinks))
@@ -222,7 +222,7 @@ class _Search:
                 return self._locate(*worst, groups[worst])
             bound = float(np.median(np.nan_to_num([s.bound for s in groups.values()], nan=np.inf)))
             resolution = bound / self.typical if self.typical else math.inf if bound else 0
-            finer = min(size, BUDGET // size, 1024, count * min(resolution / AIM, 1e3) ** 2)
+            finer: float = min(size, BUDGET // size, 1024, count * min(resolution / AIM, 1e3) ** 2)
             if count > 1 or finer < 2:
                 break
             count = int(finer)

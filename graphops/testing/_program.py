@@ -70,7 +70,10 @@ def check_grad(
 
     fetches = [x.name for x in (*ys, *dxs)]
     route = Route(ReferencePlace(), block, {*feed, *(g.name for g in weights)}, fetches)
-    segment = Segment(ReferencePlace(), route.ops, fetches)
+    # Traced on host arrays, but with each op's outputs kept apart if the place runs op by op.
+    tracer = ReferencePlace()
+    tracer.is_stepwise = place.is_stepwise
+    segment = Segment(tracer, route.ops, fetches)
     arrays = [
         KEY if n is ENTROPY else as_array(values[n], block.var(n).dtype) for n in segment.inputs
     ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -87,17 +86,10 @@ class RuleCheck:
         oracle = Oracle([*roots.values()], {self._twins[x]: array for x, array in feeds.items()})
         return {x: oracle.whole(root).value for x, root in roots.items()}
 
-    @cached_property
-    def beside(self) -> list[dict[Tensor, Array]]:
-        """The rule next to the inputs, with ties broken in order, in reverse and at random."""
-        rng = np.random.default_rng(0)
-        pushes = (ramp, lambda size: -ramp(size), rng.standard_normal, rng.standard_normal)
-        inputs = {x: self.feeds[x].astype(float64) for x in self.rules}
-        sides = (
-            {x: nudged(a, push(x.size).reshape(x.shape)) for x, a in inputs.items()}
-            for push in pushes
-        )
-        return [self._rules_at({**self.feeds, **moved}) for moved in sides]
+    def beside(self, x: Tensor, push: Array) -> Array:
+        """The rule for `x`, with its elements pushed just off their ties."""
+        moved = nudged(self.feeds[x].astype(float64), push)
+        return self._rules_at({**self.feeds, x: moved})[x]
 
     def _probe(self, rng: np.random.Generator) -> Verdict:
         """Move every element of every input at once, assuming nothing about which ones interact.
@@ -223,17 +215,31 @@ class _Elements:
         steepest = np.maximum(np.abs(left), np.abs(right))
         is_singular = ~np.isfinite(claimed) & (drift > 0.1 * steepest)
         bound = np.where(np.isfinite(bound) & ~is_singular, bound, np.inf)
-        # Among three or more ties, as in a sort, the slopes of one element do not span them all.
         unexplained = ~(np.abs(claimed - middle) <= bound)
         if unexplained.any():
-            limits = [differences.by_fibre(each[self.x])[positions] for each in self.check.beside]
-            jump = np.maximum(spread, np.ptp(limits, axis=0))
-            tied = unexplained & (jump > 1e-4 * steepest + noise)
-            for limit in limits:
-                is_limit = tied & (np.abs(claimed - limit) <= TOLERANCE * np.abs(limit))
-                middle = np.where(is_limit, limit, middle)
+            is_limit = self._is_limit_at_a_tie(positions, claimed, unexplained)
+            middle = np.where(is_limit, claimed, middle)
         agreed = np.abs(claimed - first.value) <= first.radius
         return Bounded(np.where(agreed, first.value, middle), np.where(agreed, first.radius, bound))
+
+    def _is_limit_at_a_tie(self, positions: Array, claimed: Array, suspects: Array) -> Array:
+        """Where the rule jumps, and gives what it would with the ties broken in order.
+
+        Among three or more ties, as in a sort, one element's two slopes do not span that value.
+        """
+        differences, x = self.differences, self.x
+        marked = np.zeros((differences.fibre_size, *suspects.shape[1:]))
+        marked[positions] = suspects
+        ordered = ramp(x.size).reshape(x.shape)
+        alone = differences.by_element(marked) * ordered
+
+        def keeps_its_value(push: Array) -> Array:
+            limit = differences.by_fibre(self.check.beside(x, push))[positions]
+            return np.asarray(np.abs(claimed - limit) <= 1e-4 * np.abs(limit))
+
+        is_limit = keeps_its_value(ordered) | keeps_its_value(-ordered)
+        jumps = ~(keeps_its_value(alone) & keeps_its_value(-alone))
+        return np.asarray(suspects & is_limit & jumps)
 
 
 def _blocks(array: Array) -> Iterator[slice]:
