@@ -69,16 +69,14 @@ def for_reduction(
 
     # A lone stream of halves leaves room for more.
     best = max(HELD // vector, UNROLL if reread_bytes <= 2 else 1)
+    # With fewer rows in flight, more of a row is still in the cache for the next pass.
     largest = target.largest_block if reread_bytes else BLOCK
     team = min(power_of_two(ceil_div(packs, best)), largest // abreast)
     unroll = ceil_div(packs, team)
-    if (
-        unroll <= min(2 * best, MOST_HELD)
-        and packs * abreast * vector * reread_bytes <= BLOCK_BYTES
-    ):
+    held_bytes = packs * vector * abreast * reread_bytes
+    if unroll <= min(2 * best, MOST_HELD) and held_bytes <= BLOCK_BYTES:
         return Geometry(across, vector, unroll, team, max(team * abreast, SMALLEST_BLOCK), True)
 
-    # With fewer rows in flight, more of a row is still in the cache for the next pass.
     team = largest // (min(power_of_two(teams), WARP) if across and not reread_bytes else abreast)
     rounds = ceil_div(packs, team * UNROLL)
     # Each chunk of a later pass reads the totals of all chunks, so they must be few.
