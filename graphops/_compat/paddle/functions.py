@@ -151,7 +151,7 @@ _TENSOR: dict[str, Function] = {
     "transpose": lambda x, perm: ops.transpose(x, axis=perm),
     "zeros": lambda shape, dtype=None: _full(shape, 0, dtype),
 }
-_ACTIVATIONS: dict[str, Function] = {
+_ACTIVATIONS: dict[str, Any] = {
     **{
         name: _unary(name)
         for name in ("hardswish", "log_sigmoid", "mish", "relu6", "sigmoid", "silu", "swish")
