@@ -66,6 +66,16 @@ def test_outputs_that_are_equal_by_formula_are_still_the_kernels_own(device):
     assert "X@GRAD" in report.failures[0].reason
 
 
+@pytest.mark.parametrize("factor", [1, 2])
+def test_the_gradients_of_a_program_are_checked_on_a_device(device, main, factor):
+    device.kernel("elementwise_add")(lambda i, o, a: {"Out": i["X"] + i["Y"]})
+    device.kernel("elementwise_add_grad")(
+        lambda i, o, a: {"X@GRAD": i["Out@GRAD"] * factor, "Y@GRAD": i["Out@GRAD"].copy()}
+    )
+    x, y = (go.data(name, [2, 3], "float32") for name in "xy")
+    assert check_grad(main, {"x": X, "y": X}, x + y, [x, y], device).ok == (factor == 1)
+
+
 def test_a_fed_array_is_safe_from_a_kernel(device):
     device.kernel("tanh")(lambda i, o, a: i["X"].fill(0))
     fed = X.copy()
