@@ -24,7 +24,7 @@ from graphops.testing import OpTest, check_op, gradcheck, numeric_gradient
 from graphops.testing._cases import cases_of
 from graphops.testing._instance import instantiate
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 from planted import CONTROLS, FAULTS
 
 rng = np.random.default_rng(0)
