@@ -5,10 +5,11 @@ import io
 import signal
 import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from rich.console import Console
@@ -24,7 +25,7 @@ from .._reports.known import DEFAULT_FILE, KnownFailure, read_known_failures
 from .._runtime.places import as_place, defined
 from ..testing._check import Job, jobs_for, select_cases
 from ..testing._report import Result, status_of
-from .isolation import Event, Planned, in_process, isolated
+from .isolation import Event, Found, Planned, in_process, isolated
 from .targets import op_types
 
 # Reports are rewritten this often, so that even a run that is killed outright leaves them.
@@ -62,6 +63,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the limit on one call of a kernel (default: 30)",
     )
     parser.add_argument(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="use N processes (default: one per core on cpu and reference, otherwise 1)",
+    )
+    parser.add_argument(
         "--no-isolation",
         action="store_true",
         help="run the kernels in this process, as a debugger needs, with no time limit",
@@ -71,6 +78,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not 0 < options.timeout <= 1e6:
         raise BadValue(f"--timeout must be above 0 and at most 1e6 s, got {options.timeout:g}")
+    if options.jobs is not None and not 1 <= options.jobs <= (1 if options.no_isolation else 256):
+        raise BadValue(
+            f"--jobs must be from 1 to 256, and 1 with --no-isolation, got {options.jobs}"
+        )
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A kernel's message or a user's reason must not end the run on an ASCII terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -79,7 +90,11 @@ def run(options: argparse.Namespace) -> int:
     # Loaded once here, so that each child process starts with them.
     all_ops()
     planner = partial(_plan, options)
-    events = in_process(planner) if options.no_isolation else isolated(planner, options.timeout)
+    events = (
+        in_process(planner)
+        if options.no_isolation
+        else isolated(planner, options.timeout, options.jobs)
+    )
     try:
         with _termination_as_interrupt(), closing(events):
             statuses = _follow(events, findings, paths)
@@ -137,36 +152,46 @@ def _follow(events: Iterator[Event], findings: Findings, paths: list[Path]) -> C
     task = progress.add_task("")
     statuses: Counter[str] = Counter()
     jobs: list[Result] = []
-    printed, saved = 0, time.monotonic()
+    found: defaultdict[int, list[Result]] = defaultdict(list)
+    finished: set[int] = set()
+    # The jobs of each op that is not yet printed. They finish in any order.
+    waiting: deque[list[int]] = deque()
+    saved = time.monotonic()
+
+    def results(numbers: Iterable[int]) -> list[Result]:
+        return [result for number in numbers for result in found[number]]
+
     try:
         for event in events:
-            if isinstance(event, Result):
-                findings.results.append(event)
+            if isinstance(event, Found):
+                found[event.job].append(event.result)
                 continue
             if isinstance(event, Planned):
-                jobs, findings.errors, done = event.jobs, event.errors, 0
+                jobs, findings.errors = event.jobs, event.errors
+                by_op = groupby(enumerate(jobs), lambda pair: pair[1].op)
+                waiting += ([number for number, _ in own] for _, own in by_op)
             else:
-                done = event.job + 1
-            is_last_of_op = done > 0 and (done == len(jobs) or jobs[done].op != jobs[done - 1].op)
-            if is_last_of_op and findings.results[printed:]:
-                report = findings.report(findings.results[printed:])
-                printed, status = len(findings.results), status_of(report.results)
-                statuses[status] += 1
-                if status != "not implemented" or jobs[0].op == jobs[-1].op:
-                    # The bar is taken down, so that reports go to standard output untouched.
-                    progress.stop()
-                    print(report, end="\n\n", flush=True)
-            if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                finished.add(event.job)
+            while waiting and finished.issuperset(waiting[0]):
+                report = findings.report(results(waiting.popleft()))
+                if report.results:
+                    statuses[status := status_of(report.results)] += 1
+                    if status != "not implemented" or jobs[0].op == jobs[-1].op:
+                        # The bar is taken down, so that reports go to standard output untouched.
+                        progress.stop()
+                        print(report, end="\n\n", flush=True)
+            if paths and time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                findings.results = results(sorted(found))
                 write_reports(findings, paths)
                 saved = time.monotonic()
-            for job in jobs[done : done + 1]:
-                name = f"{job.op} {job.dtype} {job.check}"
+            if waiting:
+                op = jobs[waiting[0][0]].op
                 progress.start()
-                progress.update(
-                    task, description=name, completed=done, total=len(jobs), refresh=True
-                )
+                progress.update(task, description=op, completed=len(finished), total=len(jobs))
+                progress.refresh()
     finally:
         progress.stop()
+        findings.results = results(sorted(found))
     return statuses
 
 

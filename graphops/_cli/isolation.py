@@ -1,16 +1,17 @@
-"""Running checks in a child process, so that a kernel that crashes or hangs fails only its case.
+"""Running checks in child processes, so that a kernel that crashes or hangs fails only its case.
 
 The parent loads neither the user's files nor the place, so no driver is ever live across a fork.
 """
 
 import faulthandler
 import multiprocessing
+import os
 import signal
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
@@ -20,6 +21,8 @@ from ..testing._watch import Watcher, watcher
 
 # Each one costs the whole time-out, so after this many the rest of a kernel's cases are skipped.
 HANGS_PER_JOB = 2
+# Any other place may be a device that two processes cannot open.
+SHAREABLE_PLACES = ("cpu", "reference")
 
 
 class Planned(NamedTuple):
@@ -29,11 +32,16 @@ class Planned(NamedTuple):
     errors: list[str]
 
 
+class Found(NamedTuple):
+    job: int
+    result: Result
+
+
 class Finished(NamedTuple):
     job: int
 
 
-Event: TypeAlias = Planned | Result | Finished
+Event: TypeAlias = Planned | Found | Finished
 # Loads whatever the run needs. Gives its jobs, and the kernels that could not be registered.
 Planner: TypeAlias = Callable[[], tuple[list[Job], list[str]]]
 
@@ -43,130 +51,184 @@ class _Expected(NamedTuple):
 
 
 @dataclass
-class _Position:
-    """The job to go on with, and its cases that have a result."""
+class _Task:
+    """A job, and how far the children that died on it got."""
 
-    job: int = 0
+    job: int
     done: set[str] = field(default_factory=set)
-    reason_to_skip: str = ""
+    hangs: int = 0
+
+    def events(self, jobs: list[Job]) -> Iterator[Event]:
+        job = jobs[self.job]
+        if self.done:
+            rest = (case.id for case in job.cases if case.id not in self.done)
+            job = replace(job, patterns=tuple(rest))
+        results = job.results()
+        if self.hangs >= HANGS_PER_JOB:
+            reason = f"the kernel has hung in {HANGS_PER_JOB} other cases"
+            results = (job.result(case, "skip", reason) for case in job.patterns)
+        yield from (Found(self.job, result) for result in results)
+        yield Finished(self.job)
 
 
-def in_process(planner: Planner, position: _Position | None = None) -> Generator[Event, None, None]:
-    position = position or _Position()
+def in_process(planner: Planner) -> Generator[Event, None, None]:
     jobs, errors = planner()
-    is_restart = position != _Position()
-    yield Planned([] if is_restart else [job.failure("*") for job in jobs], errors)
-    for number, job in enumerate(jobs[position.job :], position.job):
-        if number != position.job or not position.done:
-            yield from job.results()
-        else:
-            rest = tuple(case.id for case in job.cases if case.id not in position.done)
-            if position.reason_to_skip:
-                yield from (job.result(case, "skip", position.reason_to_skip) for case in rest)
-            else:
-                yield from replace(job, patterns=rest).results()
-        yield Finished(number)
+    yield Planned([job.failure("*") for job in jobs], errors)
+    for number in range(len(jobs)):
+        yield from _Task(number).events(jobs)
 
 
-def isolated(planner: Planner, timeout: float) -> Generator[Event, None, None]:
-    """The events of `in_process`. After a death, a new child goes on with the next case."""
-    plan: Planned | None = None
-    position, hangs = _Position(), Counter[int]()
-    while plan is None or position.job < len(plan.jobs):
-        child = _Child(planner, position, timeout)
-        has_loaded, expected, circumstance = False, None, ""
-        try:
-            for message in child.messages():
-                if isinstance(message, GraphOpsError):
-                    raise message
-                if isinstance(message, _Expected):
-                    expected = message.failure
-                elif isinstance(message, str):
-                    circumstance = message
-                elif isinstance(message, Planned):
-                    if plan is None:
-                        plan = message
-                        yield message
-                    has_loaded = True
-                else:
-                    expected = None
-                    if isinstance(message, Result):
-                        position.done.add(message.case)
-                    else:
-                        position = _Position(message.job + 1)
-                    yield message
-            cause = child.cause_of_death()
-        finally:
+def isolated(planner: Planner, timeout: float, count: int | None) -> Generator[Event, None, None]:
+    """The events of `in_process`, from up to `count` children, which each take a job when free.
+
+    After a death, a new child goes on with the next case.
+    """
+    children = [_Child(planner, timeout, [], is_first=True)]
+    try:
+        while (plan := children[0].plan) is None:
+            wait([children[0].pipe], 0.2)
+            yield from children[0].events()
+        count = count or (_cores() if plan.jobs and plan.jobs[0].place in SHAREABLE_PLACES else 1)
+        tasks = deque(map(_Task, range(len(plan.jobs))))
+        while tasks or any(child.task for child in children):
+            while len(children) < count and len(tasks) > sum(not x.task for x in children):
+                children.append(_Child(planner, timeout, children))
+            for child in children:
+                if tasks and not child.task:
+                    child.assign(tasks.popleft())
+            # A death does not close a pipe that a process started by a kernel still holds.
+            wait([child.pipe for child in children], 0.2)
+            for child in [*children]:
+                yield from child.events()
+                if child.death:
+                    children.remove(child)
+                    child.stop()
+                    yield from child.last_events(plan, tasks)
+        for child in children:
+            child.dismiss()
+    finally:
+        for child in children:
             child.stop()
-        if plan is None or not has_loaded:
-            raise PlaceError(f"loading the place and the files ended the process: it {cause}")
-        if position.job == len(plan.jobs):
-            return
-        failure = expected or plan.jobs[position.job]
-        kernel = failure.op + ("" if failure.check == "forward" else "_grad")
-        death = f"the {failure.dtype} {kernel} kernel of place {failure.place} {cause}"
-        reason = f"{circumstance}, {death}" if circumstance and expected else death
-        yield replace(failure, reason=failure.reason or reason)
-        position.done.add(failure.case)
-        hangs[position.job] += child.timed_out
-        if expected is None:
-            yield Finished(position.job)
-            position = _Position(position.job + 1)
-        elif hangs[position.job] >= HANGS_PER_JOB:
-            position.reason_to_skip = f"the kernel has hung in {HANGS_PER_JOB} other cases"
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Child:
-    def __init__(self, planner: Planner, position: _Position, timeout: float) -> None:
-        self._timeout = timeout
-        self._reader, writer = multiprocessing.Pipe(duplex=False)
+    """One process, as its parent knows it. Only the first one's `plan` lists the jobs."""
+
+    def __init__(
+        self, planner: Planner, timeout: float, others: list["_Child"], *, is_first: bool = False
+    ) -> None:
+        self.plan: Planned | None = None
+        self.task: _Task | None = None
+        self.death = ""
+        self._timeout, self._is_first = timeout, is_first
+        self._expected: Result | None = None
+        self._circumstance = ""
+        self.pipe, theirs = multiprocessing.Pipe()
+        inherited = [child.pipe for child in (*others, self)]
         self._process = multiprocessing.get_context("fork").Process(
-            target=self._work, args=(planner, position, writer)
+            target=self._work, args=(planner, theirs, inherited)
         )
         self._process.start()
-        writer.close()
+        theirs.close()
 
-    def _work(self, planner: Planner, position: _Position, pipe: Connection) -> None:
-        self._reader.close()
+    def _work(self, planner: Planner, pipe: Connection, inherited: list[Connection]) -> None:
+        for each in inherited:
+            each.close()
         faulthandler.disable()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         # The alarm's default action ends the process, wherever in C it is stuck.
         for number in (signal.SIGALRM, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         watcher.set(_Reporter(pipe, self._timeout))
-        with suppress(BrokenPipeError):
+        with suppress(ConnectionError, EOFError):
             try:
-                for event in in_process(planner, position):
-                    pipe.send(event)
+                jobs, errors = planner()
+                pipe.send(Planned([job.failure("*") for job in jobs if self._is_first], errors))
+                while True:
+                    for event in pipe.recv().events(jobs):
+                        pipe.send(event)
             except GraphOpsError as error:
                 pipe.send(error)
 
-    def messages(self) -> Iterator[Event | _Expected | str | GraphOpsError]:
-        # The pipe alone could stay open, in a process that a kernel has started.
-        while self._reader.poll(0.2) or self._process.is_alive() or self._reader.poll():
-            if self._reader.poll():
-                try:
-                    yield self._reader.recv()
-                except (EOFError, OSError):
-                    return
+    def assign(self, task: _Task) -> None:
+        self.task = task
+        with suppress(ConnectionError):
+            self.pipe.send(task)
 
-    @property
-    def timed_out(self) -> bool:
-        return self._process.exitcode == -signal.SIGALRM
+    def events(self) -> Iterator[Event]:
+        """Those that have arrived. Sets `death` once no more can come."""
+        is_alive = self._process.is_alive()
+        while self.pipe.poll():
+            try:
+                message = self.pipe.recv()
+            except (EOFError, OSError):
+                is_alive = False
+                break
+            yield from self._heard(message)
+        if not is_alive:
+            self.death = self._cause_of_death()
+            if self.plan is None:
+                cause = f"ended the process: it {self.death}"
+                raise PlaceError(f"loading the place and the files {cause}")
 
-    def cause_of_death(self) -> str:
+    def _heard(self, message: Event | _Expected | str | GraphOpsError) -> Iterator[Event]:
+        if isinstance(message, GraphOpsError):
+            raise message
+        if isinstance(message, _Expected):
+            self._expected = message.failure
+        elif isinstance(message, str):
+            self._circumstance = message
+        elif isinstance(message, Planned):
+            self.plan = message
+            if self._is_first:
+                yield message
+        else:
+            self._expected = None
+            if isinstance(message, Finished):
+                self.task = None
+            elif self.task:
+                self.task.done.add(message.result.case)
+            yield message
+
+    def last_events(self, plan: Planned, tasks: deque[_Task]) -> Iterator[Event]:
+        """Fail the case that the child died in, and put the rest of its job back in `tasks`."""
+        if not (task := self.task):
+            return
+        failure = self._expected or plan.jobs[task.job]
+        kernel = failure.op + ("" if failure.check == "forward" else "_grad")
+        reason = f"the {failure.dtype} {kernel} kernel of place {failure.place} {self.death}"
+        if self._circumstance and self._expected:
+            reason = f"{self._circumstance}, {reason}"
+        yield Found(task.job, replace(failure, reason=failure.reason or reason))
+        if self._expected:
+            task.done.add(failure.case)
+            task.hangs += self._process.exitcode == -signal.SIGALRM
+            tasks.appendleft(task)
+        else:
+            yield Finished(task.job)
+
+    def _cause_of_death(self) -> str:
         self._process.join(self._timeout)
         status = self._process.exitcode or 0
-        if self.timed_out:
+        if status == -signal.SIGALRM:
             return f"timed out: it did not return within {self._timeout:g} s"
         if status < 0:
             return f"crashed with {signal.Signals(-status).name} ({signal.strsignal(-status)})"
         return f"exited with status {status}"
 
+    def dismiss(self) -> None:
+        """Let it end by itself, and so flush what its kernels printed."""
+        self.pipe.close()
+        self._process.join(self._timeout)
+
     def stop(self) -> None:
         self._process.kill()
         self._process.join()
-        self._reader.close()
+        self.pipe.close()
 
 
 class _Reporter(Watcher):

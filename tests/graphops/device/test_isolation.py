@@ -86,6 +86,19 @@ def test_every_case_has_the_result_that_it_has_without_the_crashes(folder):
     assert check(*CASES[:2], *CASES[4:], "--no-isolation")[0] == 0
 
 
+def test_several_children_give_what_one_gives(folder, capfd):
+    write_device("if (size == 0) abort()")
+    with open("dev.py", "a") as file:
+        file.write("import os; open(f'{os.getpid()}.pid', 'w').close()")
+    runs, processes = [], []
+    for jobs in ([], ["--jobs", "3"]):
+        check(*CASES, "--seeds", "2", *jobs)
+        runs.append((capfd.readouterr().out, Path("r.json").read_text()))
+        processes.append(len([*folder.glob("*.pid")]) - sum(processes))
+    assert runs[0] == runs[1] and "SIGABRT" in runs[0][0]
+    assert processes[1] > processes[0]
+
+
 @pytest.mark.full
 def test_a_kernel_that_always_hangs_is_given_up_on(folder):
     write_device("for (;;) x[0]")
