@@ -10,7 +10,8 @@ from .._declare.slots import GRAD, members
 from .._dtypes import is_float
 from .._errors import BadDType, BadType, BadValue
 from .._ir.dims import shapes_agree
-from .program import Block, Operator
+from .operator import Operator
+from .program import Block
 from .variable import Variable, VarType
 
 Variables: TypeAlias = Variable | Sequence[Variable]

@@ -1,11 +1,15 @@
-"""A graph of labelled boxes, as Graphviz source, or as an SVG that needs no Graphviz."""
+"""A Program as labelled boxes: Graphviz source, or an SVG that needs no Graphviz."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, TypeAlias
 from xml.etree.ElementTree import Element, SubElement, tostring
+
+from .._declare.gradient import GradientDef
+from .operator import Operator
+from .variable import Variable
 
 Kind: TypeAlias = Literal["data", "stored", "op", "gradient"]
 COLORS = {"data": "#d6eaff", "stored": "#d9f2dc", "op": "#ffffff", "gradient": "#ffe8d1"}
@@ -24,6 +28,23 @@ class Node:
     @property
     def lines(self) -> list[str]:
         return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in s) for s in self.label]
+
+
+def nodes_of(ops: Sequence[Operator], variables: Mapping[str, Variable]) -> list[Node]:
+    nodes: list[Node] = []
+    writer: dict[str, int] = {}
+    for op in ops:
+        for name, type in op._input_types.items():
+            if name not in writer:
+                writer[name] = len(nodes)
+                stored = variables[name].persistable
+                nodes.append(Node("stored" if stored else "data", [name, str(type)]))
+        label = [op.type, *(f"{name}: {type}" for name, type in op._output_types.items())]
+        sources = list(dict.fromkeys(writer[name] for name in op._input_types))
+        writer |= dict.fromkeys(op._output_types, len(nodes))
+        is_gradient = isinstance(op._definition, GradientDef)
+        nodes.append(Node("gradient" if is_gradient else "op", label, sources))
+    return nodes
 
 
 def dot(nodes: Sequence[Node]) -> str:

@@ -1,75 +1,25 @@
-"""Program, Block and Operator, in Paddle's model."""
+"""Program and Block, in Paddle's model."""
 
 from __future__ import annotations
 
 import itertools
-import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
-from .._declare.attributes import show_value
-from .._declare.gradient import GradientDef
-from .._declare.opdef import OpDef, check_shape
+from .._declare.opdef import OpDef
 from .._declare.registry import find_op
-from .._declare.slots import GRAD, BySlot, by_slot, members
+from .._declare.slots import BySlot, by_slot, members
 from .._dtypes import as_dtype, bool_, is_float
 from .._errors import BadDType, BadType, BadValue, unknown_name
-from .._ir.dims import Shape
 from .._ir.effects import Effects
 from ..initializer import Initializer
 from . import drawing
+from .operator import Operator, forward_ops, names_used
 from .origin import blaming, user_line
-from .variable import Variable, VarType
-
-
-@dataclass(frozen=True, eq=False)
-class Operator:
-    """One use of an op. `inputs` and `outputs` map slots to lists of variable names."""
-
-    _definition: OpDef
-    inputs: BySlot[str]
-    outputs: BySlot[str]
-    attrs: dict[str, Any]
-    _origin: str
-    # Keys the op's random numbers. A gradient op has its forward op's, so it sees the same ones.
-    _stream: int
-    _reads_values: bool
-    _draws: bool
-    # The types that its variables had at this point, before any later write resized them.
-    _input_types: dict[str, VarType] = field(repr=False)
-    _output_types: dict[str, VarType] = field(repr=False)
-
-    @property
-    def type(self) -> str:
-        return self._definition.type
-
-    def input(self, slot: str) -> list[str]:
-        return list(self.inputs.get(slot, ()))
-
-    def output(self, slot: str) -> list[str]:
-        return list(self.outputs.get(slot, ()))
-
-    def attr(self, name: str) -> Any:
-        if name not in self.attrs:
-            raise unknown_name("attribute", name, self.attrs)
-        return self.attrs[name]
-
-    def __repr__(self) -> str:
-        results = ", ".join(f"{name}: {type}" for name, type in self._output_types.items())
-        arguments = [
-            f"{slot}={names[0] if len(names) == 1 else '[' + ', '.join(names) + ']'}"
-            for slot, names in self.inputs.items()
-        ]
-        arguments += [
-            f"{a.name}={show_value(self.attrs[a.name])}"
-            for a in self._definition.attributes
-            if show_value(self.attrs[a.name]) != show_value(a.default)
-        ]
-        return f"{results} = {self.type}({', '.join(arguments)})"
+from .variable import Variable, VarType, parse_shape
 
 
 class Block:
@@ -107,7 +57,7 @@ class Block:
         self.vars[name] = Variable(
             self,
             name,
-            None if shape is None else _parse_shape(name, shape),
+            None if shape is None else parse_shape(name, shape),
             None if dtype is None else as_dtype(dtype),
             persistable=persistable,
             stop_gradient=stop_gradient,
@@ -138,7 +88,7 @@ class Block:
     ) -> Variable:
         if not isinstance(initializer, Initializer | None):
             raise BadType(f"expected an Initializer such as Constant(0.5), got {initializer!r:.80}")
-        if -1 in _parse_shape(name, shape):
+        if -1 in parse_shape(name, shape):
             raise BadValue(f"every size of the parameter {name!r} must be known, got {list(shape)}")
         x = self.create_var(name, shape, as_dtype(dtype), persistable=True, stop_gradient=True)
         if initializer is not None:
@@ -294,18 +244,6 @@ def _kind(dtype: Any) -> int:
     return 2 if is_float(dtype) else int(dtype != bool_)
 
 
-def _parse_shape(name: str, sizes: Sequence[int | None]) -> Shape:
-    problem = f"the shape of {name!r} must be a list of sizes, or -1 for any size, got {sizes!r}"
-    try:
-        shape = tuple(-1 if size is None else operator.index(size) for size in sizes)
-    except TypeError:
-        raise BadType(problem) from None
-    if any(size < -1 for size in shape):
-        raise BadValue(problem)
-    check_shape(shape)
-    return shape
-
-
 class Program:
     """A static graph of ops. Build it under `program_guard`, and run it with an Executor."""
 
@@ -331,8 +269,8 @@ class Program:
         `for_test` sets `is_test` on the ops that have it, and leaves out the gradient ops and all
         that depends on them, such as an optimiser's updates.
         """
-        ops = _forward_ops(self._block) if for_test else self._block.ops
-        unused = _names_used(self._block.ops) - _names_used(ops)
+        ops = forward_ops(self._block.ops, self._block.vars) if for_test else self._block.ops
+        unused = names_used(self._block.ops) - names_used(ops)
         copy = Program()
         copy._lineage = self._lineage
         for x in self.list_vars():
@@ -348,10 +286,10 @@ class Program:
 
     def to_dot(self) -> str:
         """The Program as Graphviz source. A notebook draws a Program without Graphviz."""
-        return drawing.dot(_nodes(self._block))
+        return drawing.dot(drawing.nodes_of(self._block.ops, self._block.vars))
 
     def _repr_svg_(self) -> str:
-        return drawing.svg(_nodes(self._block))
+        return drawing.svg(drawing.nodes_of(self._block.ops, self._block.vars))
 
     def __str__(self) -> str:
         lines = [
@@ -362,40 +300,6 @@ class Program:
         ]
         lines += map(repr, self._block.ops)
         return "\n".join(["Program {", *(f"  {line}" for line in lines), "}"])
-
-
-def _names_used(ops: Sequence[Operator]) -> set[str]:
-    return {name for op in ops for name in (*members(op.inputs), *members(op.outputs))}
-
-
-def _forward_ops(block: Block) -> list[Operator]:
-    kept = []
-    backward = {name for name in block.vars if GRAD in name and block.vars[name]._declared is None}
-    for op in block.ops:
-        read, written = members(op.inputs), members(op.outputs)
-        if isinstance(op._definition, GradientDef) or backward.intersection(read + written):
-            # A parameter keeps its value when its update is left out.
-            backward.update(name for name in written if not block.vars[name].persistable)
-        else:
-            kept.append(op)
-    return kept
-
-
-def _nodes(block: Block) -> list[drawing.Node]:
-    nodes: list[drawing.Node] = []
-    writer: dict[str, int] = {}
-    for op in block.ops:
-        for name, type in op._input_types.items():
-            if name not in writer:
-                writer[name] = len(nodes)
-                stored = block.vars[name].persistable
-                nodes.append(drawing.Node("stored" if stored else "data", [name, str(type)]))
-        label = [op.type, *(f"{name}: {type}" for name, type in op._output_types.items())]
-        sources = list(dict.fromkeys(writer[name] for name in op._input_types))
-        writer |= dict.fromkeys(op._output_types, len(nodes))
-        is_gradient = isinstance(op._definition, GradientDef)
-        nodes.append(drawing.Node("gradient" if is_gradient else "op", label, sources))
-    return nodes
 
 
 _defaults = ContextVar("programs", default=(Program(), Program()))
@@ -428,4 +332,4 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 def data(name: str, shape: Sequence[int | None], dtype: Any = "float32") -> Variable:
     """An input, to be fed by name. A size of -1 or None may differ from run to run."""
     block = default_main_program().global_block()
-    return block.create_var(name, _parse_shape(name, shape), as_dtype(dtype))
+    return block.create_var(name, parse_shape(name, shape), as_dtype(dtype))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
+from .._declare.opdef import check_shape
 from .._dtypes import DType, Scalar, compute_type, float32, is_float, promote_with_scalar
 from .._errors import BadType, BadValue
 from .._ir.dims import UNKNOWN, Shape
@@ -28,6 +30,18 @@ class VarType(NamedTuple):
 
     def tensor(self) -> Tensor:
         return placeholder(tuple(UNKNOWN if size < 0 else size for size in self.shape), self.dtype)
+
+
+def parse_shape(name: str, sizes: Sequence[int | None]) -> Shape:
+    problem = f"the shape of {name!r} must be a list of sizes, or -1 for any size, got {sizes!r}"
+    try:
+        shape = tuple(-1 if size is None else operator.index(size) for size in sizes)
+    except TypeError:
+        raise BadType(problem) from None
+    if any(size < -1 for size in shape):
+        raise BadValue(problem)
+    check_shape(shape)
+    return shape
 
 
 class _Block(Protocol):

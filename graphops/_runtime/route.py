@@ -8,7 +8,8 @@ import numpy as np
 
 from .._declare.slots import members
 from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
-from .._program.program import Block, Operator
+from .._program.operator import Operator
+from .._program.program import Block
 from .._program.variable import Variable
 from .entropy import next_key
 from .feeds import as_array

@@ -8,8 +8,9 @@ from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._declare.slots import BySlot, as_given, by_slot, members
 from .._dtypes import Array
+from .._program.operator import Operator
 from .._program.origin import blaming, user_line
-from .._program.program import Operator, Program
+from .._program.program import Program
 from .executor import Executor
 from .feeds import as_array
 from .place import Place

@@ -13,8 +13,8 @@ from .._ir.dims import Shape
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
 from .._ir.tensor import Input, Tensor, placeholder, topological_order
+from .._program.operator import Operator
 from .._program.origin import blamed, blaming
-from .._program.program import Operator
 from .place import Call, Graph, Place, Runner
 from .profile import KernelRun
 

@@ -11,7 +11,8 @@ import numpy as np
 from .._declare.registry import find_op
 from .._dtypes import ALL
 from .._errors import BadValue, GraphOpsError, unknown_name
-from .._program.program import Block, Operator, Program
+from .._program.operator import Operator
+from .._program.program import Block, Program
 from .._program.variable import Variable
 
 FORMAT = "graphops"
