@@ -73,7 +73,9 @@ class _CustomOp:
         groups = {s.name: x if s.is_list else [x] for s, x in zip(self.inputs, args)}
         return {name: list(xs) for name, xs in groups.items() if xs and xs[0] is not None}
 
-    def _operator(self, tensors: BySlot[torch.Tensor], keywords: dict[str, Any]) -> tuple[Block, Operator]:
+    def _operator(
+        self, tensors: BySlot[torch.Tensor], keywords: dict[str, Any]
+    ) -> tuple[Block, Operator]:
         given = {name.removesuffix("_"): value for name, value in keywords.items()}
         attrs = self.op.parse_attrs(
             {

@@ -11,7 +11,9 @@ from ..._errors import GraphOpsError
 
 def install(config: pytest.Config) -> None:
     try:
-        from . import plugin
+        # In this order: the first explains a missing PyTorch, and the second a wrong version.
+        from ... import _torch  # noqa: F401
+        from . import internals, plugin  # noqa: F401
     except GraphOpsError as error:
         raise pytest.UsageError(f"--graphops-compat=torch_npu: {error}") from None
     plugin.install(config)

@@ -64,9 +64,12 @@ def _compute(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         unsupported(f"aten.{name_of(op)} on the npu device")
     token = _decomposing.set((*_decomposing.get(), op))
     try:
-        return decomposition(*args, **kwargs)
+        result = decomposition(*args, **kwargs)
     finally:
         _decomposing.reset(token)
+    if result is NotImplemented:
+        unsupported(f"aten.{name_of(op)} with these arguments on the npu device")
+    return result
 
 
 @cache

@@ -4,7 +4,6 @@ from functools import cache
 
 import pytest
 
-from ... import _torch  # noqa: F401 - it explains a missing PyTorch, so it comes first
 from ..session import chosen_place
 from ..stand_ins import install_modules
 from . import dispatch, internals, launch, memory, modules

@@ -1,0 +1,73 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphops as go
+from graphops._declare.registry import all_ops
+from graphops.testing import check_op
+
+torch = pytest.importorskip("torch", reason="needs the torch extra")
+
+from graphops._torch.counterparts import COUNTERPARTS  # noqa: E402
+
+PAGE = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
+ONE_OF_EACH_KIND = "elementwise_div conv2d layer_norm split top_k_v2 gather momentum fill_constant"
+
+
+def ops_named_in(heading):
+    """The op types in the first column of a section's tables."""
+    section = PAGE.partition(f"# {heading}\n")[2].partition("\n## ")[0]
+    cells = " ".join(re.findall(r"^\| ([^|]*)\|", section, re.MULTILINE))
+    return set(re.findall(r"`(\w+)`", cells))
+
+
+@pytest.mark.parametrize("op_type", ONE_OF_EACH_KIND.split())
+def test_samples(op_type):
+    report = check_op(op_type, "torch:cpu", ["float32"], cases="sample*")
+    assert report.ok, report
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("op_type", COUNTERPARTS)
+def test_every_disagreement_with_pytorch_is_documented(op_type):
+    report = check_op(op_type, go.TorchPlace())
+    assert any(r.status == "pass" and r.check == "forward" for r in report.results), report
+    assert not report.failures or op_type in ops_named_in("What the audit finds"), report
+
+
+def test_every_op_without_a_counterpart_is_documented():
+    assert all_ops().keys() - COUNTERPARTS.keys() == ops_named_in("TorchPlace")
+    assert COUNTERPARTS.keys() <= all_ops().keys()
+
+
+def test_a_program_with_a_second_gradient():
+    x = go.data("x", [-1], "float64")
+    x.stop_gradient = False
+    [first] = go.gradients([go.ops.sin(x) * x], [x])
+    [second] = go.gradients([first], [x])
+    fed = np.array([0.5, 2.0])
+    results = go.Executor(go.TorchPlace()).run(feed={"x": fed}, fetch_list=[first, second])
+    expected = np.sin(fed) + fed * np.cos(fed), 2 * np.cos(fed) - fed * np.sin(fed)
+    np.testing.assert_allclose(results, expected, rtol=1e-12)
+
+
+def test_a_result_never_shares_a_fed_arrays_memory():
+    fed = np.ones((2, 3), "float32")
+    result = go.run_op("reshape2", {"X": fed}, {"shape": [6]}, "torch:cpu")["Out"]
+    assert result.shape == (6,) and not np.shares_memory(result, fed)
+
+
+def test_what_pytorch_lacks_is_not_a_failure():
+    place = go.TorchPlace()
+    assert [x.name for x in place.supported_dtypes("inverse")] == ["float32", "float64"]
+    assert not place.supported_dtypes("dropout")
+    [result] = check_op("bilinear_interp_v2", place, "float32", cases="sample1").results[:1]
+    assert result.status == "skip" and "align_mode 1" in result.reason
+
+
+@pytest.mark.parametrize("device", ["gpu", "meta", "xla"])
+def test_an_unusable_device_is_refused(device):
+    with pytest.raises(go.GraphOpsError, match=device):
+        go.TorchPlace(device)
