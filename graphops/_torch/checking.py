@@ -67,7 +67,7 @@ class _FunctionPlace(TorchPlace):
     def precision(self, op_type: str, dtype: DType) -> int | None:
         return None if self.is_custom else super().precision(op_type, dtype)
 
-    def excuses(self, call: Call) -> bool:
+    def excuses(self, call: Call, error: Exception) -> bool:
         return False
 
     def forward(

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, Literal, get_args, get_origin
 
@@ -111,23 +111,27 @@ class _CustomOp:
         block, operator = self._operator(tensors, keywords)
         feed = dict(zip(members(operator.inputs), map(to_array, members(tensors))))
         arrays = self.executor.run(block.program, feed, members(operator.outputs))
-        return self._results(operator, [*map(to_tensor, arrays)])
+        return self._results(_grouped(operator.outputs, map(to_tensor, arrays)))
 
     def _infer(self, *args: Any, **keywords: Any) -> Any:
+        if isinstance(self.op, GradientDef):
+            # Without a Program, because a size of the outputs' gradients may depend on data.
+            groups = {
+                name + GRAD: [x.new_empty(x.shape) for x in group]
+                for name, group in self._by_slot(args).items()
+                if any(x.is_floating_point() for x in group)
+            }
+            return self._results(groups)
         block, operator = self._operator(self._by_slot(args), keywords)
         unknown = torch.library.get_ctx().new_dynamic_size
         tensors = [
             torch.empty([unknown() if n == -1 else n for n in y.shape], dtype=TORCH_DTYPES[y.dtype])
             for y in map(block.var, members(operator.outputs))
         ]
-        return self._results(operator, tensors)
+        return self._results(_grouped(operator.outputs, tensors))
 
-    def _results(self, operator: Operator, tensors: list[torch.Tensor]) -> Any:
-        rest = iter(tensors)
-        groups = ([next(rest) for _ in operator.outputs.get(s.name, ())] for s in self.op.outputs)
-        results = [
-            ys if s.is_list else next(iter(ys), None) for s, ys in zip(self.op.outputs, groups)
-        ]
+    def _results(self, groups: BySlot[torch.Tensor]) -> Any:
+        results = _spread(self.op.outputs, groups)
         return tuple(results) if len(results) > 1 else results[0]
 
     def _remember(
@@ -135,7 +139,7 @@ class _CustomOp:
     ) -> None:
         tensors = self._by_slot(inputs)
         ctx.save_for_backward(*members(tensors))
-        ctx.counts = {name: len(group) for name, group in tensors.items()}
+        ctx.layout = {name: [None] * len(group) for name, group in tensors.items()}
         ctx.keywords = keyword_only_inputs or {}
         outputs = zip(self.op.outputs, output if isinstance(output, tuple) else [output])
         groups = (y if slot.is_list else [y] for slot, y in outputs if not slot.differentiable)
@@ -143,22 +147,26 @@ class _CustomOp:
 
     def _backward(self, ctx: Any, *gradients: Any) -> Any:
         gradient = gradient_of(self.op)
-        saved = iter(ctx.saved_tensors)
-        groups = {
-            s.name: [next(saved) for _ in range(ctx.counts.get(s.name, 0))] for s in self.inputs
-        }
-        inputs = [
-            groups[s.name] if s.is_list else next(iter(groups[s.name]), None) for s in self.inputs
-        ]
+        inputs = _spread(self.inputs, _grouped(ctx.layout, ctx.saved_tensors))
         upstream = [g for s, g in zip(self.op.outputs, gradients) if s.name in gradient.upstream]
         results = _registered(gradient).function(*inputs, *upstream, **ctx.keywords)
         names = [slot.name for slot in gradient.outputs]
         found = dict(zip(names, results if len(names) > 1 else [results]))
-        nothing = {s.name: [None] * len(groups[s.name]) if s.is_list else None for s in self.inputs}
-        return tuple(found.get(s.name + GRAD, nothing[s.name]) for s in self.inputs)
+        nothing = _spread(self.inputs, ctx.layout)
+        return tuple(found.get(s.name + GRAD, none) for s, none in zip(self.inputs, nothing))
 
 
 _registered = cache(_CustomOp)
+
+
+def _grouped(layout: BySlot[Any], values: Iterable[Any]) -> BySlot[Any]:
+    rest = iter(values)
+    return {name: [next(rest) for _ in group] for name, group in layout.items()}
+
+
+def _spread(slots: Sequence[Slot], groups: BySlot[Any]) -> list[Any]:
+    """One value for each slot, as PyTorch passes them: a list, a tensor or None."""
+    return [groups.get(s.name, []) if s.is_list else groups.get(s.name, [None])[0] for s in slots]
 
 
 def _tensor_type(slot: Slot, may_be_absent: bool = False) -> str:

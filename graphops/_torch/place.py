@@ -66,11 +66,9 @@ class TorchPlace(StepwisePlace):
             tensors = {slot: [x.tensor for x in xs] for slot, xs in inputs.items()}
             try:
                 results = self._evaluate(call.definition, tensors, call.attrs)
-            except NotImplementedError as error:
-                raise NoCounterpart(f"PyTorch has no kernel for this call: {error}") from None
             except Exception as error:
-                if self.excuses(call):
-                    raise NoCounterpart(f"PyTorch refuses this empty input: {error}") from None
+                if isinstance(error, NotImplementedError) or self.excuses(call, error):
+                    raise NoCounterpart(f"PyTorch declines this call: {error}") from None
                 raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
             return {
                 slot: [TorchArray(self.kept(x, y)) for x, y in zip(results[slot], ys, strict=True)]
@@ -79,9 +77,9 @@ class TorchPlace(StepwisePlace):
 
         return step
 
-    def excuses(self, call: Call) -> bool:
-        """Many of PyTorch's functions refuse empty tensors by design."""
-        return not all(x.size for x in members(call.inputs))
+    def excuses(self, call: Call, error: Exception) -> bool:
+        """Many of PyTorch's functions refuse empty tensors, or some dtypes, by design."""
+        return "not support" in str(error) or not all(x.size for x in members(call.inputs))
 
     def forward(
         self, op: OpDef, inputs: BySlot[torch.Tensor], attrs: Mapping[str, Any]

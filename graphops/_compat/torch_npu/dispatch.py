@@ -19,6 +19,8 @@ from .memory import on_device, resize
 
 # The `out=` form of a factory takes these from its target.
 _OPTIONS = ("dtype", "layout", "device", "pin_memory")
+# A decomposition may call its own op, once per axis. That of a primitive op would never stop.
+MAX_RECURSION = 8
 _decomposing: ContextVar[tuple[Op, ...]] = ContextVar("decomposing", default=())
 
 
@@ -59,8 +61,7 @@ def _compute(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rest = [kwargs.get(p.name, p.default) for p in parameters(op)[len(args) :]]
         return kernel(*args, *rest)
     decomposition: Callable[..., Any] | None = internals.decomposition(op)
-    # The decomposition of a primitive op ends by calling that op again.
-    if decomposition is None or op in _decomposing.get():
+    if decomposition is None or _decomposing.get().count(op) > MAX_RECURSION:
         unsupported(f"aten.{name_of(op)} on the npu device")
     token = _decomposing.set((*_decomposing.get(), op))
     try:

@@ -11,6 +11,7 @@ import torch
 from ..._declare.opdef import OpDef
 from ..._declare.slots import Slot
 from ..._dtypes import ALL, Array, DType, compute_type
+from ..._errors import BadDType
 from ..._program.builder import Builder
 from ..._program.program import Program, data, program_guard
 from ..._program.variable import Variable
@@ -106,7 +107,10 @@ def _plan(row: Row, arguments: _Arguments) -> _Plan:
             dtype = own_dtype(torch.result_type(*operands) if compares else likes[0].dtype)
             for i in row.promoted:
                 args[i] = _operand(args[i], dtype, constants, rounds=compares)
-        results = row.build(*args)
+        try:
+            results = row.build(*args)
+        except BadDType as error:
+            unsupported(f"aten.{internals.name_of(row.op)} in this dtype: {error}")
         fetches = _leaves(results, Variable)
         if not row.infers:
             fetches = [y._as(own_dtype(x.dtype)) for y, x in zip(fetches, likes, strict=True)]

@@ -43,11 +43,7 @@ def _cumsum(x: Tensor, *, axis: int, flatten: bool, **order: bool) -> Tensor:
 
 
 def _position(function: Function) -> Function:
-    def counterpart(x: Tensor, *, axis: int, flatten: bool, **_: Any) -> Any:
-        only_if(x.dtype != torch.bool, "the position of a bool")
-        return function(x, None if flatten else axis)
-
-    return counterpart
+    return lambda x, axis, flatten, **_: function(x, None if flatten else axis)
 
 
 def _matmul(x: Tensor, y: Tensor, *, trans_x: bool, trans_y: bool) -> Tensor:

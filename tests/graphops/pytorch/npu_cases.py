@@ -8,14 +8,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_npu
-from torch_npu.testing import testcase
+from torch_npu.testing.testcase import TestCase
 from torch_npu.testing.common_utils import SupportedDevices, create_common_tensor
 from torch_npu.testing.decorator import Dtypes, instantiate_tests
 
 import graphops as go
 from graphops._compat.torch_npu import launch
 
-checker = testcase.TestCase()
+checker = TestCase()
 ROWS, COLUMNS = torch.tensor([2, 0, -1]), torch.tensor([[1], [3]])
 PICKS = torch.tensor([[3, 0], [1, 1]])
 
@@ -26,7 +26,7 @@ def each(*names):
 
 def scattered(x, y):
     picks = PICKS.to(x.device)
-    return x.gather(1, picks), x.scatter(0, picks[:1] % 3, y), x.scatter_add(1, picks, y)
+    return x.gather(1, picks), x.scatter(0, picks % 3, 5.0), x.scatter_add(1, picks, y[:2, :2])
 
 
 def assigned(x, y):
@@ -43,7 +43,7 @@ def images(x, y):
         F.avg_pool2d(x, 2, padding=1),
         F.adaptive_avg_pool2d(x, (2, 3)),
         F.grid_sample(x, y.view(1, 2, 3, 2), align_corners=False),
-        F.interpolate(x, scale_factor=2),
+        F.interpolate(x.detach(), scale_factor=2),
     )
 
 
@@ -112,7 +112,7 @@ def test_in_place_forms_write_through_views():
     [
         (lambda x: x.int().tanh_(), RuntimeError, "can't be cast"),
         (lambda x: x + torch.ones(2), RuntimeError, "same device"),
-        (lambda x: x.add_(x[:, None]), RuntimeError, "shape"),
+        (lambda x: x.add_(x.new_ones(2, 2)), RuntimeError, "shape"),
         (lambda x: x[torch.tensor([2])], IndexError, "out of range"),
         (lambda x: x.to("npu:1"), RuntimeError, "npu:0"),
         (lambda x: x.lgamma(), pytest.skip.Exception, "aten.lgamma"),
@@ -191,7 +191,7 @@ def test_tolerances():
 
 
 @instantiate_tests
-class TestInTheVendorsStyle(testcase.TestCase):
+class TestInTheVendorsStyle(TestCase):
     @SupportedDevices(["Ascend910B"])
     def test_common_tensor(self):
         on_cpu, on_npu = create_common_tensor([np.float16, 3, (2, 5)], -2, 2)

@@ -137,6 +137,9 @@ formulas(
     },
     promoted=(0,),
 )
+formulas(
+    {"softshrink_backward hardshrink_backward": lambda g, x, edge: f.where(abs(x) <= edge, 0, g)}
+)
 formulas({"signbit": lambda x: (x < 0) | (1 / x < 0)})
 formulas(
     {
