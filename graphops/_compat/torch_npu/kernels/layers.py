@@ -126,6 +126,8 @@ programs(
 )
 programs(
     {
+        # Its decomposition would round halves at each step.
+        "mish_backward": _backward(ops.mish),
         "avg_pool2d": _average,
         "avg_pool2d_backward": _backward(_average),
         "_adaptive_avg_pool2d adaptive_avg_pool2d": _adaptive_average,
