@@ -19,7 +19,7 @@ from .._ir.movement import Concat, Fold, Reshape, View
 from .._ir.reductions import Contract, Reduce, Scan
 from .._ir.rewrite import is_rounding, wide_type
 from .._ir.scalars import Cast, Const, Map
-from .._ir.tensor import Tensor
+from .._ir.tensor import Input, Tensor, topological_order
 from ._precision import Format, Precision, format_of
 
 
@@ -116,8 +116,22 @@ def _at_the_limits(
             1.0 * ~np.isfinite(a), 1.0 * (b == 0)
         )
         shaky = _total([shaky, skipped > 0])
+    elif isinstance(node.primitive, Map) and node.primitive.name == "mul":
+        # So does a depthwise one, which multiplies and then sums.
+        zeros = (arg.value == 0 for x, arg in zip(node.args, args) if _is_padded(x))
+        shaky = _total([shaky, *zeros])
     finite = np.where(overflows | np.isnan(error), np.inf, error)
     return np.where(np.isfinite(value), finite, 0 if shaky is None else np.where(shaky, np.inf, 0))
+
+
+def _is_padded(x: Tensor) -> bool:
+    """Whether it is a view of a tensor that was joined to a constant."""
+    while isinstance(x.primitive, Marker | Reshape | View | Cast):
+        x = x.args[0]
+    return isinstance(x.primitive, Concat) and any(
+        not any(isinstance(node.primitive, Input) for node in topological_order([part]))
+        for part in x.args
+    )
 
 
 def _total(terms: Iterable[Array | np.bool_ | None]) -> Array | None:
