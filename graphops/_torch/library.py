@@ -17,7 +17,8 @@ from .._dtypes import DType
 from .._errors import BadType, BadValue
 from .._ir.dims import Shape
 from .._program.builder import Builder
-from .._program.program import Block, Operator, Program
+from .._program.operator import Operator
+from .._program.program import Block, Program
 from .._runtime.executor import Executor
 from .arrays import DTYPES, TORCH_DTYPES, dtype_of, to_array, to_tensor
 

@@ -42,7 +42,7 @@ class TestCase(unittest.TestCase):
         if isinstance(x, Sequence) and isinstance(y, Sequence):
             super().assertEqual(len(x), len(y), message or "the lengths differ")
             for pair in zip(x, y):
-                self.assertRtolEqual(*pair, prec, prec16, auto_trans_dtype, message)  # type: ignore[call-arg]
+                self.assertRtolEqual(*pair, prec, prec16, auto_trans_dtype, message)
             return
         if isinstance(x, torch.Tensor) and isinstance(y, Sequence):
             y = torch.tensor(y, dtype=x.dtype)
@@ -63,7 +63,7 @@ class TestCase(unittest.TestCase):
 
         self._compare(a, b, bound, message)
 
-    def assertEqual(  # type: ignore[override]
+    def assertEqual(
         self,
         x: Any,
         y: Any,
@@ -75,7 +75,8 @@ class TestCase(unittest.TestCase):
         """Each number is within `prec`, which defaults to `self.precision`."""
         __tracebackhide__ = True
         if isinstance(prec, str):
-            prec, message = None, prec
+            message = prec
+            prec = None
         tolerance = self.precision if prec is None else prec
         options = prec, message, allow_inf, exact_dtype
         numeric = torch.Tensor | np.ndarray | np.generic | Number

@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_npu
-from torch_npu.testing.testcase import TestCase
 from torch_npu.testing.common_utils import SupportedDevices, create_common_tensor
 from torch_npu.testing.decorator import Dtypes, instantiate_tests
+from torch_npu.testing.testcase import TestCase
 
 import graphops as go
 from graphops._compat.torch_npu import launch

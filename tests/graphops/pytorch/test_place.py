@@ -71,3 +71,9 @@ def test_what_pytorch_lacks_is_not_a_failure():
 def test_an_unusable_device_is_refused(device):
     with pytest.raises(go.GraphOpsError, match=device):
         go.TorchPlace(device)
+
+
+@pytest.mark.parametrize("op_type", ["conv2d", "depthwise_conv2d"])
+def test_a_convolution_may_skip_its_padding_even_under_a_nan_weight(op_type):
+    report = check_op(op_type, "torch:cpu", ["float32"], cases="nan-start")
+    assert report.ok, report

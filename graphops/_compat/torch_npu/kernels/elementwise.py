@@ -165,16 +165,16 @@ def _copy(source: torch.Tensor, target: torch.Tensor, non_blocking: bool) -> tor
     return target
 
 
-def _arange(start: Any, end: Any, step: Any, *options: Any) -> Tensor:
+def _arange(start: Any, end: Any, step: Any, *options: Any) -> Any:
     positions = f.arange(math.ceil((end - start) / step))
     is_whole = isinstance(start + step, int)
     return start + step * (positions if is_whole else _wide(positions))
 
 
-def _drawn(x: Variable, generator: Any) -> dict[str, Any]:
+def _drawn(x: Variable, generator: Any, dtype: Any = None) -> dict[str, Any]:
     if generator is not None:
         unsupported("a torch.Generator on the npu device")
-    return {"shape": x.shape, "dtype": x.dtype if f.is_float(x.dtype) else f.float32}
+    return {"shape": x.shape, "dtype": x.dtype if dtype is None else dtype}
 
 
 formulas({"arange.start_step": _arange})
@@ -187,12 +187,12 @@ programs(
             mean=mean, std=std, **_drawn(x, rng)
         ),
         "bernoulli.p bernoulli.Tensor": lambda x, p, rng: (
-            ops.uniform_random(min=0, **_drawn(x, rng) | {"dtype": f.float32}) < p
+            ops.uniform_random(min=0, **_drawn(x, rng, f.float32)) < p
         ),
         "random.from": lambda x, low, high, rng: ops.randint(
             low=low,
             high=unsupported("random_ with no upper limit") if high is None else high,
-            **_drawn(x, rng) | {"dtype": f.int64},
+            **_drawn(x, rng, f.int64),
         ),
         "randperm.generator": lambda n, rng, *options: ops.randperm(n=n),
     }

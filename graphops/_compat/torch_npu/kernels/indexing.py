@@ -31,12 +31,12 @@ programs({"nonzero": ops.nonzero, "masked_select": ops.masked_select}, infers=Tr
 
 
 class _Selection(NamedTuple):
-    """`rows` has the indexed axes merged into its first. `index` picks from that."""
+    """`rows` has the indexed axes merged into its first. `picks` indexes that."""
 
     order: list[int]
     rows: Tensor
-    index: Tensor
-    # From the axes of `rows[index]` to PyTorch's, where adjacent indices keep their position.
+    picks: Tensor
+    # From the axes of `rows[picks]` to PyTorch's, where adjacent indices keep their position.
     layout: list[int]
 
 
