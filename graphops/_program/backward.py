@@ -46,7 +46,8 @@ def gradients(
     for y, g in zip(targets, weights):
         if g is not None and not shapes_agree(g._type.tensor().shape, y._type.tensor().shape):
             raise BadValue(f"the gradient of {y!r} must have its shape, got {g!r}")
-    frozen = {block._own(x, "a member of no_grad_set").name for x in no_grad_set or ()}
+    excluded = [] if no_grad_set is None else _listed(no_grad_set)
+    frozen = {block._own(x, "a member of no_grad_set").name for x in excluded}
     frozen |= {x.name for x in block.vars.values() if x.stop_gradient}
     return _Backward(block, inputs, frozen).run(targets, weights)
 
@@ -56,19 +57,24 @@ def append_backward(
     parameter_list: Sequence[Variable | str] | None = None,
     no_grad_set: Iterable[Variable | str] | None = None,
 ) -> list[tuple[Variable, Variable]]:
-    """`(parameter, gradient)` for each parameter that `loss` depends on."""
+    """`(parameter, gradient)` for each parameter that `loss` depends on.
+
+    As in Paddle, an input whose `stop_gradient` was set to False gets its `<name>@GRAD` too.
+    """
     if not isinstance(loss, Variable):
         raise BadType(f"the loss must be a Variable, got {type(loss).__name__}")
     program = loss.block.program
-    chosen = program.all_parameters() if parameter_list is None else parameter_list
+    chosen = program.all_parameters() if parameter_list is None else _listed(parameter_list)
     parameters = [program.global_block()._own(x, "a parameter") for x in chosen]
     parameters = [x for x in parameters if is_float(x.dtype)]
-    found = gradients(loss, parameters, no_grad_set=no_grad_set)
+    inputs = [x for x in program.list_vars() if x._asks_for_gradient and is_float(x.dtype)]
+    found = gradients(loss, parameters + inputs, no_grad_set=no_grad_set)
     return [(x, g) for x, g in zip(parameters, found) if g is not None]
 
 
 def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    is_group = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(value) if is_group else [value]
 
 
 class _Backward:
@@ -76,6 +82,7 @@ class _Backward:
 
     def __init__(self, block: Block, inputs: list[Variable], frozen: set[str]) -> None:
         self.block = block
+        self.frozen = frozen
         self.forward = list(block.ops)
         self.latest: Counter[str] = Counter()
         self.reads: dict[Operator, dict[str, Version]] = {}
@@ -120,24 +127,30 @@ class _Backward:
     def _path(self, finals: list[Version]) -> list[Operator]:
         """The ops that a gradient flows through, last first. Counts each version's uses."""
         self.uses.update(version for version in finals if version in self.varying)
-        reached, path = set(finals), []
+        # `wanted` also looks behind values that do not vary, where an intermediate may lie.
+        wanted, path = set(finals), []
         for op in reversed(self.forward):
-            written = reached.intersection(self.writes[op].values())
+            written = [
+                version
+                for name, version in self.writes[op].items()
+                if version in wanted and name not in self.frozen
+                if is_float(op._output_types[name].dtype)
+            ]
             if not written:
                 continue
             sources = self._differentiable_reads(op)
-            if self.varying.intersection(sources):
+            wanted.update(sources)
+            if varying := [version for version in sources if version in self.varying]:
                 for version in written:
                     self._refuse_intermediate(version)
-            reached.update(sources)
-            if written & self.varying and self.varying.intersection(sources):
-                path.append(op)
-                self.uses.update(version for version in sources if version in self.varying)
+                if any(self.uses[version] for version in written):
+                    path.append(op)
+                    self.uses.update(varying)
         return path
 
     def _refuse_intermediate(self, version: Version) -> None:
         op, name = self.writer.get(version), version[0]
-        if op is None or self.block.var(name).stop_gradient:
+        if op is None or name in self.frozen:
             return
         slot = self._slot_of(op, name)
         if slot.is_intermediate and is_float(op._output_types[name].dtype):

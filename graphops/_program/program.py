@@ -126,7 +126,8 @@ class Block:
         """
         with blaming(type, user_line()):
             definition = find_op(type)
-        return self._append(definition, inputs or {}, outputs or {}, attrs)
+        inputs, outputs = ({} if slots is None else slots for slots in (inputs, outputs))
+        return self._append(definition, inputs, outputs, attrs)
 
     def _apply(
         self, type: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None
@@ -276,7 +277,7 @@ class Program:
         for x in self.list_vars():
             if x.is_parameter or x.name not in unused:
                 own = copy._block.create_var(x.name, *(x._declared or ()))
-                own.persistable, own.stop_gradient = x.persistable, x.stop_gradient
+                own.persistable, own._stop_gradient = x.persistable, x._stop_gradient
                 own.is_parameter, own._origin = x.is_parameter, x._origin
         for op in ops:
             attrs = op.attrs | ({"is_test": True} if for_test and "is_test" in op.attrs else {})

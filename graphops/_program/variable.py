@@ -86,7 +86,8 @@ class Variable:
         self.block = block
         self.name = name
         self.persistable = persistable
-        self.stop_gradient = stop_gradient
+        # None until it is set, because only a False that the user chose asks for a gradient.
+        self._stop_gradient: bool | None = stop_gradient or None
         self.is_parameter = False
         self._origin = origin
         # Writing to a variable may resize it, so what a feed must match is kept apart.
@@ -99,6 +100,18 @@ class Variable:
         if self._shape is None or self._dtype is None:
             raise BadValue(f"variable {self.name!r} has no shape and dtype: no op has written it")
         return VarType(self._shape, self._dtype)
+
+    @property
+    def stop_gradient(self) -> bool:
+        return bool(self._stop_gradient)
+
+    @stop_gradient.setter
+    def stop_gradient(self, value: bool) -> None:
+        self._stop_gradient = bool(value)
+
+    @property
+    def _asks_for_gradient(self) -> bool:
+        return self._stop_gradient is False and self._declared is not None and not self.is_parameter
 
     @property
     def shape(self) -> Shape:
@@ -152,6 +165,16 @@ class Variable:
     __matmul__ = _binary("matmul_v2")
     __lt__, __le__ = _binary("less_than"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater_than"), _binary("greater_equal")
+    __and__ = __rand__ = _binary("bitwise_and")
+    __or__ = __ror__ = _binary("bitwise_or")
+    __xor__ = __rxor__ = _binary("bitwise_xor")
 
     def __neg__(self) -> Variable:
-        return self * -1
+        # -1 does not fit an unsigned type, and 0 - x would lose the sign of a float zero.
+        return self * -1 if is_float(self.dtype) else 0 - self
+
+    def __abs__(self) -> Variable:
+        return self.block._apply("abs", {"X": self})
+
+    def __invert__(self) -> Variable:
+        return self.block._apply("bitwise_not", {"X": self})

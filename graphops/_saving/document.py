@@ -95,7 +95,8 @@ def _decode_variable(block: Block, entry: Any) -> Variable:
         raise BadValue("a parameter must be persistable")
     x = block.create_var(entry["name"], entry.get("shape"), entry.get("dtype"))
     for key, flag in _FLAGS.items():
-        setattr(x, flag, entry.get(key, False))
+        if entry.get(key):
+            setattr(x, flag, True)
     return x
 
 

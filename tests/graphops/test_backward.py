@@ -81,3 +81,26 @@ def test_a_chain_longer_than_the_recursion_limit(length, x, run):
         y, value = go.ops.tanh(y), np.tanh(value)
         slope = slope * (1 - value**2)
     np.testing.assert_allclose(run(go.gradients(y, x)[0]), slope, rtol=1e-9)
+
+
+@pytest.mark.parametrize("barrier", ["stop_gradient", "no_grad_set", "integers"])
+def test_ops_behind_a_barrier_are_left_out(barrier, x, run):
+    _, length = go.ops.norm(x, epsilon=0)
+    held = go.ops.tanh(x) * 4 + length
+    expected = np.tanh(X) * 4 + np.linalg.norm(X, axis=1, keepdims=True)
+    held.stop_gradient = barrier == "stop_gradient"
+    if barrier == "integers":
+        held, expected = held.astype("int32").astype("float64"), np.trunc(expected)
+    [dx] = go.gradients(held * x, x, no_grad_set=held if barrier == "no_grad_set" else None)
+    np.testing.assert_allclose(run(dx), expected)
+
+
+def test_append_backward_serves_inputs_that_ask_for_a_gradient(x, run, main):
+    y = go.data("y", [3], "float64")
+    weight = go.create_parameter([3], "float64", name="w")
+    go.global_scope()["w"] = np.array([1.0, 2.0, 3.0])
+    x.stop_gradient = False
+    pairs = go.append_backward(go.ops.mean(x * y * weight), weight)
+    assert [(p.name, g.name) for p, g in pairs] == [("w", "w@GRAD")]
+    assert not main.global_block().has_var("y@GRAD")
+    np.testing.assert_allclose(run("x@GRAD", y=[6, 6, 6]), [[1, 2, 3]] * 2)

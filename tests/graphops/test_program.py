@@ -118,3 +118,15 @@ def test_variables_of_another_program_are_refused():
 def test_bad_declarations_of_data_are_refused(shape, dtype, message):
     with pytest.raises(go.GraphOpsError, match=message):
         go.data("x", shape, dtype)
+
+
+def test_unary_and_bit_operators(main, place):
+    x, u = go.data("x", [3], "float32"), go.data("u", [3], "uint8")
+    a, b = np.float32([-2, 0, 3]), np.uint8([0, 1, 200])
+
+    def formulas(x, u):
+        return [abs(x), -x, -u, ~u, ~(x > 0), (x < 1) & (u > 0), (x > 0) | (u < 1), 5 ^ u]
+
+    results = go.Executor(place).run(main, {"x": a, "u": b}, formulas(x, u))
+    for got, expected in zip(results, formulas(a, b), strict=True):
+        assert (got.dtype, got.tobytes()) == (expected.dtype, expected.tobytes())
