@@ -60,7 +60,9 @@ class OpDef:
 
     def parse_attrs(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """Every attribute, checked, with defaults filled in. None stands for the default."""
-        given = given or {}
+        given = {} if given is None else given
+        if not isinstance(given, Mapping):
+            raise BadType(f"the attributes must be a dict by name, got {type(given).__name__}")
         declared = {attribute.name: attribute for attribute in self.attributes}
         for name in given:
             if name not in declared:

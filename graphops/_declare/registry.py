@@ -4,7 +4,7 @@ import threading
 import warnings
 from importlib.metadata import entry_points
 
-from .._errors import unknown_name
+from .._errors import BadValue, unknown_name
 from .gradient import gradient_of
 from .opdef import OpDef
 
@@ -55,6 +55,9 @@ def find_op(type: str) -> OpDef:
     while base not in _declared and base.endswith("_grad"):
         base, order = base.removesuffix("_grad"), order + 1
     if base not in _declared:
+        for other in _declared.values():
+            if other.name == base:
+                raise BadValue(f"unknown op {type!r}; ops.{base} adds the type {other.type!r}")
         raise unknown_name("op", type, _declared)
     opdef = _declared[base]
     for _ in range(order):

@@ -53,6 +53,8 @@ def by_slot(
     kind: str, slots: Sequence[Slot], given: Mapping[str, Any], *, partial: bool = False
 ) -> BySlot[Any]:
     """Users' values, one per slot or a list for a list slot, in the internal form."""
+    if not isinstance(given, Mapping):
+        raise BadType(f"the {kind}s must be a dict by slot, got {type(given).__name__}")
     declared = {slot.name: slot for slot in slots}
     for name in given:
         if name not in declared:

@@ -6,8 +6,8 @@ from typing import Any
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
-from .._declare.slots import BySlot, as_given, by_slot, members
-from .._dtypes import Array
+from .._declare.slots import BySlot, Slot, as_given, by_slot, members
+from .._dtypes import Array, DType, float32, float64, is_float, promote, promote_with_scalar
 from .._program.operator import Operator
 from .._program.origin import blaming, user_line
 from .._program.program import Program
@@ -36,11 +36,42 @@ def run_op(
 
 
 def input_arrays(definition: OpDef, inputs: Mapping[str, Any]) -> BySlot[Array]:
-    lists = {slot.name for slot in definition.inputs if slot.is_list}
-    # Outside a list slot, a Python list is one tensor.
-    grouped = {name: x if name in lists or x is None else [x] for name, x in inputs.items()}
-    groups = by_slot("input", definition.inputs, grouped)
-    return {name: [*map(as_array, group)] for name, group in groups.items()}
+    """Arrays keep their dtypes. Lists and Python scalars take ones that suit the call."""
+    if isinstance(inputs, Mapping):
+        lists = {slot.name for slot in definition.inputs if slot.is_list}
+        # Outside a list slot, a Python list is one tensor.
+        inputs = {name: x if name in lists or x is None else [x] for name, x in inputs.items()}
+    groups = by_slot("input", definition.inputs, inputs)
+    slots = [slot for slot in definition.inputs if slot.name in groups]
+    arrays = {name: [*map(as_array, group)] for name, group in groups.items()}
+    typed = {
+        slot: [a.dtype for x, a in zip(groups[slot.name], arrays[slot.name]) if not _is_plain(x)]
+        for slot in slots
+    }
+    floats = float64 if any(float64 in dtypes for dtypes in typed.values()) else float32
+    peers = [dtype for slot in slots if slot.dtypes is None for dtype in typed[slot]]
+
+    def dtype_for(slot: Slot, value: Any, own: DType) -> DType:
+        allowed = slot.dtypes or definition.dtypes
+        if peers and slot.dtypes is None and isinstance(value, int | float):
+            own = promote_with_scalar(promote(*peers), value)
+        elif is_float(own):
+            own = floats
+        return next(dtype for dtype in (own, floats, *allowed[::-1]) if dtype in allowed)
+
+    for slot in slots:
+        group = arrays[slot.name]
+        for i, value in enumerate(groups[slot.name]):
+            if _is_plain(value):
+                group[i] = as_array(value, dtype_for(slot, value, group[i].dtype))
+    return arrays
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is Python's own numbers, which have no dtype."""
+    if isinstance(value, list | tuple):
+        return not value or _is_plain(value[0])
+    return type(value) in (bool, int, float, range)
 
 
 def one_op_program(
