@@ -18,7 +18,14 @@ from graphops.formula import Array, Tensor
 def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
     """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest."""
     f.require(0 not in shape[x.ndim :], f"a 0 in {list(shape)} has no axis in {list(x.shape)}")
-    return f.reshape(x, [size or x.shape[axis] for axis, size in enumerate(shape)])
+    sizes = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    if 0 in shape and shape.count(-1) == 1:
+        # Without the kept axes, the rest is known even for a batch that is -1 or empty.
+        moved = math.prod(n for axis, n in enumerate(x.shape) if 0 not in shape[axis : axis + 1])
+        given = math.prod(size for size in shape if size > 0)
+        f.require(moved % given == 0, f"cannot reshape {list(x.shape)} to {list(shape)}")
+        sizes[shape.index(-1)] = moved // given
+    return f.reshape(x, sizes)
 
 
 @reshape.reference

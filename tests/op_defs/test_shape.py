@@ -92,3 +92,15 @@ def test_linspace_ends_exactly_at_stop(place):
 def test_bad_input_is_refused(build, message):
     with pytest.raises(go.GraphOpsError, match=message):
         build(go.data("x", [4, 6]))
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_reshape_knows_the_rest_beside_a_kept_batch(batch, main, place):
+    x = go.data("x", [-1, 3, 4])
+    y = go.ops.reshape(x, shape=[0, -1, 2])
+    assert y.shape == (-1, 6, 2)
+    values = np.arange(batch * 12, dtype="float32").reshape(batch, 3, 4)
+    [result] = go.Executor(place).run(main, {"x": values}, [y])
+    np.testing.assert_array_equal(result, values.reshape(batch, 6, 2), strict=True)
+    with pytest.raises(ValueError, match="cannot reshape"):
+        go.ops.reshape(x, shape=[0, -1, 5])
