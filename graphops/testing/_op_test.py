@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._declare.registry import find_op
-from .._declare.slots import GRAD, BySlot, by_slot, members
+from .._declare.slots import GRAD, BySlot, Slot, by_slot, members
 from .._dtypes import Array, bfloat16, convert, float32, float64, is_float
 from .._errors import BadDType, BadValue, unknown_name
 from .._ir.tensor import Tensor
@@ -200,6 +200,10 @@ class OpTest(unittest.TestCase):
         description = self._translate(Description(self.op_type, inputs, attrs, outputs))
         with blaming(description.op_type, user_line()):
             definition = find_op(description.op_type)
+            description = description._replace(
+                inputs=_spread(definition.inputs, description.inputs),
+                outputs=_spread(definition.outputs, description.outputs),
+            )
             by_slot("output", definition.outputs, description.outputs, partial=True)
             groups = by_slot("input", definition.inputs, description.inputs)
             arrays = {slot: [as_array(x) for _, x in pairs] for slot, pairs in groups.items()}
@@ -245,11 +249,21 @@ def _named(slots: Mapping[str, Any]) -> Named:
     def pairs(slot: str, value: Any) -> list[tuple[str, Any]]:
         if isinstance(value, list) and all(isinstance(x, tuple) for x in value):
             return [(name, plain(member)) for name, member in value]
-        if isinstance(value, list) and all(isinstance(x, np.ndarray) for x in value):
+        if isinstance(value, list | tuple) and all(isinstance(x, np.ndarray) for x in value):
             return [(f"{slot}.{i}", member) for i, member in enumerate(value)]
         return [(slot, plain(value))]
 
     return {slot: pairs(slot, value) for slot, value in slots.items() if value is not None}
+
+
+def _spread(slots: Sequence[Slot], named: Named) -> Named:
+    """In a list slot, a list of numbers or of lists is that many tensors."""
+    named = dict(named)
+    for slot in slots:
+        match named.get(slot.name):
+            case [(slot.name, list(values))] if slot.is_list:
+                named[slot.name] = [(f"{slot.name}.{i}", x) for i, x in enumerate(values)]
+    return named
 
 
 def _locate(kind: str, names: Names, named: Named, others: BySlot[Any]) -> list[tuple[str, int]]:

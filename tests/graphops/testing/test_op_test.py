@@ -161,3 +161,16 @@ def test_one_gradient_element_five_percent_off_is_named(shape):
     with pytest.raises(AssertionError, match="wrong in 1 of") as failure:
         test.check_grad_with_place(Kernel("norm_grad", "float32", kernel), ["X"], "Out")
     assert f"worst at {list(index)}" in str(failure.value)
+
+
+@pytest.mark.parametrize("group", [list, tuple])
+@pytest.mark.parametrize("number", [float, np.float32])
+def test_a_list_slot_takes_plain_sequences(group, number):
+    case = OpTest()
+    case.op_type = "foreach_norm"
+    case.inputs = {"X": group([np.float32([3, 4]), np.float32([5, 12])])}
+    case.outputs = {"Out": [number(5), number(13)]}
+    case.check_output_with_place("reference")
+    case.outputs = {"Out": [number(5), number(12)]}
+    with pytest.raises(AssertionError, match=r"self\.outputs"):
+        case.check_output_with_place("reference")
