@@ -119,7 +119,8 @@ class _Backward:
         for version, y, g in zip(finals, targets, weights):
             if version in self.varying:
                 part = self._fill(y, 1, self._part_name(version)) if g is None else g
-                self.parts[version].append(part)
+                # For a target that is also an input, no gradient op sets the dtype.
+                self.parts[version].append(part._as(y.dtype) if version in self.inputs else part)
         for op in path:
             self._differentiate(op)
         return [self._total(version) for version in self.inputs]

@@ -30,6 +30,8 @@ class Block:
         self.vars: dict[str, Variable] = {}
         self.ops: list[Operator] = []
         self._name_counts: Counter[str] = Counter()
+        # How often a variable's `persistable` has changed, which changes what a run must do.
+        self._edits = 0
 
     def has_var(self, name: str) -> bool:
         return name in self.vars

@@ -45,6 +45,8 @@ def parse_shape(name: str, sizes: Sequence[int | None]) -> Shape:
 
 
 class _Block(Protocol):
+    _edits: int
+
     @property
     def program(self) -> Any: ...
 
@@ -85,7 +87,7 @@ class Variable:
     ) -> None:
         self.block = block
         self.name = name
-        self.persistable = persistable
+        self._persistable = persistable
         # None until it is set, because only a False that the user chose asks for a gradient.
         self._stop_gradient: bool | None = stop_gradient or None
         self.is_parameter = False
@@ -100,6 +102,15 @@ class Variable:
         if self._shape is None or self._dtype is None:
             raise BadValue(f"variable {self.name!r} has no shape and dtype: no op has written it")
         return VarType(self._shape, self._dtype)
+
+    @property
+    def persistable(self) -> bool:
+        return self._persistable
+
+    @persistable.setter
+    def persistable(self, value: bool) -> None:
+        self.block._edits += value != self._persistable
+        self._persistable = value
 
     @property
     def stop_gradient(self) -> bool:

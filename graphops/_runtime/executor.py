@@ -77,8 +77,9 @@ class Executor:
         for kind in set(map(type, fetches)):
             if not issubclass(kind, (Variable, str)):
                 raise BadType(f"a fetch must be a Variable or its name, got {kind.__name__}")
-        # Ops are only ever added, so their count tells whether the Program has changed.
-        route = self._route(program, len(program._block.ops), tuple(feed), fetches)
+        # Ops are only ever added, so this sum grows whenever the Program changes.
+        revision = len(program._block.ops) + program._block._edits
+        route = self._route(program, revision, tuple(feed), fetches)
         try:
             return route.run(feed, global_scope() if scope is None else scope, log)
         except MemoryError as error:
@@ -90,7 +91,7 @@ class Executor:
 def _plan_route(
     place: Place,
     program: Program,
-    op_count: int,
+    revision: int,
     feeds: tuple[str, ...],
     fetches: tuple[Variable | str, ...],
 ) -> Route:

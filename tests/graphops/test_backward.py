@@ -104,3 +104,8 @@ def test_append_backward_serves_inputs_that_ask_for_a_gradient(x, run, main):
     assert [(p.name, g.name) for p, g in pairs] == [("w", "w@GRAD")]
     assert not main.global_block().has_var("y@GRAD")
     np.testing.assert_allclose(run("x@GRAD", y=[6, 6, 6]), [[1, 2, 3]] * 2)
+
+
+def test_the_gradient_of_a_target_itself_has_its_dtype(x, run):
+    [dx] = go.gradients(x, x, go.data("g", [-1, 3], "int32"))
+    np.testing.assert_array_equal(run(dx, g=[[1, 2, 3]] * 2), [[1.0, 2, 3]] * 2, strict=True)

@@ -158,3 +158,13 @@ def test_the_profile_names_each_kernels_ops_and_why_it_is_apart(main, tmp_path):
     profile.save_chrome_trace(tmp_path / "trace.json")
     first, second = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert (first["name"], second["ts"]) == ("tanh, softmax", first["dur"])
+
+
+def test_a_variable_made_persistable_after_a_run_is_kept(main):
+    y = go.data("x", [2, 3]) * 2
+    executor, scope = go.Executor("reference"), go.Scope()
+    executor.run(main, {"x": VALUES}, [y], scope=scope)
+    assert y.name not in scope
+    y.persistable = True
+    executor.run(main, {"x": VALUES}, [y], scope=scope)
+    np.testing.assert_array_equal(scope[y.name], VALUES * 2)
