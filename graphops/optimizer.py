@@ -9,9 +9,9 @@ from typing import Any
 from ._dtypes import DType, compute_type, float32, promote
 from ._errors import BadType, BadValue
 from ._program.backward import append_backward
+from ._program.operator import Operator
 from ._program.program import (
     Block,
-    Operator,
     Program,
     default_main_program,
     default_startup_program,
