@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ..._program.program import Block, Operator, Program, program_guard
+from ..._program.operator import Operator
+from ..._program.program import Block, Program, program_guard
 from ..._program.variable import Variable
 from ..._runtime.executor import Executor
 from ..._runtime.scope import Scope, ScopeTensor, scope_guard
