@@ -48,7 +48,9 @@ def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     for name in keywords.intersection(["dtype", "device"]):
         if kwargs.get(name) is None:
             kwargs[name] = getattr(targets[0], name)
-    results = _compute(functional, args, kwargs)
+    # The functional form may lack a default that this one has.
+    omitted = (p.default for p in parameters(op)[len(args) :] if not p.is_keyword)
+    results = _compute(functional, (*args, *omitted), kwargs)
     for target, result in zip(targets, results if len(targets) > 1 else [results]):
         _store(result, target, may_resize=bool(outs))
     return tuple(targets) if len(targets) > 1 else targets[0]

@@ -134,8 +134,15 @@ def add_device(module: ModuleType) -> None:
     # Resolving a lazy flag is itself a copy, which would recurse until the stack overflows.
     for key in ("Conjugate", "Negative"):
         _aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    # Its tensors are of the ordinary class, so `x.data = y` may move one between devices.
+    for key in (KEY, f"Autograd{KEY}"):
+        _aten.impl("_has_compatible_shallow_copy_type", _are_both_dense, key)
     _route_storage()
     _defer_hook_errors()
+
+
+def _are_both_dense(x: torch.Tensor, y: torch.Tensor) -> bool:
+    return all(z.layout == torch.strided and z.device.type in ("cpu", "npu") for z in (x, y))
 
 
 def _route_storage() -> None:

@@ -148,6 +148,13 @@ def test_copying_saving_and_printing():
     assert torch.tensor([1j]).npu().conj().cpu().item() == -1j
 
 
+def test_a_module_keeps_its_parameters_when_it_moves():
+    layer = torch.nn.Linear(2, 1)
+    weight = layer.weight
+    layer.npu()(torch.ones(3, 2).npu()).sum().backward()
+    assert layer.weight is weight and weight.grad.tolist() == [[3, 3]]
+
+
 def test_an_error_in_a_gradient_hook_is_raised():
     x = torch.ones(2).npu().requires_grad_()
     x.register_hook(lambda gradient: 1 / 0)
@@ -161,6 +168,7 @@ def test_random_numbers_follow_the_seed():
         torch.manual_seed(3)
         draws.append(torch.empty(4000, device="npu").uniform_(2, 4).cpu())
     assert draws[0].equal(draws[1]) and abs(draws[0].mean() - 3) < 0.05
+    assert abs(draws[0].npu().bernoulli_().mean().item() - 0.5) < 0.05
 
 
 @pytest.mark.parametrize(

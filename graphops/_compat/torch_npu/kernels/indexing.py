@@ -66,6 +66,7 @@ def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 def _index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds: bool) -> Tensor:
     order, rows, index, layout = _select(x, indices)
     picked = (*index.shape, *rows.shape[1:])
+    values = f.squeeze(values, range(values.ndim - len(picked)))
     values = f.transpose(f.broadcast_to(values, [picked[i] for i in layout]), _inverse(layout))
     values = f.reshape(values, (index.size, *rows.shape[1:]))
     index = f.reshape(index, (index.size, *[1] * (rows.ndim - 1)))
