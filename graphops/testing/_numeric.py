@@ -14,6 +14,7 @@ from .._declare.registry import find_op
 from .._declare.slots import BySlot, by_slot
 from .._dtypes import Array, float64, is_float
 from .._errors import BadDType, BadValue, unknown_name
+from .._ir.indexing import Argsort
 from .._ir.lockstep import Cut, Slabs, along, follow_axis
 from .._ir.reductions import Contract, reduce
 from .._ir.rewrite import batch, wide_type, widen
@@ -203,6 +204,9 @@ def work_of(node: Tensor) -> float:
     if isinstance(node.primitive, Contract):
         # Matrix products run several times faster than other arithmetic.
         return node.size * math.prod(node.args[0].shape[a] for a in node.primitive.axes) / 4
+    if isinstance(node.primitive, Argsort):
+        # Each round of merging is serial, where other arithmetic is vectorised.
+        return 40 * node.size * node.shape[node.primitive.axis].bit_length()
     return node.size * (8 if isinstance(node.primitive, Map) and node.primitive.costly else 1)
 
 
