@@ -88,15 +88,21 @@ def test_every_case_has_the_result_that_it_has_without_the_crashes(folder):
 
 def test_several_children_give_what_one_gives(folder, capfd):
     write_device("if (size == 0) abort()")
-    with open("dev.py", "a") as file:
-        file.write("import os; open(f'{os.getpid()}.pid', 'w').close()")
-    runs, processes = [], []
+    runs = []
     for jobs in ([], ["--jobs", "3"]):
         check(*CASES, "--seeds", "2", *jobs)
         runs.append((capfd.readouterr().out, Path("r.json").read_text()))
-        processes.append(len([*folder.glob("*.pid")]) - sum(processes))
     assert runs[0] == runs[1] and "SIGABRT" in runs[0][0]
-    assert processes[1] > processes[0]
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_there_is_a_child_for_each_of_the_jobs_asked_for(jobs, folder):
+    # No crash here, as the number of restarts depends on which child meets one last.
+    write_device("")
+    with open("dev.py", "a") as file:
+        file.write("import os; open(f'{os.getpid()}.pid', 'w').close()")
+    check(*CASES, "--seeds", "2", "--jobs", str(jobs))
+    assert len([*folder.glob("*.pid")]) == jobs
 
 
 @pytest.mark.full
