@@ -51,7 +51,7 @@ def _(x: Array, *, max_norm: float) -> Any:
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """exp(X), scaled to sum to one along `axis`."""
     weights = f.exp(x - f.max(x, axis, keepdims=True))
-    out = weights / f.sum(weights, axis, keepdims=True)
+    out = weights * (1 / f.sum(weights, axis, keepdims=True))
     return f.custom_gradient(out, (x, lambda g, y: y * (g - f.sum(g * y, axis, keepdims=True))))
 
 

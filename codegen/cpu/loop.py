@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphops._dtypes import uint8
+from graphops._dtypes import float16, uint8
 
 from ..schedule.layout import Axis, Buffer, Operand, ceil_div, stride_class, volume
 from ..schedule.steps import Loop, cost, runs_along_rows
@@ -19,6 +19,8 @@ from .loop_source import COLUMN_BLOCK, COLUMN_TILE, ROW_BLOCK, Form, loop_source
 STRIDED_TILE = 64
 # Below this length, a row costs more to sum across a vector than to visit with a stride.
 SHORTEST_VECTORISED_ROW = 32
+# Converting a long block at once would leave memory idle while it is worked on.
+FLOAT16_TILE = 256
 LONGEST_PREFETCHED_ROW = 1 << 14
 # Rows are split into chunks until there are this many tasks. It is fixed, so that the thread
 # count cannot change the order of a sum.
@@ -61,7 +63,7 @@ def _longest_axis(axes: Sequence[Axis], tile: int) -> _Lanes:
 def _map(loop: Loop) -> Launch:
     count = len(loop.operands)
     axes = loop.kept or [Axis(1, (1,) * count)]
-    lanes = _last_axis(axes, ROW_BLOCK, ROW_BLOCK)
+    lanes = _last_axis(axes, ROW_BLOCK, FLOAT16_TILE if float16 in {*loop.dtypes} else ROW_BLOCK)
     crossing = [i for i, axis in enumerate(lanes.outer) if _crosses(axis, lanes.axis)]
     if len(axes) > 2 and lanes.axis.extent < 8:
         lanes = _longest_axis(axes, ROW_BLOCK)
