@@ -75,14 +75,15 @@ def _map(loop: Loop) -> Launch:
         width = STRIDED_TILE // 2 if collides else STRIDED_TILE
         lanes = lanes._replace(inner=[outer.pop(crossing[-1])], outer=outer, width=width)
     form = Form(loop.body, loop.dtypes, loop.per_element, lanes.classes, (0,) * count, lanes.tile)
+    walk = lanes.walk()
     return Launch(
         loop_source(form).text,
         loop.operands,
         lanes.axis.strides,
         [0] * count,
         [lanes.axis.extent, lanes.width],
-        [lanes.walk()],
-        tasks=volume(lanes.walk()),
+        [walk],
+        tasks=volume(walk),
         work=volume(loop.kept) * cost(loop.body.values),
         scalars=loop.scalars,
     )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphops._errors import BadValue
-from graphops._runtime.place import Graph, Place, Runner
+from graphops._runtime.place import Graph, Place, Runner, usable_cores
 from graphops._runtime.profile import KernelRun
 
 from ..schedule.plan import Plan, make_plan
@@ -85,4 +85,4 @@ def _default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()

@@ -92,10 +92,10 @@ class _Writer:
         value = self.stored_form(node)
         if node.storage == dtype:
             return value
-        for type in dict.fromkeys([compute_type(node.storage), dtype]):
-            if type != node.storage:
-                value = self._emit(Value("cast", type, (value,)))
-        return value
+        wide = compute_type(node.storage)
+        if wide != node.storage:
+            value = self._emit(Value("cast", wide, (value,)))
+        return value if wide == dtype else self._emit(Value("cast", dtype, (value,)))
 
     def _load(self, node: Tensor) -> int:
         base, offset, strides = address(node)

@@ -5,7 +5,6 @@ The parent loads neither the user's files nor the place, so no driver is ever li
 
 import faulthandler
 import multiprocessing
-import os
 import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -15,6 +14,7 @@ from multiprocessing.connection import Connection, wait
 from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
+from .._runtime.place import usable_cores
 from ..testing._check import Job
 from ..testing._report import Result
 from ..testing._watch import Watcher, watcher
@@ -88,7 +88,9 @@ def isolated(planner: Planner, timeout: float, count: int | None) -> Generator[E
         while (plan := children[0].plan) is None:
             wait([children[0].pipe], 0.2)
             yield from children[0].events()
-        count = count or (_cores() if plan.jobs and plan.jobs[0].place in SHAREABLE_PLACES else 1)
+        count = count or (
+            usable_cores() if plan.jobs and plan.jobs[0].place in SHAREABLE_PLACES else 1
+        )
         tasks = deque(map(_Task, range(len(plan.jobs))))
         while tasks or any(child.task for child in children):
             while len(children) < count and len(tasks) > sum(not x.task for x in children):
@@ -109,10 +111,6 @@ def isolated(planner: Planner, timeout: float, count: int | None) -> Generator[E
     finally:
         for child in children:
             child.stop()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Child:

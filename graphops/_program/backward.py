@@ -189,8 +189,7 @@ class _Backward:
             if any(reads[name] in self.varying for name in op.input(slot.name))
         }
         outputs = {slot: [*map(self._part_name, versions)] for slot, versions in wanted.items()}
-        added = self.block._append(definition, inputs, outputs, op.attrs, op._stream)
-        self.block.ops[-1] = replace(added, _origin=op._origin)
+        added = self.block._append(definition, inputs, outputs, op.attrs, op._stream, op._origin)
         for output, versions in wanted.items():
             for version, name in zip(versions, added.outputs[output]):
                 if version in self.varying:

@@ -9,7 +9,7 @@ from .._declare.opdef import OpDef
 from .._declare.parse import Slots, parse
 from .._declare.registry import register
 from .._declare.samples import Sample
-from .._declare.slots import Domain, as_given, members
+from .._declare.slots import Domain, as_given
 from .._dtypes import FLOATS, DType
 from .._errors import BadType, unknown_name
 from .._ir.effects import tracing
@@ -84,8 +84,8 @@ class Builder:
 
 
 def _variables(values: Iterable[Any]) -> list[Variable]:
-    groups = {str(i): list(x) if isinstance(x, list | tuple) else [x] for i, x in enumerate(values)}
-    return [x for x in members(groups) if isinstance(x, Variable)]
+    groups = (x if isinstance(x, list | tuple) else [x] for x in values)
+    return [x for group in groups for x in group if isinstance(x, Variable)]
 
 
 def _block_of(inputs: Iterable[Any]) -> Any:

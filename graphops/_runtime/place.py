@@ -1,5 +1,6 @@
 """The interface between the Executor and whatever does the computing."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -49,6 +50,10 @@ class Graph:
     def results(self) -> list[Tensor]:
         """The outputs, then the two tensors of each check."""
         return [*self.outputs, *(x for check in self.checks for x in (check.failed, check.value))]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def verify(checks: Sequence[Check], values: Sequence[Array]) -> None:
