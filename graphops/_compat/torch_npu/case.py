@@ -100,6 +100,16 @@ class TestCase(unittest.TestCase):
         else:
             super().assertEqual(x, y, message)
 
+    def assertNotEqual(
+        self, x: Any, y: Any, prec: float | str | None = None, message: str = ""
+    ) -> None:
+        __tracebackhide__ = True
+        try:
+            self.assertEqual(x, y, prec, allow_inf=True)
+        except self.failureException:
+            return
+        self.fail(prec if isinstance(prec, str) else message or f"both are {x}")
+
     def _compare(
         self, a: Array, b: Array, bound: Callable[[Array, Array], Any], message: str | None
     ) -> None:

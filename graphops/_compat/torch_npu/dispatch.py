@@ -19,6 +19,8 @@ from .memory import on_device, resize
 
 # The `out=` form of a factory takes these from its target.
 _OPTIONS = ("dtype", "layout", "device", "pin_memory")
+# These fill any target that has as many elements as their result.
+_RANGES = ("arange", "linspace", "logspace")
 # A decomposition may call its own op, once per axis. That of a primitive op would never stop.
 MAX_RECURSION = 8
 _decomposing: ContextVar[tuple[Op, ...]] = ContextVar("decomposing", default=())
@@ -26,6 +28,7 @@ _decomposing: ContextVar[tuple[Op, ...]] = ContextVar("decomposing", default=())
 
 def install() -> None:
     internals.register_fallback(_call)
+    internals.register_sparse_fallback(lambda *args, **kwargs: unsupported("sparse tensors"))
     for packet in {name.partition(".")[0] for name in KERNELS}:
         for op in (*internals.overloads(packet), *internals.overloads(f"{packet}_")):
             if internals.has_generic_kernel(op) and name_of(_functional(op)) in KERNELS:
@@ -52,7 +55,7 @@ def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     omitted = (p.default for p in parameters(op)[len(args) :] if not p.is_keyword)
     results = _compute(functional, (*args, *omitted), kwargs)
     for target, result in zip(targets, results if len(targets) > 1 else [results]):
-        _store(result, target, may_resize=bool(outs))
+        _store(_adapted(op, result, target), target, may_resize=bool(outs))
     return tuple(targets) if len(targets) > 1 else targets[0]
 
 
@@ -91,6 +94,14 @@ def _functional(op: Op) -> Op:
 def _inputs(op: Op) -> list[str]:
     given = (p for p in parameters(op) if not (p.is_out or (p.is_keyword and p.name in _OPTIONS)))
     return [p.type for p in given]
+
+
+def _adapted(op: Op, result: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    packet = name_of(op).partition(".")[0]
+    if packet in _RANGES and result.numel() == target.numel():
+        return result.view(target.shape)
+    # Their result for uint8 is uint8, which otherwise could not go to a bool.
+    return result.bool() if packet in ("any", "all") else result
 
 
 def _store(result: torch.Tensor, target: torch.Tensor, *, may_resize: bool) -> None:

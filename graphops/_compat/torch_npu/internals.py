@@ -90,6 +90,10 @@ def register_fallback(function: Callable[..., Any]) -> None:
     _every_op.fallback(function, KEY)
 
 
+def register_sparse_fallback(function: Callable[..., Any]) -> None:
+    _every_op.fallback(function, f"Sparse{KEY}")
+
+
 def _on_metadata(op: Op, *args: Any, **kwargs: Any) -> Any:
     return op.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
 

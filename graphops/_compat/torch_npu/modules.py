@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..._runtime.entropy import seed
+from ..stand_ins import StandIn
 from .case import TestCase
 
 DEVICE_NAME = "Ascend910B1"
@@ -113,6 +114,7 @@ _NPU_MEMBERS: dict[str, Any] = {
     "set_compile_mode": _ignore,
     "set_option": _ignore,
     "use_compatible_impl": _ignore,
+    "amp": StandIn("torch.npu.amp", {}),
     "config": SimpleNamespace(allow_internal_format=False),
     "matmul": SimpleNamespace(allow_hf32=False),
     "conv": SimpleNamespace(allow_hf32=False),

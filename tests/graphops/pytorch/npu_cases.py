@@ -2,6 +2,7 @@
 
 import copy
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -26,7 +27,12 @@ def each(*names):
 
 def scattered(x, y):
     picks = PICKS.to(x.device)
-    return x.gather(1, picks), x.scatter(0, picks % 3, 5.0), x.scatter_add(1, picks, y[:2, :2])
+    return (
+        x.gather(1, picks),
+        x.scatter(0, picks % 3, 5.0),
+        x.scatter_add(1, picks, y[:2, :2]),
+        x.int().index_fill(1, picks[0], 9 * y.detach()[0, 0]),
+    )
 
 
 def assigned(x, y):
@@ -45,6 +51,23 @@ def images(x, y):
         F.grid_sample(x, y.view(1, 2, 3, 2), align_corners=False),
         F.interpolate(x.detach(), scale_factor=2),
     )
+
+
+def losses(x, y):
+    labels = torch.tensor([[3, 0, -1, 1], [1, 1, 1, 1], [-1, 2, 0, 0]], device=x.device)
+    margins = partial(F.multilabel_margin_loss, x.detach(), labels)
+    return (
+        *(margins(reduction=each) for each in ("none", "mean", "sum")),
+        F.multilabel_margin_loss(x.detach()[0], labels[0]),
+        F.mse_loss(x, y, reduction="none"),
+        F.mse_loss(x[:0], y[:0]).nan_to_num(),
+    )
+
+
+def into_targets(x, y):
+    grid, truth = x.new_zeros(2, 3), x.new_zeros(4, dtype=torch.bool)
+    torch.linspace(1, 4, 4, out=grid[:, 1:])
+    return grid, torch.all((x > -0.5).byte(), 0, out=truth)
 
 
 # Each takes two tensors [3, 4] with values in (-1, 1).
@@ -67,7 +90,15 @@ FUNCTIONS = {
     "masks": lambda x, y: (x[y > 0], x.nonzero(), assigned(x, y)),
     "scattering": scattered,
     "layers": lambda x, y: (x.softmax(0), F.gelu(x), F.layer_norm(x, [4]), F.mse_loss(x, y)),
+    "layer norm": lambda x, y: (
+        F.layer_norm(x, [4], y[0], y[1]),
+        F.layer_norm(x, [3, 4], y),
+        F.layer_norm(x.half(), [4], y[0], y[1]),
+    ),
+    "losses": losses,
     "images": images,
+    "targets": into_targets,
+    "a scalar's top": lambda x, y: x[0, 0].detach().topk(0),
     "factories": lambda x, y: torch.arange(1, 3, 0.5, device=x.device) + x.new_ones(4),
 }
 
@@ -115,6 +146,10 @@ def test_in_place_forms_write_through_views():
         (lambda x: x.add_(x.new_ones(2, 2)), RuntimeError, "shape"),
         (lambda x: x[torch.tensor([2])], IndexError, "out of range"),
         (lambda x: x.to("npu:1"), RuntimeError, "npu:0"),
+        (lambda x: torch.searchsorted(x, x, side="middle"), RuntimeError, "middle"),
+        (lambda x: x.half().random_(0, 5000), pytest.skip.Exception, "5000 in float16"),
+        (lambda x: x.cpu().to_sparse().to("npu"), pytest.skip.Exception, "sparse"),
+        (lambda x: torch.npu.amp.autocast(), pytest.skip.Exception, "torch.npu.amp.autocast"),
         (lambda x: x.lgamma(), pytest.skip.Exception, "aten.lgamma"),
         (lambda x: x * 1j, pytest.skip.Exception, "complex"),
         (lambda x: torch_npu.npu_iou(x, x), pytest.skip.Exception, "torch_npu.npu_iou"),
@@ -171,6 +206,15 @@ def test_random_numbers_follow_the_seed():
     assert abs(draws[0].npu().bernoulli_().mean().item() - 0.5) < 0.05
 
 
+def test_both_forms_of_dropout_keep_the_same_elements():
+    results = []
+    for inplace in (False, True):
+        torch.manual_seed(3)
+        results.append(F.dropout(torch.ones(400).npu(), 0.25, inplace=inplace).cpu())
+    torch.testing.assert_close(*results)
+    assert 70 < (results[0] == 0).sum() < 130
+
+
 @pytest.mark.parametrize(
     ("x", "y"),
     [
@@ -196,6 +240,9 @@ def test_tolerances():
     checker.assertEqual({"a": [torch.ones(1).npu()]}, {"a": [1 + 9e-6]})
     with pytest.raises(AssertionError, match=r"at \[1\]"):
         checker.assertEqual(torch.ones(2), torch.tensor([1, 1.0001]))
+    checker.assertNotEqual(torch.ones(2), torch.tensor([1, 1.0001]))
+    with pytest.raises(AssertionError, match="both are"):
+        checker.assertNotEqual(torch.ones(2), torch.ones(2).npu())
 
 
 @instantiate_tests

@@ -8,6 +8,7 @@ import torch
 from .... import formula as f
 from .... import ops
 from ...._program.variable import Variable
+from ...._torch.arrays import TORCH_DTYPES
 from ....formula import Tensor
 from ...stand_ins import unsupported
 from ..internals import find_op
@@ -177,6 +178,14 @@ def _drawn(x: Variable, generator: Any, dtype: Any = None) -> dict[str, Any]:
     return {"shape": x.shape, "dtype": x.dtype if dtype is None else dtype}
 
 
+def _whole_numbers(x: Variable, low: int, high: int | None, generator: Any) -> Any:
+    # Beyond this a value could round up to `high`, or the range be more than `randint` takes.
+    limit = 1 / torch.finfo(TORCH_DTYPES[x.dtype if f.is_float(x.dtype) else f.float64]).eps
+    if high is None or max(-low, high) > limit:
+        unsupported(f"random_ from {low} to {high} in {x.dtype}")
+    return ops.randint(low=low, high=high, **_drawn(x, generator, f.int64))
+
+
 formulas({"arange.start_step": _arange})
 programs(
     {
@@ -186,14 +195,11 @@ programs(
         "normal_functional": lambda x, mean, std, rng: ops.gaussian_random(
             mean=mean, std=std, **_drawn(x, rng)
         ),
+        # From the top of the range, so that both forms of dropout keep the same elements.
         "bernoulli.p bernoulli.Tensor": lambda x, p, rng: (
-            ops.uniform_random(min=0, **_drawn(x, rng, f.float32)) < p
+            ops.uniform_random(min=0, **_drawn(x, rng, f.float32)) >= 1 - p
         ),
-        "random.from": lambda x, low, high, rng: ops.randint(
-            low=low,
-            high=unsupported("random_ with no upper limit") if high is None else high,
-            **_drawn(x, rng, f.int64),
-        ),
+        "random.from": _whole_numbers,
         "randperm.generator": lambda n, rng, *options: ops.randperm(n=n),
     }
 )

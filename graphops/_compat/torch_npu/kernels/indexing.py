@@ -108,6 +108,8 @@ def _search(
     edges: Tensor, x: Tensor, int32: bool, right: bool, side: str | None, sorter: Tensor | None
 ) -> Tensor:
     """Counts the edges that come before each value, so their order does not matter."""
+    if side not in (None, "left", "right"):
+        raise RuntimeError(f"searchsorted(): side can only be 'left' or 'right' but got {side}")
     edges = edges[..., None, :] if edges.ndim > 1 else edges
     x = f.astype(x, f.result_type(edges, x))[..., None]
     after = edges > x if right or side == "right" else edges >= x
@@ -149,3 +151,9 @@ def _index_by_any(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> An
 @composite("index_put _index_put_impl")
 def _put_by_any(x: torch.Tensor, indices: Any, values: Any, adds: bool, *unsafe: bool) -> Any:
     return _put_rows(x, _positions(x, indices), values, adds)
+
+
+@composite("index_fill.int_Tensor")
+def _fill_by_tensor(x: torch.Tensor, dim: int, index: torch.Tensor, value: torch.Tensor) -> Any:
+    """The decomposition takes only a value of the same dtype."""
+    return x.index_fill(dim, index, value.to(x.dtype).item())

@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and pooling."""
+"""Matrix products, convolutions, pooling and normalisation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -104,6 +104,12 @@ def _grid_sample(x: Variable, grid: Variable, mode: int, padding: int, align_cor
     )
 
 
+def _layer_norm(x: Variable, shape: list[int], weight: Any, bias: Any, epsilon: float) -> Any:
+    first = x.ndim - len(shape)
+    y, mean, variance = ops.layer_norm(x, weight, bias, epsilon=epsilon, begin_norm_axis=first)
+    return y, mean, ops.rsqrt(variance + epsilon)
+
+
 def _backward(forward: Callable[..., Any], inputs: int = 1) -> Callable[..., Any]:
     """The kernel that takes the output's gradient, and then the arguments of `forward`."""
 
@@ -128,6 +134,8 @@ programs(
     {
         # Its decomposition would round halves at each step.
         "mish_backward": _backward(ops.mish),
+        # PyTorch's generic kernel would give a half input the dtype of its weights.
+        "native_layer_norm": _layer_norm,
         "avg_pool2d": _average,
         "avg_pool2d_backward": _backward(_average),
         "_adaptive_avg_pool2d adaptive_avg_pool2d": _adaptive_average,

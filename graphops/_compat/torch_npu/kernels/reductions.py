@@ -63,7 +63,9 @@ programs(
         "max.dim": lambda x, dim, keepdim: (ops.max(x, dim=[dim]), ops.argmax(x, axis=dim)),
         "min.dim": lambda x, dim, keepdim: (ops.min(x, dim=[dim]), ops.argmin(x, axis=dim)),
         "sort.stable": lambda x, stable, dim, down: ops.argsort(x, axis=dim, descending=down),
-        "topk": lambda x, k, dim, largest, sorted: ops.topk(x, k=k, axis=dim, largest=largest),
+        "topk": lambda x, k, dim, largest, sorted: ops.topk(
+            x, k=k if x.ndim else 1, axis=dim, largest=largest
+        ),
         "_foreach_norm.Scalar": _foreach_norm,
     }
 )
