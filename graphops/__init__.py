@@ -6,6 +6,7 @@ from . import formula, initializer, ops, optimizer
 from ._declare.samples import draw, sample
 from ._declare.slots import intermediate, slot
 from ._device.custom import CustomPlace
+from ._device.stepwise import StepwisePlace
 from ._errors import GraphOpsError
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
@@ -40,6 +41,7 @@ __all__ = [
     "Program",
     "ReferencePlace",
     "Scope",
+    "StepwisePlace",
     "Variable",
     "append_backward",
     "create_parameter",

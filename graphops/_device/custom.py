@@ -166,7 +166,7 @@ class CustomPlace(StepwisePlace):
                     self._memory.write(output, array)
             return outputs
 
-        kind = call.definition.type, dtype_of(call)
+        kind = call.op_type, dtype_of(call)
         return step
 
     def holds(self, value: object) -> bool:

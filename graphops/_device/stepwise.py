@@ -26,7 +26,10 @@ Step: TypeAlias = Callable[[BySlot[Any], Array | None], BySlot[Any]]
 
 
 class StepwisePlace(Place):
-    """A subclass supplies `step`, and `supported_dtypes` if it lacks some kernels."""
+    """A place that hands each op to a library or a runtime, which may have its own arrays.
+
+    A subclass supplies `name` and `step`, and `supported_dtypes` if it lacks some kernels.
+    """
 
     is_stepwise = True
 
@@ -47,7 +50,7 @@ class StepwisePlace(Place):
 
     def require_kernel(self, call: Call) -> None:
         if not has_kernel(self, call):
-            others = self.supported_dtypes(call.definition.type)
+            others = self.supported_dtypes(call.op_type)
             raise PlaceError(
                 f"place {self.name} has no {kernel_name(call)} kernel"
                 + (f", only {names(others)}" if others else "")
@@ -60,18 +63,18 @@ def dtype_of(call: Call) -> DType:
 
 
 def kernel_name(call: Call) -> str:
-    return f"{dtype_of(call)} {call.definition.type}"
+    return f"{dtype_of(call)} {call.op_type}"
 
 
 def has_kernel(place: Place, call: Call) -> bool:
-    return dtype_of(call) in place.supported_dtypes(call.definition.type)
+    return dtype_of(call) in place.supported_dtypes(call.op_type)
 
 
 class _Walk:
     def __init__(self, place: StepwisePlace, graph: Graph) -> None:
         self.place, self.graph = place, graph
         for call in graph.calls:
-            with blaming(call.definition.type, call.origin):
+            with blaming(call.op_type, call.origin):
                 place.require_kernel(call)
         # Each value is dropped after the last call that touches it.
         last = {
@@ -92,8 +95,9 @@ class _Walk:
             verify(effects.checks, self._on_host(conditions, values))
             key = self._on_host([effects.entropy], values)[0] if effects.draws else None
             arguments = {slot: [values[x] for x in xs] for slot, xs in call.inputs.items()}
-            with blaming(call.definition.type, call.origin):
+            with blaming(call.op_type, call.origin):
                 results = step(arguments, key)
+                _require_outputs(self.place, call, results)
             for slot, tensors in call.outputs.items():
                 values.update(zip(tensors, results[slot], strict=True))
             for x in expiring:
@@ -101,7 +105,7 @@ class _Walk:
             if log is not None:
                 work = kernel_name(call) if has_kernel(self.place, call) else "fallback to the CPU"
                 seconds = time.perf_counter() - start
-                log.append(KernelRun([call.definition.type], work, "it runs op by op", seconds))
+                log.append(KernelRun([call.op_type], work, "it runs op by op", seconds))
         firsts = {y: i for i, y in reversed([*enumerate(self.graph.outputs)])}
         return [
             values[y] if firsts[y] == i else self.place.duplicate(values[y])
@@ -111,6 +115,19 @@ class _Walk:
     def _on_host(self, tensors: list[Tensor], values: dict[Tensor, Any]) -> list[Array]:
         known = (x for x in topological_order(tensors, values) if x in values)
         return evaluate(tensors, {x: self.place.download(values[x]) for x in known})
+
+
+def _require_outputs(place: Place, call: Call, results: BySlot[Any]) -> None:
+    for slot, tensors in call.outputs.items():
+        got, due = ([(y.dtype, [*y.shape]) for y in ys] for ys in (results.get(slot, ()), tensors))
+        if got != due:
+            raise PlaceError(
+                f"place {place.name} gave {_spelt(got)} for {slot}, expected {_spelt(due)}"
+            )
+
+
+def _spelt(types: Sequence[tuple[DType, list[int]]]) -> str:
+    return ", ".join(f"{dtype}{shape}" for dtype, shape in types) or "nothing"
 
 
 def alone(place: Place, call: Call) -> Step:
@@ -196,7 +213,7 @@ class Fallback(Wrapper):
     def step(self, call: Call) -> Step:
         if has_kernel(self, call):
             return alone(self.place, call)
-        on_cpu, kind = alone(default_place(), call), (call.definition.type, dtype_of(call).name)
+        on_cpu, kind = alone(default_place(), call), (call.op_type, dtype_of(call).name)
 
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
             if kind not in self.fallbacks:

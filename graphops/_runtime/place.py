@@ -28,6 +28,10 @@ class Call:
     effects: Effects
     origin: str
 
+    @property
+    def op_type(self) -> str:
+        return self.definition.type
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -97,7 +101,7 @@ class Place(ABC):
         """Run the graph once, timing each kernel. By default it all counts as one."""
         runner, start = self.compile(graph), time.perf_counter()
         outputs = runner(inputs)
-        ops = [call.definition.type for call in graph.calls]
+        ops = [call.op_type for call in graph.calls]
         return outputs, [KernelRun(ops, "all", "", time.perf_counter() - start)]
 
     def footprint(self, graph: Graph) -> int:

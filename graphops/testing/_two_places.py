@@ -111,7 +111,7 @@ class _Lockstep(StepwisePlace):
             oracle = oracle_for(trial, precision_of(place, trial))
             verdict = judge_kernel(answers(trial, results), oracle, trial.feeds)
         if verdict.problem:
-            self.outcome.op = op = call.definition.type
+            self.outcome.op = op = call.op_type
             where = f"op {op} (added at {call.origin}) is the first to go wrong, on {place.name}"
             raise Fault(Verdict(f"{where}, given {trial}:\n  {verdict.problem}"))
         self.outcome.share = max(self.outcome.share, verdict.share)

@@ -1,0 +1,87 @@
+"""A third party's place, written with public names alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import graphops as go
+from graphops.testing import check_op
+
+KERNELS = {
+    "scale": lambda X, scale, bias, bias_after_scale: {
+        "Out": X * scale + bias if bias_after_scale else (X + bias) * scale
+    },
+    "tanh": lambda X: {"Out": np.tanh(X)},
+    "tanh_grad": lambda X, **saved: {"X@GRAD": saved["Out@GRAD"] / np.cosh(X) ** 2},
+}
+
+
+@dataclass
+class Foreign:
+    hidden: np.ndarray
+    shape = property(lambda self: self.hidden.shape)
+    dtype = property(lambda self: self.hidden.dtype)
+
+
+class Library(go.StepwisePlace):
+    name = "library"
+
+    def __init__(self, **replaced):
+        self.kernels = KERNELS | replaced
+
+    def supported_dtypes(self, op_type):
+        return (np.dtype("float64"),) if op_type in self.kernels else ()
+
+    def step(self, call):
+        def run(inputs, key):
+            arrays = {slot: x.hidden for slot, [x] in inputs.items()}
+            with np.errstate(all="ignore"):
+                results = self.kernels[call.op_type](**arrays, **call.attrs)
+            return {slot: [Foreign(np.asarray(y))] for slot, y in results.items()}
+
+        return run
+
+    def holds(self, value):
+        return isinstance(value, Foreign)
+
+    def upload(self, array):
+        return Foreign(array.copy())
+
+    def download(self, value):
+        return value.hidden
+
+    def duplicate(self, value):
+        return self.upload(value.hidden)
+
+
+def test_it_is_checked_forward_and_backward():
+    right, wrong = Library(), Library(tanh_grad=lambda X, **saved: {"X@GRAD": saved["Out@GRAD"]})
+    report = check_op("tanh", right, cases="sample*")
+    assert report.ok and {"forward", "gradient"} < {r.check for r in report.results}
+    assert {r.check for r in check_op("tanh", wrong, cases="sample*").failures} == {"gradient"}
+
+
+def test_it_runs_a_program_on_its_own_arrays():
+    x = go.data("x", [2], "float64")
+    y = go.ops.sqrt(go.ops.scale(go.ops.tanh(x), scale=4))
+    executor = go.Executor(Library().with_fallback())
+    with pytest.warns(UserWarning, match="no float64 sqrt kernel"):
+        [result] = executor.run(feed={"x": [0, 50]}, fetch_list=[y], return_numpy=False)
+    assert result.hidden.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("result", "got"), [({}, "nothing"), ({"Out": np.zeros(2, "float32")}, r"float32\[2\]")]
+)
+def test_a_bad_result_names_the_op_and_the_slot(result, got):
+    with pytest.raises(go.GraphOpsError, match=f"op tanh: place library gave {got} for Out"):
+        go.run_op("tanh", {"X": np.ones(2)}, place=Library(tanh=lambda X: result))
+
+
+def test_a_place_needs_a_name():
+    class Nameless(go.StepwisePlace):
+        step = Library.step
+
+    with pytest.raises(TypeError, match="Nameless must set `name`"):
+        go.Executor(Nameless())
