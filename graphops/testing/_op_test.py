@@ -1,7 +1,10 @@
 """Hand-written tests in Paddle's form."""
 
+import difflib
+import inspect
 import random
 import unittest
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -87,6 +90,7 @@ class OpTest(unittest.TestCase):
         **also_ignored: Any,
     ) -> None:
         """Hold the place's outputs, and then `self.outputs`, to the float64 oracle."""
+        _warn_of_misspellings(OpTest.check_output_with_place, also_ignored)
         description, trial = self._trial()
         place = self._supporting(place, trial)
         expected = _expected_outputs(description, trial, no_check_set or ())
@@ -140,6 +144,7 @@ class OpTest(unittest.TestCase):
         **also_ignored: Any,
     ) -> None:
         """Hold the place's gradients to the oracle, and the gradient rule to finite differences."""
+        _warn_of_misspellings(OpTest.check_grad_with_place, also_ignored)
         description, trial = self._trial()
         with blaming(description.op_type, user_line()):
             checked = _locate("input", inputs_to_check, description.inputs, {})
@@ -238,6 +243,14 @@ class OpTest(unittest.TestCase):
                 for _, [right] in oracle.slabs(unrounded(answer.output)):
                     if np.isinf(right.radius).any() or np.isnan(right.value).any():
                         self.skipTest(f"{answer.name} cannot be judged on these inputs")
+
+
+def _warn_of_misspellings(check: Callable[..., None], ignored: Iterable[str]) -> None:
+    """Paddle has many options that mean nothing here, but none is so like one that does."""
+    for name in ignored:
+        for meant in difflib.get_close_matches(name, inspect.signature(check).parameters, 1, 0.8):
+            message = f"{name}= is ignored at {user_line()}; did you mean {meant}=?"
+            warnings.warn(message, stacklevel=1)
 
 
 def _named(slots: Mapping[str, Any]) -> Named:

@@ -174,3 +174,14 @@ def test_a_list_slot_takes_plain_sequences(group, number):
     case.outputs = {"Out": [number(5), number(12)]}
     with pytest.raises(AssertionError, match=r"self\.outputs"):
         case.check_output_with_place("reference")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_misspelt_option_is_reported_and_paddles_own_are_not():
+    test = described("tanh", {"X": X}, {"Out": np.tanh(X)})
+    test.check_output(check_pir=True, equal_nan=True, inplace_atol=0, check_dygraph=False)
+    test.check_grad(["X"], "Out", numeric_place=None, atol=1, only_check_prim=False)
+    with pytest.warns(UserWarning, match="did you mean user_defined_grads="):
+        test.check_grad(["X"], "Out", user_defined_grad=[X])
+    with pytest.warns(UserWarning, match="did you mean no_check_set="):
+        test.check_output(no_check_sets=["Out"])
