@@ -97,6 +97,8 @@ def _block_of(inputs: Iterable[Any]) -> Any:
 
 
 def op(
+    _function: None = None,
+    /,
     *,
     inputs: Slots = "X",
     outputs: Slots = "Out",
@@ -112,6 +114,8 @@ def op(
     `type` is its name in Programs, by default the function's. `domain` is the range of valid input
     values. Tests are generated from `samples`, and also try the attribute values in `special`.
     """
+    if _function is not None:
+        raise BadType('op takes keywords only: write @op(), or @op(type="name", ...)')
 
     def declare(body: Callable[..., Any]) -> Builder:
         op_type = type or body.__name__

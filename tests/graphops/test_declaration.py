@@ -70,6 +70,11 @@ def test_mistakes_in_a_declaration_are_explained(body, message):
         go.op()(body)(go.data("x", [-1]))
 
 
+def test_the_decorator_asks_for_its_parentheses():
+    with pytest.raises(go.GraphOpsError, match=r"write @op\(\)"):
+        go.op(lambda x: x)
+
+
 def test_a_users_op_may_take_a_built_ins_name():
     with pytest.warns(UserWarning, match="op tanh replaces the one in"):
         go.op(type="tanh")(lambda x: x * 2)
