@@ -13,6 +13,7 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 from graphops._torch.counterparts import COUNTERPARTS  # noqa: E402
 
 PAGE = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
+REPRODUCER = re.compile(r"^\|[^|]*\|[^|]*\| `(.*)` \| (.*) \| (.*) \|$", re.MULTILINE)
 ONE_OF_EACH_KIND = "elementwise_div conv2d layer_norm split top_k_v2 gather momentum fill_constant"
 
 
@@ -35,6 +36,24 @@ def test_every_disagreement_with_pytorch_is_documented(op_type):
     report = check_op(op_type, go.TorchPlace())
     assert any(r.status == "pass" and r.check == "forward" for r in report.results), report
     assert not report.failures or op_type in ops_named_in("What the audit finds"), report
+
+
+def grad(function, x):
+    return torch.autograd.grad(function(x.requires_grad_()).sum(), x)[0]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("code", "gives", "right"), REPRODUCER.findall(PAGE))
+def test_each_reproducer_gives_what_the_page_says(code, gives, right):
+    names = {"torch": torch, "F": torch.nn.functional, "t": torch.tensor, "grad": grad}
+    names |= {"h": lambda *xs: torch.tensor(xs).half(), "nan": np.nan, "NaN": np.nan, "inf": np.inf}
+    if gives == "RuntimeError":
+        with pytest.raises(RuntimeError):
+            eval(code, names)
+        return
+    got, gives, right = eval(code, names).double().numpy(), eval(gives, names), eval(right, names)
+    np.testing.assert_allclose(got, np.broadcast_to(gives, got.shape), rtol=1e-3)
+    assert not np.allclose(got, right, rtol=1e-6, atol=0, equal_nan=True)
 
 
 def test_every_op_without_a_counterpart_is_documented():
