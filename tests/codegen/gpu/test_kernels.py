@@ -1,6 +1,7 @@
 """Every template and every geometry, against the NumPy evaluation of the same graph."""
 
 import math
+import re
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +16,10 @@ from graphops._ir.effects import Effects, recording
 from graphops._ir.evaluate import evaluate
 from graphops._ir.tensor import placeholder
 from graphops._runtime.place import Graph
+from graphops.testing import check_op
 from graphops_codegen.gpu.cuda import compile_cubin
 from graphops_codegen.gpu.place import schedule
+from graphops_codegen.gpu.target import BLOCK
 
 FOR_CPU = {
     name: runpy.run_path(str(Path(__file__).parents[1] / f"test_{name}.py"))
@@ -136,6 +139,8 @@ CASES = [
         for name, case in THOROUGH.items()
     ),
 ]
+WIDE = "split row|rows of (4100|20000|70001)|many long rows|columns of (700|5000)"
+WIDE_CASES = [case for case in CASES if re.fullmatch(WIDE, case.id)]
 
 
 @pytest.mark.parametrize(("function", "arrays"), CASES)
@@ -148,6 +153,24 @@ def test_kernels_for_large_tensors(eager_place, function, arrays):
 def test_kernels_with_64_bit_offsets(eager_place, function, arrays):
     eager_place.target = replace(eager_place.target, wide=0)
     assert_exact(eager_place, function, *arrays)
+
+
+@pytest.mark.parametrize("place", ["opencl"], indirect=True)
+@pytest.mark.parametrize(("function", "arrays"), WIDE_CASES)
+def test_large_tensors_in_the_wider_blocks_of_cuda(eager_place, function, arrays):
+    widest = go.CUDAPlace.target.largest_block
+    if eager_place.queue.device.max_work_group_size < widest:
+        pytest.skip(f"the device has no groups of {widest} threads")
+    eager_place.target = replace(eager_place.target, largest_block=widest)
+    _, steps = schedule(eager_place.target, traced(function, arrays))
+    assert max(launch.threads for step in steps for launch in step) > BLOCK
+    assert_exact(eager_place, function, *arrays)
+
+
+@pytest.mark.parametrize(("op_type", "case"), [("batch_norm", "sample0"), ("addr", "large")])
+def test_each_thread_keeps_its_own_float16_result_around_a_barrier(place, op_type, case):
+    report = check_op(op_type, place, "float16", cases=case)
+    assert report.ok, report
 
 
 def test_row_and_column_reductions_read_their_matrix_once():
