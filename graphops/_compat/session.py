@@ -12,4 +12,7 @@ def chosen_place(config: pytest.Config) -> Place:
     try:
         return as_place(config.known_args_namespace.graphops_place)
     except GraphOpsError as error:
-        raise pytest.UsageError(f"--graphops-place: {error}") from None
+        raise pytest.UsageError(
+            f"--graphops-place: {error}. A place of your own must be installed, "
+            "or be defined or imported in a conftest.py"
+        ) from None

@@ -7,11 +7,14 @@ from types import FrameType
 
 from .._errors import GraphOpsError
 
+# PyTorch stands between the user and a custom op.
+_LIBRARIES = ("graphops", "torch")
+
 
 def user_line() -> str:
-    """The innermost caller outside graphops, as `file:line`."""
+    """The innermost caller outside the libraries, as `file:line`."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "graphops":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 

@@ -10,7 +10,7 @@ import torch
 from .._declare.opdef import OpDef
 from .._declare.slots import BySlot
 from .._dtypes import DType
-from .._errors import BadType
+from .._errors import BadType, PlaceError
 from .._ir.tensor import Tensor
 from .._program.builder import Builder
 from .._runtime.place import Call, Place
@@ -83,7 +83,15 @@ class _FunctionPlace(TorchPlace):
                 result = self.function(*tensors, **keywords)
             return self._completed(op, result, inputs, attrs)
 
-        return op.call(call, inputs, attrs)
+        before = {slot: _bytes(xs) for slot, xs in inputs.items()}
+        outputs = op.call(call, inputs, attrs)
+        for slot, xs in inputs.items():
+            if _bytes(xs) != before[slot]:
+                raise PlaceError(f"{self.name} wrote to its input {slot}")
+        for slot, ys in outputs.items():
+            for y in (y for y in ys if not isinstance(y, torch.Tensor)):
+                raise PlaceError(f"{self.name} gave {type(y).__name__} for {slot}, not a tensor")
+        return outputs
 
     def _completed(
         self, op: OpDef, result: Any, inputs: BySlot[torch.Tensor], attrs: Mapping[str, Any]
@@ -104,3 +112,7 @@ class _FunctionPlace(TorchPlace):
     def kept(self, result: torch.Tensor, like: Tensor) -> torch.Tensor:
         """A wrong shape or dtype stays as it is, for the checker to see."""
         return result.detach()
+
+
+def _bytes(tensors: Iterable[torch.Tensor]) -> list[bytes]:
+    return [to_array(x).tobytes() for x in tensors]

@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import Any, Literal, get_args, get_origin
 
 import torch
+from torch.autograd import forward_ad
 
 from .._declare.attributes import Attribute, alternatives, is_sequence
 from .._declare.gradient import GradientDef, gradient_of
@@ -23,6 +24,8 @@ from .._runtime.executor import Executor
 from .arrays import DTYPES, TORCH_DTYPES, dtype_of, to_array, to_tensor
 
 PROGRAMS_KEPT = 256
+# By op name. A registration lasts as long as its Library.
+_tangent_guards: dict[str, torch.library.Library] = {}
 
 
 def definition_of(op: Builder | str) -> OpDef:
@@ -45,8 +48,10 @@ class _CustomOp:
         self.inputs = [slot for slot in op.inputs if slot not in saved]
         self.executor = Executor()
         self.program = lru_cache(PROGRAMS_KEPT)(self._build)
+        name = "graphops::" + re.sub(r"\W", "_", op.type)
+        _tangent_guards.pop(name, None)
         self.function = torch.library.custom_op(
-            "graphops::" + re.sub(r"\W", "_", op.type),
+            name,
             self._run,
             mutates_args=(),
             device_types="cpu" if any(not slot.is_optional for slot in self.inputs) else None,
@@ -55,6 +60,21 @@ class _CustomOp:
         self.function.register_fake(self._infer)
         if op.differentiable_inputs:
             self.function.register_autograd(self._backward, setup_context=self._remember)
+            _tangent_guards[name] = self._refuse_tangents(name)
+
+    def _refuse_tangents(self, name: str) -> torch.library.Library:
+        """`torch.library` has no forward mode, and would drop a tangent without a word."""
+        autograd = torch.library.get_kernel(name, "AutogradCPU")
+
+        def guarded(keys: Any, *args: Any, **keywords: Any) -> Any:
+            for x in members(self._by_slot(args)):
+                if forward_ad.unpack_dual(x).tangent is not None:
+                    raise BadValue(f"{name} has no forward-mode derivative; use backward mode")
+            return autograd.call_boxed(keys, *args, **keywords)
+
+        library = torch.library.Library("graphops", "FRAGMENT")
+        library.impl(name, guarded, "AutogradCPU", with_keyset=True)
+        return library
 
     def _schema(self) -> str:
         parameters = inspect.signature(self.op.body).parameters.values()
@@ -123,10 +143,11 @@ class _CustomOp:
                 if any(x.is_floating_point() for x in group)
             }
             return self._results(groups)
-        block, operator = self._operator(self._by_slot(args), keywords)
-        unknown = torch.library.get_ctx().new_dynamic_size
+        inputs = self._by_slot(args)
+        block, operator = self._operator(inputs, keywords)
+        device = next((x.device for x in members(inputs)), None)
         tensors = [
-            torch.empty([unknown() if n == -1 else n for n in y.shape], dtype=TORCH_DTYPES[y.dtype])
+            torch.empty([*map(_size, y.shape)], dtype=TORCH_DTYPES[y.dtype], device=device)
             for y in map(block.var, members(operator.outputs))
         ]
         return self._results(_grouped(operator.outputs, tensors))
@@ -160,6 +181,10 @@ class _CustomOp:
 _registered = cache(_CustomOp)
 
 
+def _size(size: int) -> Any:
+    return torch.library.get_ctx().new_dynamic_size() if size == -1 else size
+
+
 def _grouped(layout: BySlot[Any], values: Iterable[Any]) -> BySlot[Any]:
     rest = iter(values)
     return {name: [next(rest) for _ in group] for name, group in layout.items()}
@@ -185,6 +210,9 @@ def _attribute_type(attribute: Attribute) -> str:
     }
     if len(kinds) > 1 and kinds <= {bool, int, float}:
         return "Scalar" + "[]" * bool(sequences)
+    if kinds == {int} and sequences:
+        # A list of any length, or one number.
+        return "int[1]"
     if len(kinds) == 1 and kinds <= {bool, int, float, str}:
         return str(kinds.pop().__name__) + "[]" * bool(sequences)
     raise BadType(f"PyTorch's schemas have no type for the attribute {attribute}")

@@ -1,6 +1,7 @@
 """TorchPlace."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -41,6 +42,12 @@ class TorchArray:
     def dtype(self) -> DType:
         return dtype_of(self.tensor)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.tensor.__dlpack_device__()
+
 
 class TorchPlace(StepwisePlace):
     """Runs each op on PyTorch's own kernels for `device`, and its gradient through autograd."""
@@ -64,9 +71,12 @@ class TorchPlace(StepwisePlace):
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
-            tensors = {slot: [x.tensor for x in xs] for slot, xs in inputs.items()}
             try:
-                results = self._evaluate(call.definition, tensors, call.attrs)
+                with self._callers_modes_off():
+                    tensors = {s: [_ordinary(x.tensor) for x in xs] for s, xs in inputs.items()}
+                    results = self._evaluate(call.definition, tensors, call.attrs)
+            except PlaceError:
+                raise
             except Exception as error:
                 if isinstance(error, NotImplementedError) or self.excuses(call, error):
                     raise NoCounterpart(f"PyTorch declines this call: {error}") from None
@@ -77,6 +87,15 @@ class TorchPlace(StepwisePlace):
             }
 
         return step
+
+    @contextmanager
+    def _callers_modes_off(self) -> Iterator[None]:
+        """Inference mode would make every gradient zero, and autocast would narrow the dtypes."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            if torch.amp.is_autocast_available(self.device.type):
+                stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            yield
 
     def excuses(self, call: Call, error: Exception) -> bool:
         """Many of PyTorch's functions refuse empty tensors, or some dtypes, by design."""
@@ -127,6 +146,11 @@ class TorchPlace(StepwisePlace):
 
     def __repr__(self) -> str:
         return f"TorchPlace({str(self.device)!r})"
+
+
+def _ordinary(x: torch.Tensor) -> torch.Tensor:
+    """Autograd refuses a tensor that was made in inference mode."""
+    return x.clone() if x.is_inference() else x
 
 
 def _watched(x: torch.Tensor) -> torch.Tensor:

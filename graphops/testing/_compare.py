@@ -62,7 +62,7 @@ class Verdict:
 
     def __or__(self, other: "Verdict") -> "Verdict":
         first = self if self.problem else other
-        notes = dict.fromkeys(note for note in (self.note, other.note) if note)
+        notes = dict.fromkeys(filter(None, f"{self.note}; {other.note}".split("; ")))
         return Verdict(
             first.problem,
             first.mismatch,

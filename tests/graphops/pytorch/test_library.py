@@ -6,6 +6,8 @@ from graphops import formula as f
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
+from torch.autograd import forward_ad  # noqa: E402
+
 from graphops.torch import check_function, custom_op  # noqa: E402
 
 
@@ -77,7 +79,30 @@ def test_memory_is_shared_in_both_directions(dtype, monkeypatch):
     assert (seen["fed"].ctypes.data, seen["fetched"].ctypes.data) == (x.data_ptr(), y.data_ptr())
 
 
+def test_forward_mode_is_refused_rather_than_zero():
+    tanh, x = custom_op("tanh"), torch.zeros(2)
+    with pytest.raises(go.GraphOpsError, match="no forward-mode"):
+        torch.func.jvp(tanh, (x,), (x + 1,))
+    with forward_ad.dual_level(), pytest.raises(go.GraphOpsError, match="no forward-mode"):
+        tanh(forward_ad.make_dual(x, x + 1))
+    assert torch.func.jvp(lambda y: y + tanh(x), (x,), (x + 1,))[1].tolist() == [1, 1]
+
+
+def test_an_op_can_be_declared_again():
+    for power in (2, 3):
+        x = torch.tensor(3.0, requires_grad=True)
+        custom_op(go.op(type="redeclared")(lambda x: x**power))(x).backward()  # noqa: B023
+        assert x.grad == power * 3 ** (power - 1)
+
+
+def test_meta_tensors_and_one_axis_for_a_list():
+    y = custom_op("reduce_sum")(torch.ones(2, 3, device="meta"), dim=1)
+    assert (y.shape, y.device.type) == ((2,), "meta")
+
+
 def test_bad_calls_are_explained():
+    with pytest.raises(go.GraphOpsError, match=r"added at .*test_library\.py"):
+        custom_op("elementwise_add")(leaf(3), leaf(2))
     with pytest.raises(go.GraphOpsError, match="draws random numbers"):
         custom_op("dropout")(leaf(3))
     with pytest.raises(go.GraphOpsError, match="complex64"):
@@ -116,6 +141,8 @@ def test_an_autograd_function_is_checked_forward_and_backward():
         (lambda x: x.tanh().detach(), "X@GRAD"),
         (lambda x: x.half().tanh().float(), "is wrong in"),
         (lambda x: x.no_such_method(), "AttributeError"),
+        (lambda x: x.numpy(), "gave ndarray for Out, not a tensor"),
+        (lambda x: x.tanh_(), "wrote to its input X"),
     ],
 )
 def test_a_wrong_function_fails(function, problem):
@@ -129,3 +156,9 @@ def test_a_function_may_leave_intermediate_outputs_out():
 
     assert check_function("norm", normalise, [np.float64], cases="sample*").ok
     assert not check_function("norm", lambda x, **_: x, [np.float64], cases="sample*").ok
+
+
+def test_each_note_is_given_once():
+    product = go.op(type="product", inputs=["X", "W"])(lambda x, w: x * w)
+    report = check_function(product, torch.mul, "bfloat16", cases="sample0")
+    assert str(report).count("8 bits it declares") == 1

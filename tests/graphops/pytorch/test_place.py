@@ -72,6 +72,21 @@ def test_a_program_with_a_second_gradient():
     np.testing.assert_allclose(results, expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_callers_modes_change_no_result(mode):
+    x = go.data("x", [1, 1], "float32")
+    fetches = [x @ x, *go.gradients([go.ops.sin(x)], [x])]
+    with mode():
+        results = go.Executor("torch:cpu").run(feed={"x": [[1.001]]}, fetch_list=fetches)
+    np.testing.assert_allclose(np.ravel(results), [1.002001, np.cos(1.001)], rtol=1e-6)
+
+
+def test_a_result_that_stays_on_the_device_speaks_dlpack():
+    y = -go.data("x", [2], "float32")
+    [result] = go.Executor("torch:cpu").run(feed={"x": [1, 2]}, fetch_list=[y], return_numpy=False)
+    assert torch.from_dlpack(result).tolist() == [-1, -2]
+
+
 def test_a_result_never_shares_a_fed_arrays_memory():
     fed = np.ones((2, 3), "float32")
     result = go.run_op("reshape2", {"X": fed}, {"shape": [6]}, "torch:cpu")["Out"]
