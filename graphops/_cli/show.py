@@ -4,6 +4,7 @@ import argparse
 import inspect
 from typing import cast
 
+from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._device.starter import starter
@@ -54,6 +55,10 @@ def declaration(op: OpDef) -> str:
 
 
 def source(op: OpDef, kernel: str, dtype: str | None, target: str | None) -> str:
+    if isinstance(op, GradientDef):
+        raise BadValue(
+            f"for the source of {op.type}, use: show {op.forward.type} --source gradient"
+        )
     place = _generator(target or "cpu")
     texts = [place.source(graph) for graph in _graphs(op, kernel, _dtype(op, dtype))]
     if None in texts:

@@ -13,6 +13,9 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
     An array keeps its dtype. Lists and Python scalars take `dtype` if they fit it; with none
     given, Python floats become float32.
     """
+    if _is_on_a_device(value):
+        kind = f"{type(value).__module__}.{type(value).__name__}"
+        raise BadValue(f"this {kind} is in another device's or context's memory; copy it to NumPy")
     try:
         array = dlpack.view_of(value) if dlpack.is_cpu_tensor(value) else np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
@@ -28,3 +31,9 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
         kind = "True and False" if dtype == bool_ else "whole numbers in its range"
         raise BadDType(f"these values do not fit {dtype}, which holds {kind}")
     return result
+
+
+def _is_on_a_device(value: object) -> bool:
+    """NumPy would read such an array one element at a time, and give objects."""
+    is_readable = hasattr(value, "__array__") or dlpack.is_cpu_tensor(value)
+    return hasattr(value, "dtype") and hasattr(value, "get") and not is_readable

@@ -36,6 +36,11 @@ def test_an_unaligned_device_array_can_be_fed(eager_place):
     np.testing.assert_array_equal(y, 2 * (X + 1))
 
 
+def test_a_device_array_is_refused_elsewhere(place):
+    with pytest.raises(go.GraphOpsError, match=r"the feed for 'x'.*(another device|\.get\(\))"):
+        go.Executor("reference").run(feed={"x": place.upload(X)}, fetch_list=[doubling()])
+
+
 def test_a_profile_lists_the_kernels(place):
     [kernel] = go.Executor(place).profile(feed={"x": X}, fetch_list=[doubling()]).kernels
     assert (kernel.ops, kernel.work) == (["elementwise_add"], "map 12")
