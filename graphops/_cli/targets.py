@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._declare.registry import all_ops, find_op
+from .._device.stepwise import StepwisePlace
 from .._errors import BadValue
+from .._runtime.places import as_place, defined, defining_files
 
 
 def op_types(targets: Sequence[str]) -> list[str]:
@@ -28,6 +30,18 @@ def _load(path: Path) -> None:
         raise BadValue(f"there is no file {path}")
     sys.path.insert(0, str(path.resolve().parent))
     try:
-        runpy.run_path(str(path), run_name=path.stem)
+        names = runpy.run_path(str(path), run_name=path.stem)
     except Exception as error:
         raise BadValue(f"{path} did not load: {type(error).__name__}: {error}") from error
+    _define_places(path, [*names.values()])
+
+
+def _define_places(path: Path, values: Sequence[object]) -> None:
+    """A CustomPlace defines itself. Any other is known by an instance of the file's own class."""
+    classes = (x for x in values if isinstance(x, type) and issubclass(x, StepwisePlace))
+    own = tuple(x for x in classes if x.__module__ == path.stem)
+    places = [as_place(x) for x in values if isinstance(x, own)]
+    if own and not places:
+        raise BadValue(f"{path} makes no place of its class; add: place = {own[-1].__name__}()")
+    for place in places:
+        defined[place.name], defining_files[place.name] = place, str(path.absolute())

@@ -4,7 +4,7 @@ import time
 import warnings
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -54,7 +54,7 @@ class StepwisePlace(Place):
             raise PlaceError(
                 f"place {self.name} has no {kernel_name(call)} kernel"
                 + (f", only {names(others)}" if others else "")
-                + "; register one, or run at place.with_fallback()"
+                + "; add one, or run at place.with_fallback()"
             )
 
 
@@ -96,8 +96,8 @@ class _Walk:
             key = self._on_host([effects.entropy], values)[0] if effects.draws else None
             arguments = {slot: [values[x] for x in xs] for slot, xs in call.inputs.items()}
             with blaming(call.op_type, call.origin):
-                results = step(arguments, key)
-                _require_outputs(self.place, call, results)
+                results = outputs_of(self.place, call, step(arguments, key))
+                _require_types(self.place, call, results)
             for slot, tensors in call.outputs.items():
                 values.update(zip(tensors, results[slot], strict=True))
             for x in expiring:
@@ -117,9 +117,21 @@ class _Walk:
         return evaluate(tensors, {x: self.place.download(values[x]) for x in known})
 
 
-def _require_outputs(place: Place, call: Call, results: BySlot[Any]) -> None:
+def outputs_of(place: Place, call: Call, results: Any) -> BySlot[Any]:
+    """What a step has returned, if that is a list of the right length for each output."""
     for slot, tensors in call.outputs.items():
-        got, due = ([(y.dtype, [*y.shape]) for y in ys] for ys in (results.get(slot, ()), tensors))
+        group = results.get(slot) if isinstance(results, Mapping) else None
+        if not isinstance(group, list | tuple) or len(group) != len(tensors):
+            raise PlaceError(
+                f"a step of place {place.name} must return a dict in which {slot!r} is a list "
+                f"of length {len(tensors)}"
+            )
+    return dict(results)
+
+
+def _require_types(place: Place, call: Call, results: BySlot[Any]) -> None:
+    for slot, tensors in call.outputs.items():
+        got, due = ([(y.dtype, [*y.shape]) for y in ys] for ys in (results[slot], tensors))
         if got != due:
             raise PlaceError(
                 f"place {place.name} gave {_spelt(got)} for {slot}, expected {_spelt(due)}"
@@ -127,7 +139,7 @@ def _require_outputs(place: Place, call: Call, results: BySlot[Any]) -> None:
 
 
 def _spelt(types: Sequence[tuple[DType, list[int]]]) -> str:
-    return ", ".join(f"{dtype}{shape}" for dtype, shape in types) or "nothing"
+    return ", ".join(f"{dtype}{shape}" for dtype, shape in types)
 
 
 def alone(place: Place, call: Call) -> Step:

@@ -9,8 +9,9 @@ from .._errors import BadType, BadValue, GraphOpsError, PlaceError, unknown_name
 from .place import Place
 from .reference import ReferencePlace
 
-# Every CustomPlace, by name.
+# By name: every CustomPlace, and the other places that a file on the command line has made.
 defined: dict[str, Place] = {}
+defining_files: dict[str, str] = {}
 
 
 def place_factory(name: str) -> Callable[..., Place]:

@@ -15,7 +15,7 @@ from .._declare.registry import find_op, is_installed
 from .._dtypes import DType, as_dtype, is_float, names
 from .._errors import BadDType, BadValue, PlaceError, unknown_name
 from .._runtime.place import Graph, Place, Runner
-from .._runtime.places import as_place
+from .._runtime.places import as_place, defining_files
 from ._cases import Case, cases_of, resized, sizes
 from ._compare import Verdict
 from ._instance import Instance, Refused, generator, instantiate
@@ -130,8 +130,7 @@ class Job:
         return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
 
     def failure(self, case: str, verdict: Verdict | None = None) -> Result:
-        custom = foreign(self.place)
-        files = [*_source_file(self.op), *(custom._files(self.op.type) if custom else ())]
+        files = [*_source_file(self.op), *_place_files(self.place, self.op)]
         words = ["graphops", "check", *dict.fromkeys(files), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
         replay = shlex.join([*words, "--seed", str(self.seed)])
@@ -190,7 +189,7 @@ class Attempt:
             except NotImplementedError:
                 raise
             except Exception as error:
-                if isinstance(error, PlaceError) and foreign(job.place):
+                if isinstance(error, PlaceError):
                     return Verdict(str(error))
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
             verdict |= judge_kernel(given, oracle, trial.feeds, complete=wanted is None)
@@ -201,6 +200,12 @@ def _source_file(op: OpDef) -> list[str]:
     """The file that the command line must load to know the op."""
     path = None if is_installed(op) else inspect.getsourcefile(op.body)
     return [os.path.abspath(path)] if path and os.path.isfile(path) else []
+
+
+def _place_files(place: Place, op: OpDef) -> list[str]:
+    if custom := foreign(place):
+        return custom._files(op.type)
+    return [defining_files[place.name]] if place.name in defining_files else []
 
 
 def select_cases(op: OpDef, patterns: Sequence[str]) -> list[Case]:

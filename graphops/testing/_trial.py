@@ -8,7 +8,7 @@ import numpy as np
 from .._declare.gradient import gradient_of
 from .._declare.opdef import OpDef
 from .._declare.slots import BySlot, members
-from .._device.stepwise import StepwisePlace
+from .._device.stepwise import StepwisePlace, outputs_of
 from .._dtypes import Array, convert, float64, int64, is_float
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
@@ -154,10 +154,11 @@ def run(
     graph, selected = trial.graph(wanted), trial.selected(wanted)
     if isinstance(place, StepwisePlace):
         # By slot, because two outputs may be one tensor of the Graph, as in the gradient of a sum.
-        place.require_kernel(graph.calls[0])
+        [call], key = graph.calls, KEY if trial.effects.draws else None
+        place.require_kernel(call)
         inputs = {slot: [place.upload(x.copy()) for x in xs] for slot, xs in trial.arrays.items()}
         with watcher.get().running(""):
-            outputs = place.step(graph.calls[0])(inputs, KEY if trial.effects.draws else None)
+            outputs = outputs_of(place, call, place.step(call)(inputs, key))
             return {slot: [*map(place.download, outputs[slot])] for slot in selected}
     runner = runner or place.compile(graph)
     with watcher.get().running(""):

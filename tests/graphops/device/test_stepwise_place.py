@@ -1,5 +1,6 @@
 """A third party's place, written with public names alone."""
 
+import shlex
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,12 +72,37 @@ def test_it_runs_a_program_on_its_own_arrays():
     assert result.hidden.tolist() == [0, 2]
 
 
-@pytest.mark.parametrize(
-    ("result", "got"), [({}, "nothing"), ({"Out": np.zeros(2, "float32")}, r"float32\[2\]")]
-)
-def test_a_bad_result_names_the_op_and_the_slot(result, got):
-    with pytest.raises(go.GraphOpsError, match=f"op tanh: place library gave {got} for Out"):
-        go.run_op("tanh", {"X": np.ones(2)}, place=Library(tanh=lambda X: result))
+def test_a_result_of_another_type_names_the_op_and_the_slot():
+    place = Library(tanh=lambda X: {"Out": np.zeros(2, "float32")})
+    with pytest.raises(go.GraphOpsError, match=r"op tanh: place library gave float32\[2\] for Out"):
+        go.run_op("tanh", {"X": np.ones(2)}, place=place)
+
+
+@pytest.mark.parametrize("result", [None, np.ones(2), {"Out": np.ones(2)}, {"Y": [np.ones(2)]}])
+def test_a_result_of_another_form_is_explained(result):
+    place, message = Library(), "must return a dict in which 'Out' is a list of length 1"
+    place.step = lambda call: lambda inputs, key: result
+    assert message in check_op("tanh", place, "float64", cases="sample0").failures[0].reason
+    with pytest.raises(go.GraphOpsError, match=message):
+        go.run_op("tanh", {"X": np.ones(2)}, place=place)
+
+
+def test_the_command_line_checks_the_place_that_a_file_makes(folder, python):
+    source = """
+import numpy as np, graphops as go
+class Sines(go.StepwisePlace):
+    name = "sines"
+    def supported_dtypes(self, op_type):
+        return (np.dtype("float64"),) * (op_type == "tanh")
+    def step(self, call):
+        return lambda inputs, key: {"Out": [*map(np.sin, inputs["X"])]}
+"""
+    command = ["-m", "graphops", "check", "sines.py", "tanh", "--case", "sample0"]
+    (folder / "sines.py").write_text(source)
+    assert "add: place = Sines()" in python(*command).stderr
+    (folder / "sines.py").write_text(source + "place = Sines()")
+    replay = python(*command).stdout.partition("replay: ")[2].splitlines()[0]
+    assert "tanh on sines: fail" in python("-m", *shlex.split(replay)).stdout
 
 
 def test_a_place_needs_a_name():
