@@ -74,7 +74,7 @@ Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 class Place(ABC):
     """Where ops run. By default its arrays are NumPy's, and it runs every op."""
 
-    name: str
+    name = "unnamed"
     # Whether it runs a Graph's `calls`, and so needs a tensor of its own for every output.
     is_stepwise = False
 

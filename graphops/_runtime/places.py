@@ -71,6 +71,4 @@ def as_place(place: Place | str | None) -> Place:
         return find_place(place)
     if not isinstance(place, Place):
         raise BadType(f"expected a place such as CPUPlace(), got {place!r}")
-    if not hasattr(place, "name"):
-        raise BadType(f"the place class {type(place).__name__} must set `name`")
     return place

@@ -103,11 +103,3 @@ class Sines(go.StepwisePlace):
     (folder / "sines.py").write_text(source + "place = Sines()")
     replay = python(*command).stdout.partition("replay: ")[2].splitlines()[0]
     assert "tanh on sines: fail" in python("-m", *shlex.split(replay)).stdout
-
-
-def test_a_place_needs_a_name():
-    class Nameless(go.StepwisePlace):
-        step = Library.step
-
-    with pytest.raises(TypeError, match="Nameless must set `name`"):
-        go.Executor(Nameless())
