@@ -18,6 +18,9 @@ ROW_BLOCK = 2048
 COLUMN_BLOCK = 64
 COLUMN_TILE = 1024
 PREFETCH_BLOCK = 256
+# A pass that only sums terms of at most this cost is spread over strands, each with its own total.
+LIGHT_PASS = 6
+STRANDS = 32
 
 
 class Form(NamedTuple):
@@ -70,6 +73,7 @@ class _Pass:
     arrays: list[str]
     per_row: list[str]
     per_element: list[str]
+    per_strand: list[str]
     pointers: list[_Pointer]
     reductions: list[_Reduction]
     uses_kept: bool
@@ -97,6 +101,7 @@ class _Kernel:
             for number, value in enumerate(self.values)
             if value.kind == "reduce"
         }
+        self.strands = STRANDS
         self.prefetch_block = PREFETCH_BLOCK
         self.is_element = varying(form.body, form.per_element, reductions=False)
         self.by_lane = varying(form.body, [s != 0 for s in form.lanes], reductions=bool(form.tile))
@@ -215,6 +220,18 @@ class _Kernel:
     def _kept(self, number: int) -> str:
         return f"kept{number}[{'(r0 + r) * tile + j' if self.tile else 'r0 + r'}]"
 
+    def _waits(self, stage: Stage) -> bool:
+        """Whether one vector of totals would leave a pass waiting for its own additions."""
+        values = [self.values[number] for number in stage.per_element]
+        loads = [x for x in values if x.kind in READS]
+        return (
+            {self.reducers[number].name for number in stage.reductions} == {"sum_f64"}
+            and not stage.stores
+            and cost(values) <= LIGHT_PASS
+            # Narrower elements already fill two vectors in each step.
+            and all(x.operand in self.contiguous and x.dtype.itemsize >= 4 for x in loads)
+        )
+
     def _pass(self, stage: Stage) -> _Pass:
         rows = [n for n in stage.per_row if self.values[n].kind not in ("scalar", "literal")]
         body = [self._define(number, self._kept(number)) for number in stage.recalls]
@@ -242,6 +259,7 @@ class _Kernel:
             ],
             per_row=[self._define(n) for n in rows if self.by_lane[n]],
             per_element=body,
+            per_strand=[x.replace("_part", "_strand[s]") for x in body if self._waits(stage)],
             pointers=[
                 p for p in self.pointers if p.number in used and self.form.per_element[p.number]
             ],

@@ -58,6 +58,17 @@ def test_a_nan_survives_max_at_every_length_and_position(axis, dtype, place):
             assert np.isnan(go.run_op(op, {"X": x}, {"dim": [axis]}, place)["Out"]).all()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_two_sums_of_a_row_count_each_element_once_at_every_length(dtype, main):
+    x = go.data("x", [3, -1], dtype)
+    sums = [go.ops.sum(y, dim=[1]) for y in (x, x * x)]
+    executor = go.Executor(go.CPUPlace())
+    for length in (127, 128, 129, 159, 160, 2047, 2048, 2048 + 127, 2048 + 161):
+        value = RNG.integers(-1, 2, (3, length))
+        got = executor.run(main, {"x": value.astype(dtype)}, sums)
+        np.testing.assert_array_equal(got, [value.sum(1), (value**2).sum(1)])
+
+
 def test_a_long_sum_does_not_stall(place):
     ones = np.ones(2**24 + 2**20, ml_dtypes.bfloat16)
     assert go.run_op("mean", {"X": ones}, place=place)["Out"] == 1
