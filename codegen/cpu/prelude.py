@@ -11,6 +11,9 @@ from graphops._ir.reductions import UFUNCS
 from ..rendering import Prelude, render
 from ..spelling import reducer
 
+# 1 / (2 * pi), times 2^226.
+TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB
+
 
 @dataclass(frozen=True)
 class FloatFormat:
@@ -64,9 +67,22 @@ class FloatFormat:
         return math.ceil((self.digits + 4) * math.log(2))
 
 
+def _turn_pieces() -> list[str]:
+    """Five of 28 bits, which take the largest float32 below one turn, and then the rest."""
+    rests = [TURNS_PER_RADIAN % (1 << (224 - 28 * i)) for i in range(6)]
+    return [((rest - after) / 2**226).hex() for rest, after in zip(rests, [*rests[1:], 0])]
+
+
 @cache
 def prelude() -> Prelude:
-    floats = [FloatFormat(32, 23, 127, 7, 4), FloatFormat(64, 52, 1023, 13, 10)]
     every = [reducer(name, dtype) for name in UFUNCS for dtype in ALL if dtype not in HALVES]
-    reducers = {how.name: how for how in every}.values()
-    return Prelude(render("cpu/templates/prelude.c.j2", floats=floats, reducers=reducers))
+    text = render(
+        "cpu/templates/prelude.c.j2",
+        floats=[FloatFormat(32, 23, 127, 7, 4), FloatFormat(64, 52, 1023, 13, 10)],
+        reducers={how.name: how for how in every}.values(),
+        tau=math.tau,
+        turn_pieces=_turn_pieces(),
+        # (sin(r) - r) / r^3, in powers of r^2.
+        sine_series=[(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7)],
+    )
+    return Prelude(text)

@@ -71,6 +71,8 @@ class Emulated(go.Place):
 
 CALLS = [
     ("tanh", {"X": [1001]}, {}),
+    ("sin", {"X": [1001]}, {}),
+    ("layer_norm", {"X": [3, 300]}, {}),
     ("gelu_grad", {"X": [1001], "Out@GRAD": [1001]}, {}),
     ("norm", {"X": [9, 14, 14]}, {"axis": 1}),
     ("log_softmax", {"X": [2, 70_001]}, {}),

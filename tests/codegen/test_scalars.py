@@ -43,6 +43,8 @@ FUNCTIONS = {
     f.expm1: np.expm1,
     f.log: np.log,
     f.log1p: np.log1p,
+    f.sin: np.sin,
+    f.cos: np.cos,
     f.tanh: np.tanh,
     f.sigmoid: lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     f.erf: lambda x: np.vectorize(math.erf)(x.astype("float64")),
@@ -51,7 +53,10 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_maths_is_within_three_ulps(dtype):
-    x = floats(dtype)
+    # The last three are among the float32s that lie nearest to a multiple of pi / 2.
+    hardest = [2.1999385e10, 7.729179e28, 1.5458358e29]
+    near_zeros = np.array([*(np.arange(2000) * np.pi / 2), *hardest], dtype)
+    x = np.concatenate([floats(dtype), near_zeros])
     results = compiled(lambda x: [function(x) for function in FUNCTIONS], x)
     with np.errstate(all="ignore"):
         for (function, reference), got in zip(FUNCTIONS.items(), results):
