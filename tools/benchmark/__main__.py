@@ -50,6 +50,15 @@ def collect(python: str, backend: str, names: list[str], seconds: float) -> dict
     return {record["name"]: record for record in records}
 
 
+def middle(rounds: list[dict[str, dict]]) -> dict[str, dict]:
+    """For each case, the record of the round with the median time."""
+    records = {name: [each[name] for each in rounds] for name in rounds[0]}
+    return {
+        name: sorted(each, key=lambda x: x.get("seconds", 0))[len(each) // 2]
+        for name, each in records.items()
+    }
+
+
 def agree(ours: list[list[float]], theirs: list[list[float]], dtype: str) -> bool:
     """Loose: the peers round half types after every step. The tests judge accuracy."""
     tolerance = 1e-4 if dtype == "float32" else 3e-2
@@ -94,6 +103,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="parts of the names of the cases to run")
     parser.add_argument("--peers", nargs="*", choices=everyone, default=everyone)
     parser.add_argument("--seconds", type=float, default=0.5, help="time to spend on each case")
+    parser.add_argument("--rounds", type=int, default=3, help="processes for each framework")
     parser.add_argument("--paddle-python", default=sys.executable, help="a Python that has Paddle")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -103,12 +113,14 @@ def main() -> None:
     names = [name for name in CASES if any(part in name for part in args.cases or [""])]
     if not names:
         parser.error(f"no case matches; the cases are: {'; '.join(CASES)}")
-    found = {}
-    for backend in ["graphops", *args.peers, *["copy"] * bool(args.peers)]:
+    # In turns, so that a slow spell of the machine falls on every framework alike.
+    rounds = {backend: [] for backend in ["graphops", *args.peers, *["copy"] * bool(args.peers)]}
+    for backend in [*rounds] * args.rounds:
         print(f"timing {backend}", file=sys.stderr)
         python = args.paddle_python if backend == "paddle" else sys.executable
         chosen = [name for name in names if backend != "copy" or CASES[name].traffic]
-        found[backend] = collect(python, backend, chosen, args.seconds)
+        rounds[backend].append(collect(python, backend, chosen, args.seconds))
+    found = {backend: middle(each) for backend, each in rounds.items()}
     sys.exit(not report(names, args.peers, found))
 
 
