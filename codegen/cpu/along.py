@@ -32,7 +32,7 @@ def launch_along(step: Along) -> Launch:
     kind = "sort" if is_sort else "scatter" if isinstance(primitive, Scatter) else "scan"
     combiner = "max" if isinstance(primitive, Argsort) else primitive.combiner
     descending = isinstance(primitive, Argsort) and primitive.descending
-    work = 8 * step.axis.extent.bit_length() if is_sort else 8
+    work = 8 * step.length.bit_length() if is_sort else 8
     return Launch(
         _source(kind, combiner, step.dtypes, tuple(map(stride_class, lanes.strides)), tile),
         operands,

@@ -1,5 +1,6 @@
 """The steps and buffers that compute a Graph."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from graphops._runtime.place import Graph
 from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame
 from .loops import as_loop
-from .lower import Assembled, Lowering, address, copy_of, is_whole
+from .lower import Assembled, Lowering, Strided, address, copy_of, is_whole
 from .steps import Along, Loop, MatMul, Step
 
 
@@ -48,6 +49,7 @@ def make_plan(graph: Graph) -> Plan:
         return buffers[node]
 
     steps: list[Step] = []
+    ranks_read = _ranks_read(order, results)
     for kernel in fuse(order, [x for x in results if x.size]):
         if isinstance(kernel, Group):
             step: Step = as_loop(kernel, buffer_of)
@@ -56,6 +58,8 @@ def make_plan(graph: Graph) -> Plan:
             addresses = map(address, (*kernel.args, kernel))
             step = _own_kernel(kernel, [Operand(memory_of(x), at) for x, at, _ in addresses])
             step.reason, nodes = "it is not a map or a reduction", {kernel}
+            if isinstance(step, Along) and kernel in ranks_read:
+                step.length = ranks_read[kernel]
         step.ops = [graph.calls[i].definition.type for i in _sorted_calls(nodes, op_of)]
         steps.append(step)
 
@@ -96,6 +100,23 @@ def _lowered(graph: Graph) -> tuple[list[Tensor], list[Tensor], dict[Tensor, int
     needed = set(topological_order(x for x in results if x.size))
     order = sorted((node for node in op_of if node in needed), key=op_of.__getitem__)
     return order, list(results), {x: i for x, i in op_of.items() if i < len(groups)}
+
+
+def _ranks_read(order: list[Tensor], results: list[Tensor]) -> dict[Tensor, int]:
+    """For each sort, how many places at the front of a line are ever read: k, for a top-k."""
+    counts: dict[Tensor, int] = {}
+    args = (x for node in order if not isinstance(node.primitive, Strided) for x in node.args)
+    for view in (*args, *results):
+        sort = view.args[0] if isinstance(view.primitive, Strided) else view
+        if isinstance(sort.primitive, Argsort):
+            _, offset, strides = address(view)
+            length, *inner = sort.shape[sort.primitive.axis :]
+            # Modulo this period, an address tells its place in the line.
+            period, step = length * math.prod(inner), math.prod(inner)
+            moves = ((n - 1) * (stride % period) for n, stride in zip(view.shape, strides))
+            last = (offset % period + sum(moves)) // step
+            counts[sort] = max(counts.get(sort, 0), min(last + 1, length))
+    return counts
 
 
 def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:

@@ -117,7 +117,7 @@ def runs_along_rows(loop: Loop) -> bool:
 
 @dataclass
 class Along(Step):
-    """A scan, sort or scatter along one axis. The result has `length` elements on it."""
+    """A scan, sort or scatter along one axis, on which `length` elements of the result are read."""
 
     primitive: Scan | Argsort | Scatter
     kept: list[Axis]

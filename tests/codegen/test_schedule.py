@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 import graphops as go
+from graphops import formula as f
+from graphops._ir.tensor import placeholder
+from graphops._runtime.place import Graph
 from graphops_codegen.cpu.compiler import find_compiler
+from graphops_codegen.schedule.plan import make_plan
 
 RNG = np.random.default_rng(0)
 
@@ -84,6 +88,31 @@ def test_matrix_products_are_exact_across_block_edges(flags, dtype):
         attrs = dict(zip(["trans_x", "trans_y"], flags))
         out = go.run_op("matmul_v2", inputs, attrs, go.CPUPlace())["Out"]
         np.testing.assert_array_equal(out.astype("float64"), x * 1.0 @ y)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("pick", "wanted"),
+    [
+        (lambda order: [order[:1]], 1),
+        (lambda order: [order[:3], order[4:9:2, 1:]], 9),
+        (lambda order: [order[5], order[:2] + 1], 6),
+        (lambda order: [order[:3], order[-1]], 200),
+        (lambda order: [order[:3], order * 2], 200),
+        (lambda order: [order[:3], order], 200),
+        (lambda order: [order[3::-1]], None),
+    ],
+)
+def test_a_sort_finds_only_the_ranks_that_are_read(pick, wanted, axis):
+    # Many ties; always better than the last; always worse.
+    lines = np.float32([RNG.integers(0, 9, 200), -np.arange(200), np.arange(200)]).T
+    value = np.ascontiguousarray(np.moveaxis(lines, 0, axis))
+    x = placeholder(value.shape, value.dtype)
+    graph = Graph([x], pick(f.moveaxis(f.argsort(x, axis), axis, 0)))
+    assert wanted in (None, make_plan(graph).steps[0].length)
+    expected = pick(np.argsort(lines, 0, stable=True))
+    for got, want in zip(go.CPUPlace().compile(graph)([value]), expected, strict=True):
+        np.testing.assert_array_equal(got, want)
 
 
 @pytest.mark.full
