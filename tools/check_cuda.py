@@ -5,7 +5,6 @@ python tools/check_cuda.py [checks] [sanitizer] [benchmark]
 
 import argparse
 import multiprocessing
-import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 
 import graphops as go
 from graphops._declare.registry import all_ops
+from graphops._runtime.place import usable_cores
 from graphops.testing import check_op
 
 TESTS = Path(__file__).parents[1] / "tests/codegen/gpu/test_kernels.py"
@@ -168,7 +168,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--op", action="append", help="only this op; may be repeated")
     parser.add_argument("--place", default="cuda", help="where the checks run")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes for the checks")
+    parser.add_argument("--jobs", type=int, default=usable_cores(), help="processes for the checks")
     parser.add_argument("--dtype", action="append", help="for the benchmark; may be repeated")
     parser.add_argument("--shape", type=int, nargs=2, default=[16384, 4096], help="likewise")
     options = parser.parse_args()

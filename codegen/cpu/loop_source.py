@@ -248,6 +248,7 @@ class _Kernel:
             slot = list(self.reducers).index(number)
             offset = f"{len(self.kept)} * kept_bytes + {slot * max(self.tile, 1) * 8} * chunks"
             reductions.append(_Reduction(f"v{number}", how, offset))
+        per_strand = [x.replace("_part", "_strand[s]") for x in body] if self._waits(stage) else []
         reads = [self.values[n].operand for n in stage.per_element if self.values[n].kind in READS]
         used = {*reads, *(operand for operand, _ in stage.stores)}
         return _Pass(
@@ -259,7 +260,7 @@ class _Kernel:
             ],
             per_row=[self._define(n) for n in rows if self.by_lane[n]],
             per_element=body,
-            per_strand=[x.replace("_part", "_strand[s]") for x in body if self._waits(stage)],
+            per_strand=per_strand,
             pointers=[
                 p for p in self.pointers if p.number in used and self.form.per_element[p.number]
             ],

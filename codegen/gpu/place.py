@@ -1,6 +1,5 @@
 """What the GPU places share: planning, the kernel cache, and running a plan."""
 
-import os
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,7 @@ from typing import Any, TypeAlias
 from graphops._dtypes import DType, uint8
 from graphops._errors import BadValue, PlaceError
 from graphops._ir.dims import Shape
-from graphops._runtime.place import Graph, Place, Runner
+from graphops._runtime.place import Graph, Place, Runner, usable_cores
 from graphops._runtime.profile import KernelRun
 
 from ..cache import DiskCache, digest
@@ -118,7 +117,7 @@ class GPUPlace(Place):
         sources = [x for x in sources if x not in self._kernels]
         if not sources:
             return
-        disk, target, jobs = DiskCache(), self.target, os.cpu_count() or 1
+        disk, target, jobs = DiskCache(), self.target, usable_cores()
         keys = {x: digest(self._identity, target.with_prelude([x])) for x in sources}
         paths = {x: disk.find(key) for x, key in keys.items()}
         missing = [x for x in sources if not paths[x]]

@@ -60,7 +60,7 @@ def make_plan(graph: Graph) -> Plan:
             step.reason, nodes = "it is not a map or a reduction", {kernel}
             if isinstance(step, Along) and kernel in ranks_read:
                 step.length = ranks_read[kernel]
-        step.ops = [graph.calls[i].definition.type for i in _sorted_calls(nodes, op_of)]
+        step.ops = [graph.calls[i].op_type for i in _sorted_calls(nodes, op_of)]
         steps.append(step)
 
     plan = Plan(steps, [*map(memory_of, graph.inputs)], [*map(memory_of, results)], 0, {})

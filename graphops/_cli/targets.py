@@ -8,7 +8,7 @@ from pathlib import Path
 from .._declare.registry import all_ops, find_op
 from .._device.stepwise import StepwisePlace
 from .._errors import BadValue
-from .._runtime.places import as_place, defined, defining_files
+from .._runtime.places import defined, defining_files
 
 
 def op_types(targets: Sequence[str]) -> list[str]:
@@ -40,7 +40,7 @@ def _define_places(path: Path, values: Sequence[object]) -> None:
     """A CustomPlace defines itself. Any other is known by an instance of the file's own class."""
     classes = (x for x in values if isinstance(x, type) and issubclass(x, StepwisePlace))
     own = tuple(x for x in classes if x.__module__ == path.stem)
-    places = [as_place(x) for x in values if isinstance(x, own)]
+    places = [x for x in values if isinstance(x, own)]
     if own and not places:
         raise BadValue(f"{path} makes no place of its class; add: place = {own[-1].__name__}()")
     for place in places:

@@ -35,5 +35,6 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
 
 def _is_on_a_device(value: object) -> bool:
     """NumPy would read such an array one element at a time, and give objects."""
-    is_readable = hasattr(value, "__array__") or dlpack.is_cpu_tensor(value)
-    return hasattr(value, "dtype") and hasattr(value, "get") and not is_readable
+    if not (hasattr(value, "get") and hasattr(value, "dtype")):
+        return False
+    return not (hasattr(value, "__array__") or dlpack.is_cpu_tensor(value))

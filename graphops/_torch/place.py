@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 
-from .. import StepwisePlace
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import GRAD, BySlot, members
-from .._device.stepwise import Step
+from .._device.stepwise import Step, StepwisePlace
 from .._dtypes import Array, DType, bfloat16, float16
 from .._errors import GraphOpsError, PlaceError
 from .._ir.dims import Shape
