@@ -6,7 +6,6 @@ from . import formula, initializer, ops, optimizer
 from ._declare.samples import draw, sample
 from ._declare.slots import intermediate, slot
 from ._device.custom import CustomPlace
-from ._device.stepwise import StepwisePlace
 from ._errors import GraphOpsError
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
@@ -20,13 +19,14 @@ from ._program.program import (
     program_guard,
 )
 from ._program.variable import Variable
-from ._runtime.entropy import seed
 from ._runtime.executor import Executor
 from ._runtime.place import Place
 from ._runtime.places import place_factory as _place_factory
 from ._runtime.reference import ReferencePlace
+from ._runtime.rng import seed
 from ._runtime.run_op import run_op
 from ._runtime.scope import Scope, global_scope, scope_guard
+from ._runtime.stepwise import StepwisePlace
 from ._saving.folder import load, save
 
 __all__ = [

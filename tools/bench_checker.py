@@ -21,8 +21,8 @@ import graphops as go
 from graphops._declare.registry import find_op
 from graphops._declare.slots import members
 from graphops.testing import OpTest, check_op, gradcheck, numeric_gradient
-from graphops.testing._cases import cases_of
-from graphops.testing._instance import instantiate
+from graphops.testing._calls.instance import instantiate
+from graphops.testing._cases.derive import cases_of
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 from planted import CONTROLS, FAULTS

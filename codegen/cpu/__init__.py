@@ -1,4 +1,4 @@
-"""The CPU target: steps become C kernels (`loop`, `along`, `matmul`) that `place` runs."""
+"""The CPU target: steps become C kernels (`loop`, `scan_sort`, `matmul`) that `place` runs."""
 
 from .place import CPUPlace
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from graphops._dtypes import DType, bool_, is_float
 
+from ..c_expr import TYPES, Reducer, expression, memory_type, reducer
 from ..rendering import reindented, render
 from ..schedule.stages import READS, Stage, split_into_stages, varying
 from ..schedule.steps import Body, cost
-from ..spelling import TYPES, Reducer, expression, memory_type, reducer
 from .float16 import buffered
 
 # A block is summed in the compute type, and the blocks' sums in float64.

@@ -10,10 +10,10 @@ from functools import cache
 
 from graphops._dtypes import DType
 
+from ..c_expr import TYPES, cast
 from ..rendering import reindented, render
 from ..schedule.layout import Axis, ceil_div, merged, volume
 from ..schedule.steps import MatMul
-from ..spelling import TYPES, cast
 from .launch import Launch
 
 # A task packs HEIGHT x DEPTH of a, for the L2 cache, then passes strips of b over it.

@@ -12,12 +12,12 @@ from graphops._runtime.profile import KernelRun
 
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import Along, Loop, MatMul, Step
-from .along import launch_along
 from .compiler import find_compiler, named, with_prelude
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import launch_matmul
 from .runner import CompiledRunner, arena_of, runtime
+from .scan_sort import launch_along
 
 
 class CPUPlace(Place):

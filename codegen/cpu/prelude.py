@@ -6,10 +6,10 @@ from decimal import Decimal
 from functools import cache
 
 from graphops._dtypes import ALL, HALVES
-from graphops._ir.reductions import UFUNCS
+from graphops._ir.primitives.reductions import UFUNCS
 
+from ..c_expr import reducer
 from ..rendering import Prelude, render
-from ..spelling import reducer
 
 # 1 / (2 * pi), times 2^226.
 TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB

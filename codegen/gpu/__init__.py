@@ -1,6 +1,6 @@
 """One GPU schedule, rendered in two dialects.
 
-`loop`, `along` and `matmul` turn the steps of a plan into launches, and `place` runs them. The
+`loop`, `scan_sort` and `matmul` turn the steps of a plan into launches, and `place` runs them. The
 kernels' text is the same for CUDA and OpenCL: only the prelude and the driver calls differ.
 """
 

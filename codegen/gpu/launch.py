@@ -10,9 +10,9 @@ import numpy as np
 
 from graphops._dtypes import DType, Scalar, convert, is_float
 
+from ..c_expr import TYPES, memory_type
 from ..rendering import reindented, render
 from ..schedule.layout import Axis, Buffer, Operand, stride_class, volume
-from ..spelling import TYPES, memory_type
 from .target import BLOCK, Target
 
 

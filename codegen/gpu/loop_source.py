@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from graphops._dtypes import DType, bool_, float32, int32, int64, is_float
-from graphops._ir import scalars
+from graphops._ir.primitives import scalars
 
+from ..c_expr import TYPES, expression, memory_type, reducer
 from ..rendering import render
 from ..schedule.stages import READS, Stage, split_into_stages, varying
 from ..schedule.steps import Body, Value
-from ..spelling import TYPES, expression, memory_type, reducer
 from .geometry import Geometry
 from .launch import Walk
 

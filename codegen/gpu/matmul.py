@@ -6,12 +6,12 @@ from functools import cache
 from typing import NamedTuple
 
 from graphops._dtypes import DType, is_float
-from graphops._ir import scalars
+from graphops._ir.primitives import scalars
 
+from ..c_expr import TYPES, cast
 from ..rendering import render
 from ..schedule.layout import Axis, Operand, ceil_div, contiguous, merged, volume
 from ..schedule.steps import Body, Loop, MatMul, Value
-from ..spelling import TYPES, cast
 from .launch import Launch, Walk, launch, temporary, walk
 from .loop import launch_loop
 from .target import Target

@@ -18,11 +18,11 @@ from ..schedule.layout import Buffer, ceil_div
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import Along, Loop, MatMul, Step
-from .along import launch_along
 from .columns import launch_together
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import Gemm, launch_matmul
+from .scan_sort import launch_along
 from .target import Target
 
 KERNELS_PER_UNIT = 16

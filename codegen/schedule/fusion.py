@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from graphops._ir.dims import Shape
-from graphops._ir.indexing import Gather
-from graphops._ir.reductions import Reduce
-from graphops._ir.scalars import Const, Iota, Map
+from graphops._ir.primitives.indexing import Gather
+from graphops._ir.primitives.reductions import Reduce
+from graphops._ir.primitives.scalars import Const, Iota, Map
 from graphops._ir.tensor import Input, Tensor
 
 from .lower import FUSABLE, Assembled, Strided, Write, address

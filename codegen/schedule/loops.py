@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from graphops._dtypes import DType, Scalar, compute_type, int64
-from graphops._ir import scalars
 from graphops._ir.dims import padded, with_size
-from graphops._ir.indexing import Gather
-from graphops._ir.reductions import Reduce
-from graphops._ir.scalars import Cast, Const, Map
+from graphops._ir.primitives import scalars
+from graphops._ir.primitives.indexing import Gather
+from graphops._ir.primitives.reductions import Reduce
+from graphops._ir.primitives.scalars import Cast, Const, Map
 from graphops._ir.tensor import Tensor
 
 from .fusion import Group

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphops._dtypes import DType, Scalar
-from graphops._ir import scalars
 from graphops._ir.autodiff import Marker
 from graphops._ir.dims import Shape
-from graphops._ir.indexing import Gather, Scatter
-from graphops._ir.movement import Affine, Concat, Fold, Reshape, View
-from graphops._ir.reductions import Contract, Reduce, identity
-from graphops._ir.scalars import Cast, Const, Iota, Map
+from graphops._ir.primitives import scalars
+from graphops._ir.primitives.indexing import Gather, Scatter
+from graphops._ir.primitives.movement import Affine, Concat, Fold, Reshape, View
+from graphops._ir.primitives.reductions import Contract, Reduce, identity
+from graphops._ir.primitives.scalars import Cast, Const, Iota, Map
 from graphops._ir.tensor import Input, Primitive, Tensor
 
 from .layout import Buffer, Strides, contiguous, is_injective, restrided

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from graphops._declare.slots import members
 from graphops._ir.dims import padded
-from graphops._ir.indexing import Argsort, Scatter
-from graphops._ir.reductions import Contract, Scan
-from graphops._ir.scalars import Const, Iota
+from graphops._ir.primitives.indexing import Argsort, Scatter
+from graphops._ir.primitives.reductions import Contract, Scan
+from graphops._ir.primitives.scalars import Const, Iota
 from graphops._ir.tensor import Input, Tensor, topological_order
 from graphops._runtime.place import Graph
 

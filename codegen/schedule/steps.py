@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphops._dtypes import DType, Scalar
-from graphops._ir.indexing import Argsort, Scatter
-from graphops._ir.reductions import Scan
-from graphops._ir.scalars import Map
+from graphops._ir.primitives.indexing import Argsort, Scatter
+from graphops._ir.primitives.reductions import Scan
+from graphops._ir.primitives.scalars import Map
 
 from .layout import Axis, Buffer, Operand, volume
 

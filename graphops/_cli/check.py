@@ -23,8 +23,8 @@ from .._reports.files import report_paths, write_reports
 from .._reports.findings import Findings
 from .._reports.known import DEFAULT_FILE, KnownFailure, read_known_failures
 from .._runtime.places import as_place, defined
+from ..testing._calls.report import Result, status_of
 from ..testing._check import Job, jobs_for, select_cases
-from ..testing._report import Result, status_of
 from .isolation import Event, Found, Planned, in_process, isolated
 from .targets import op_types
 

@@ -15,9 +15,9 @@ from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
 from .._runtime.place import usable_cores
+from ..testing._calls.report import Result
+from ..testing._calls.watch import Watcher, watcher
 from ..testing._check import Job
-from ..testing._report import Result
-from ..testing._watch import Watcher, watcher
 
 # Each one costs the whole time-out, so after this many the rest of a kernel's cases are skipped.
 HANGS_PER_JOB = 2

@@ -12,9 +12,9 @@ from .._dtypes import DType, as_dtype, float32, names
 from .._errors import BadDType, BadValue
 from .._runtime.place import Graph, Place
 from .._runtime.places import as_place, place_factory
-from ..testing._cases import cases_of
-from ..testing._instance import generator, instantiate
-from ..testing._numeric import Differences, Objective
+from ..testing._calls.instance import generator, instantiate
+from ..testing._cases.derive import cases_of
+from ..testing._gradients.numeric import Differences, Objective
 from .ops import slots
 from .targets import op_types
 

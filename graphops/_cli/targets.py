@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._declare.registry import all_ops, find_op
-from .._device.stepwise import StepwisePlace
 from .._errors import BadValue
 from .._runtime.places import defined, defining_files
+from .._runtime.stepwise import StepwisePlace
 
 
 def op_types(targets: Sequence[str]) -> list[str]:

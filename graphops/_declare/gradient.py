@@ -10,8 +10,8 @@ from .._errors import BadValue
 from .._ir.autodiff import alias, vjp
 from .._ir.dims import shapes_agree
 from .._ir.effects import Effects, current_effects
-from .._ir.movement import broadcast_to
-from .._ir.scalars import const
+from .._ir.primitives.movement import broadcast_to
+from .._ir.primitives.scalars import const
 from .._ir.tensor import Tensor
 from .opdef import OpDef
 from .slots import GRAD, BySlot, Slot, members

@@ -12,7 +12,7 @@ from .._errors import BadDType, BadType, BadValue, OutOfMemory, unknown_name
 from .._ir.autodiff import stop_gradient
 from .._ir.dims import known
 from .._ir.effects import Effects, recording
-from .._ir.scalars import cast
+from .._ir.primitives.scalars import cast
 from .._ir.tensor import Tensor
 from .attributes import REQUIRED, Attribute
 from .samples import Sample

@@ -19,10 +19,10 @@ from .._program.origin import user_line
 from .._runtime.place import Call
 from .._runtime.places import defined
 from .._runtime.reference import ReferencePlace
+from .._runtime.stepwise import Step, StepwisePlace, dtype_of
 from .kernel import Function, Kernel
 from .memory import Allocator, DeviceArray, DeviceMemory, HostMemory
 from .native import INCLUDE_DIR, NativeFunction
-from .stepwise import Step, StepwisePlace, dtype_of
 
 F = TypeVar("F", bound=Function)
 

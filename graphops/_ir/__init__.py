@@ -5,5 +5,5 @@ done with a graph (`autodiff`, `evaluate`).
 """
 
 # These modules fill in Tensor's operators.
-from . import movement as movement
-from . import scalars as scalars
+from .primitives import movement as movement
+from .primitives import scalars as scalars

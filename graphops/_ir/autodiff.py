@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from .._dtypes import Array, is_float
 from .dims import broadcast_shapes, with_size
-from .movement import Affine, Fold, broadcast_to, concat
-from .reductions import sum_to
-from .scalars import astype
+from .primitives.movement import Affine, Fold, broadcast_to, concat
+from .primitives.reductions import sum_to
+from .primitives.scalars import astype
 from .tensor import Primitive, Tensor, topological_order
 
 Rule: TypeAlias = Callable[[Tensor, Tensor], Tensor]

@@ -6,10 +6,10 @@ from dataclasses import replace
 from .._dtypes import DType, float64, is_float
 from .autodiff import Marker
 from .dims import padded
-from .indexing import Argsort, Gather, Scatter
-from .movement import Affine, Concat, Fold, View, broadcast_to, reshape, step_along
-from .reductions import Contract, Reduce, Scan
-from .scalars import Cast, Map
+from .primitives.indexing import Argsort, Gather, Scatter
+from .primitives.movement import Affine, Concat, Fold, View, broadcast_to, reshape, step_along
+from .primitives.reductions import Contract, Reduce, Scan
+from .primitives.scalars import Cast, Map
 from .tensor import Primitive, Tensor, topological_order
 
 

@@ -9,8 +9,8 @@ from typing import Any, get_args
 from .._declare.registry import all_ops
 from .._dtypes import ALL
 from .._errors import unknown_name
-from ..testing._compare import Mismatch
-from ..testing._report import Check, Report, Result
+from ..testing._calls.report import Check, Report, Result
+from ..testing._oracle.compare import Mismatch
 from .known import KnownFailure
 
 DTYPE_ORDER = [dtype.name for dtype in ALL]

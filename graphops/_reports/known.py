@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from .._dtypes import ALL
 from .._errors import BadValue, GraphOpsError, unknown_name
-from ..testing._report import Check, Result
+from ..testing._calls.report import Check, Result
 
 DEFAULT_FILE = "graphops.toml"
 _TABLE = "known_failure"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import jinja2
 
-from ..testing._compare import Mismatch
-from ..testing._report import KERNEL_CHECKS, RULE_CHECKS, Result, status_of
+from ..testing._calls.report import KERNEL_CHECKS, RULE_CHECKS, Result, status_of
+from ..testing._oracle.compare import Mismatch
 from .findings import DTYPE_ORDER, Findings
 
 # By the class that styles them, worst first.

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from .._errors import GraphOpsError
-from ..testing._report import Result
+from ..testing._calls.report import Result
 from .files import report_paths, write_reports
 from .findings import DTYPE_ORDER, Findings, as_record, from_record
 from .known import KnownFailure, read_known_failures

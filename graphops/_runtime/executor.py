@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from .._device.nan_trap import NanTrap
 from .._errors import BadType, GraphOpsError, OutOfMemory
 from .._program.program import Program, default_main_program
 from .._program.variable import Variable
+from .nan_trap import NanTrap
 from .place import Place
 from .places import as_place
 from .profile import KernelRun, Profile
-from .route import Route
+from .pruned_program import Route
 from .scope import Scope, global_scope
 
 Fetches: TypeAlias = Sequence[Variable | str] | Variable | str | None

@@ -15,9 +15,9 @@ from .._ir.tensor import Tensor
 from .._program.builder import Builder
 from .._runtime.place import Call, Place
 from .._runtime.reference import ReferencePlace
+from ..testing._calls.invocation import Trial, run
+from ..testing._calls.report import Report
 from ..testing._check import check_op
-from ..testing._report import Report
-from ..testing._trial import Trial, run
 from .arrays import TORCH_DTYPES, to_array, to_tensor
 from .library import definition_of
 from .place import TorchPlace

@@ -12,17 +12,17 @@ from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import GRAD, BySlot, members
-from .._device.stepwise import Step, StepwisePlace
 from .._dtypes import Array, DType, bfloat16, float16
 from .._errors import GraphOpsError, PlaceError
 from .._ir.dims import Shape
 from .._ir.tensor import Tensor
 from .._runtime.place import Call
-from ..testing._cases import cases_of
-from ..testing._instance import generator, instantiate
-from ..testing._trial import run
+from .._runtime.stepwise import Step, StepwisePlace
+from ..testing._calls.instance import generator, instantiate
+from ..testing._calls.invocation import run
+from ..testing._cases.derive import cases_of
 from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
-from .counterparts import COUNTERPARTS, NoCounterpart
+from .to_torch import COUNTERPARTS, NoCounterpart
 
 HALF_BITS = {float16: 11, bfloat16: 8}
 

@@ -20,9 +20,9 @@ from .._dtypes import (
 )
 from .._ir.autodiff import custom_gradient, stop_gradient
 from .._ir.dims import axes_of, axis_of, broadcast_shapes, larger, shapes_agree, smaller, surely
-from .._ir.movement import broadcast_to, concat, narrow, reshape, transpose
-from .._ir.reductions import contract
-from .._ir.scalars import (
+from .._ir.primitives.movement import broadcast_to, concat, narrow, reshape, transpose
+from .._ir.primitives.reductions import contract
+from .._ir.primitives.scalars import (
     arange,
     astype,
     atan2,

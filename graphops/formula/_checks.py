@@ -6,9 +6,9 @@ from .._dtypes import int64, is_float
 from .._errors import BadDType, BadIndex, BadValue, DivisionByZero, GraphOpsError
 from .._ir.dims import UNKNOWN, possibly
 from .._ir.effects import Check, current_effects
-from .._ir.movement import reshape
-from .._ir.reductions import identity, reduce
-from .._ir.scalars import cast, where
+from .._ir.primitives.movement import reshape
+from .._ir.primitives.reductions import identity, reduce
+from .._ir.primitives.scalars import cast, where
 from .._ir.tensor import Tensor
 
 

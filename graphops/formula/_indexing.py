@@ -2,9 +2,9 @@
 
 from .._dtypes import bool_, int64
 from .._ir.dims import axis_of, broadcast_shapes, with_size
-from .._ir.indexing import Argsort, gather, scatter
-from .._ir.movement import broadcast_to, reshape
-from .._ir.scalars import maximum, where
+from .._ir.primitives.indexing import Argsort, gather, scatter
+from .._ir.primitives.movement import broadcast_to, reshape
+from .._ir.primitives.scalars import maximum, where
 from .._ir.tensor import Tensor
 from ._checks import checked_index, require
 from ._shapes import iota

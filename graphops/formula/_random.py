@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from .._dtypes import DType, compute_type, float32, int64
 from .._ir.effects import current_effects
-from .._ir.movement import reshape
-from .._ir.scalars import arange, astype, const
+from .._ir.primitives.movement import reshape
+from .._ir.primitives.scalars import arange, astype, const
 from .._ir.tensor import Tensor
 
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from .._dtypes import bool_, int64
 from .._ir.dims import Axes, axes_of, axis_of, padded, surely
-from .._ir.movement import reshape
-from .._ir.reductions import Combiner, contract, identity, reduce, scan, shift
-from .._ir.scalars import cast, where
+from .._ir.primitives.movement import reshape
+from .._ir.primitives.reductions import Combiner, contract, identity, reduce, scan, shift
+from .._ir.primitives.scalars import cast, where
 from .._ir.tensor import Tensor
 from ._checks import require
 from ._shapes import iota, squeeze

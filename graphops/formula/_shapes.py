@@ -4,8 +4,17 @@ from collections.abc import Sequence
 
 from .._dtypes import DType, Scalar, as_dtype
 from .._ir.dims import Axes, Shape, axes_of, axis_of, larger, smaller, surely, with_size
-from .._ir.movement import Affine, broadcast_to, concat, fold, reshape, step_along, transpose, view
-from .._ir.scalars import arange, cast, const
+from .._ir.primitives.movement import (
+    Affine,
+    broadcast_to,
+    concat,
+    fold,
+    reshape,
+    step_along,
+    transpose,
+    view,
+)
+from .._ir.primitives.scalars import arange, cast, const
 from .._ir.tensor import Tensor
 from ._checks import require
 

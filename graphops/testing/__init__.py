@@ -2,8 +2,8 @@
 
 from ._check import check_op
 from ._generate import OpTestWrapper, create_test_class, generate_tests, supported_dtypes
-from ._gradcheck import gradcheck
-from ._numeric import numeric_gradient
+from ._gradients.gradcheck import gradcheck
+from ._gradients.numeric import numeric_gradient
 from ._op_test import OpTest, convert_float_to_uint16, convert_uint16_to_float
 from ._program import check_grad
 from ._two_places import compare_places

@@ -16,16 +16,16 @@ from .._dtypes import DType, as_dtype, is_float, names
 from .._errors import BadDType, BadValue, PlaceError, unknown_name
 from .._runtime.place import Graph, Place, Runner
 from .._runtime.places import as_place, defining_files
-from ._cases import Case, cases_of, resized, sizes
-from ._compare import Verdict
-from ._instance import Instance, Refused, generator, instantiate
-from ._judge import answers, judge_body, judge_kernel, oracle_for, precision_of
-from ._precision import STANDARD
-from ._probe import REPEATS, Fault, foreign, obstacle, probe
-from ._report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
-from ._rule import QUICK, judge_rule
-from ._trial import Traces, Trial
-from ._watch import watcher
+from ._calls.instance import Instance, Refused, generator, instantiate
+from ._calls.invocation import Traces, Trial
+from ._calls.judge import answers, judge_body, judge_kernel, oracle_for, precision_of
+from ._calls.probe import REPEATS, Fault, foreign, obstacle, probe
+from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
+from ._calls.watch import watcher
+from ._cases.derive import Case, cases_of, resized, sizes
+from ._gradients.rule import QUICK, judge_rule
+from ._oracle.compare import Verdict
+from ._oracle.precision import STANDARD
 
 SHRINKING_STEPS = 40
 

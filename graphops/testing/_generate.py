@@ -12,8 +12,8 @@ from .._dtypes import as_dtype, bfloat16
 from .._errors import BadValue
 from .._runtime.place import Place
 from .._runtime.places import as_place
+from ._calls.report import Report, status_of
 from ._check import Job, jobs_for
-from ._report import Report, status_of
 
 
 def generate_tests(

@@ -19,12 +19,12 @@ from .._program.origin import blaming, user_line
 from .._runtime.feeds import as_array
 from .._runtime.place import Place
 from .._runtime.places import as_place
-from ._compare import Verdict, unrounded
-from ._judge import Answer, answers, judge_by_hand, judge_kernel, oracle_for, precision_of
-from ._numeric import require_cotangents, require_gradient
-from ._probe import obstacle, probe
-from ._rule import THOROUGH, judge_rule
-from ._trial import Trial
+from ._calls.invocation import Trial
+from ._calls.judge import Answer, answers, judge_by_hand, judge_kernel, oracle_for, precision_of
+from ._calls.probe import obstacle, probe
+from ._gradients.numeric import require_cotangents, require_gradient
+from ._gradients.rule import THOROUGH, judge_rule
+from ._oracle.compare import Verdict, unrounded
 
 # Leaves this module's frames out of the tracebacks of unittest and pytest.
 __unittest = True

@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from .._device.stepwise import StepwisePlace, has_kernel, kernel_name
 from .._errors import BadValue
 from .._program.backward import gradients
 from .._program.program import Program
 from .._program.variable import Variable
 from .._runtime.executor import Executor
 from .._runtime.feeds import as_array
+from .._runtime.partition import ENTROPY, Segment
 from .._runtime.place import Place
 from .._runtime.places import as_place
+from .._runtime.pruned_program import Route
 from .._runtime.reference import ReferencePlace
-from .._runtime.route import Route
 from .._runtime.scope import Scope, global_scope
-from .._runtime.segment import ENTROPY, Segment
-from ._compare import Verdict, unrounded
-from ._judge import Answer, judge_kernel, precision_of
-from ._numeric import Objective
-from ._oracle import Oracle
-from ._report import Check, Report, Result
-from ._rule import THOROUGH, RuleCheck
-from ._trial import KEY, cotangent
+from .._runtime.stepwise import StepwisePlace, has_kernel, kernel_name
+from ._calls.invocation import KEY, cotangent
+from ._calls.judge import Answer, judge_kernel, precision_of
+from ._calls.report import Check, Report, Result
+from ._gradients.numeric import Objective
+from ._gradients.rule import THOROUGH, RuleCheck
+from ._oracle.compare import Verdict, unrounded
+from ._oracle.oracle import Oracle
 
 Variables = Variable | str | Sequence[Variable | str]
 

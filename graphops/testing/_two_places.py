@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._declare.slots import BySlot
-from .._device.stepwise import Step, StepwisePlace, alone, has_kernel, kernel_name
 from .._dtypes import Array
 from .._program.program import Program
 from .._runtime.executor import Executor, Fetches
 from .._runtime.place import Call, Place
 from .._runtime.places import as_place
 from .._runtime.scope import Scope, global_scope
-from ._compare import Verdict
-from ._judge import answers, judge_kernel, oracle_for, precision_of
-from ._probe import Fault, obstacle, probe
-from ._trial import KEY, Trial
+from .._runtime.stepwise import Step, StepwisePlace, alone, has_kernel, kernel_name
+from ._calls.invocation import KEY, Trial
+from ._calls.judge import answers, judge_kernel, oracle_for, precision_of
+from ._calls.probe import Fault, obstacle, probe
+from ._oracle.compare import Verdict
 
 
 @dataclass

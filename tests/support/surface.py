@@ -23,7 +23,7 @@ from graphops import testing
 from graphops._cli import main
 from graphops._declare.attributes import REQUIRED, show_value
 from graphops._declare.registry import all_ops, is_installed
-from graphops.testing._cases import cases_of
+from graphops.testing._cases.derive import cases_of
 
 SNAPSHOT = Path(__file__).parent.parent / "public_surface.json"
 MODULES = ("", ".formula", ".initializer", ".optimizer", ".testing", ".torch")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..stand_ins import install_modules
+from ..stubs import install_modules
 from . import hooks
 from .modules import FALLBACKS, MODULES
 

@@ -14,8 +14,8 @@ from ..._declare.opdef import OpDef
 from ..._declare.registry import find_op
 from ..._declare.slots import members
 from ..._dtypes import INDICES, DType, bool_, is_float
-from ...testing._cases import Case
-from ...testing._instance import instantiate
+from ...testing._calls.instance import instantiate
+from ...testing._cases.derive import Case
 from .places import Device
 
 __unittest = True

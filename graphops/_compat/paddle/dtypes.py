@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._dtypes import Array, DType, as_dtype, bfloat16
 from ..._errors import BadDType
-from ..stand_ins import unsupported
+from ..stubs import unsupported
 
 
 class VarType(IntEnum):

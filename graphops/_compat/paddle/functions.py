@@ -15,7 +15,7 @@ from ..._dtypes import FLOATS, DType, float32, is_float, names
 from ..._errors import BadDType, BadType, BadValue
 from ..._program.parameters import create_parameter
 from ..._program.variable import Variable
-from ..stand_ins import unsupported
+from ..stubs import unsupported
 from .dtypes import dtype_of
 from .static import dygraph, mode
 

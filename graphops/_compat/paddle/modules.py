@@ -8,8 +8,8 @@ import numpy as np
 from ... import testing
 from ..._dtypes import ALL, bfloat16
 from ..._program import backward, parameters, program, variable
-from ..._runtime import entropy, scope
-from ..stand_ins import unsupported
+from ..._runtime import rng, scope
+from ..stubs import unsupported
 from . import cases, dtypes, functions, helpers, op_test, places, static
 
 
@@ -75,7 +75,7 @@ _PADDLE = {
         **_BUILD,
         **_DTYPES,
         **functions.TENSOR,
-        **_named(static.enable_static, static.disable_static, static.in_dynamic_mode, entropy.seed),
+        **_named(static.enable_static, static.disable_static, static.in_dynamic_mode, rng.seed),
         "get_default_dtype": _always("float32"),
         "to_tensor": static.dygraph,
     },

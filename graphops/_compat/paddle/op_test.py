@@ -12,10 +12,10 @@ from ..._errors import BadValue
 from ..._ir.tensor import Tensor
 from ..._runtime.feeds import as_array
 from ..._runtime.place import Place
-from ...testing._compare import Verdict
+from ...testing._calls.invocation import Trial, run
 from ...testing._op_test import Description, Names, _locate, _mean_cotangents
-from ...testing._trial import Trial, run
-from ..stand_ins import unsupported
+from ...testing._oracle.compare import Verdict
+from ..stubs import unsupported
 from .dtypes import as_fetched, encoder
 from .places import Device, resolve
 from .translate import translate

@@ -9,9 +9,9 @@ from ..._program import program
 from ..._program.program import Program
 from ..._program.variable import Variable
 from ..._runtime import executor
-from ..._runtime.entropy import seed
+from ..._runtime.rng import seed
 from ..._runtime.scope import Scope
-from ..stand_ins import unsupported
+from ..stubs import unsupported
 from .dtypes import as_fetched, dtype_of
 from .places import resolve
 

@@ -12,7 +12,7 @@ from ..._dtypes import float64, is_float
 from ..._errors import BadValue, unknown_name
 from ..._runtime.feeds import as_array
 from ...testing._op_test import Description
-from ..stand_ins import unsupported
+from ..stubs import unsupported
 from .dtypes import dtype_of
 
 # Inputs that override attributes. Where several give the same one, the later wins.

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..stand_ins import unsupported
+from ..stubs import unsupported
 from . import internals
 from .internals import Op, name_of, parameters
 from .kernels import KERNELS

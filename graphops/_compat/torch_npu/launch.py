@@ -18,7 +18,7 @@ from ..._program.variable import Variable
 from ..._runtime.executor import Executor
 from ..._runtime.place import Place
 from ..._torch.arrays import DTYPES, to_array, to_tensor
-from ..stand_ins import unsupported
+from ..stubs import unsupported
 from . import internals
 from .memory import adopt, host_view, on_device
 

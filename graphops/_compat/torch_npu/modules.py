@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._runtime.entropy import seed
-from ..stand_ins import StandIn
+from ..._runtime.rng import seed
+from ..stubs import StandIn
 from .case import TestCase
 
 DEVICE_NAME = "Ascend910B1"

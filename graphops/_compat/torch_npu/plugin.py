@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from ..session import chosen_place
-from ..stand_ins import install_modules
+from ..stubs import install_modules
 from . import dispatch, internals, launch, memory, modules
 
 

@@ -10,7 +10,7 @@ from graphops.testing import check_op
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
-from graphops._torch.counterparts import COUNTERPARTS  # noqa: E402
+from graphops._torch.to_torch import COUNTERPARTS  # noqa: E402
 
 PAGE = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
 REPRODUCER = re.compile(r"^\|[^|]*\|[^|]*\| `(.*)` \| (.*) \| (.*) \|$", re.MULTILINE)

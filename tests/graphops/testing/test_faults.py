@@ -3,8 +3,8 @@
 import pytest
 from planted import CONTROLS, FAULTS, Kernel, operands_cut_to_ten_bits
 
+from graphops.testing._calls.report import KERNEL_CHECKS, Report
 from graphops.testing._check import jobs_for
-from graphops.testing._report import KERNEL_CHECKS, Report
 
 
 def results(kernel, seed=0):

@@ -4,8 +4,8 @@ import pytest
 import graphops as go
 from graphops._declare.registry import find_op
 from graphops.testing import numeric_gradient
-from graphops.testing._numeric import Differences, Objective
-from graphops.testing._trial import Trial
+from graphops.testing._calls.invocation import Trial
+from graphops.testing._gradients.numeric import Differences, Objective
 
 rng = np.random.default_rng(0)
 

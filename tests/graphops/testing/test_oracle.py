@@ -5,12 +5,11 @@ import pytest
 
 from graphops._declare.registry import find_op
 from graphops._declare.slots import members
-from graphops.testing import _oracle
-from graphops.testing._cases import cases_of
-from graphops.testing._compare import unrounded
-from graphops.testing._instance import instantiate
-from graphops.testing._judge import Answer, judge_kernel, oracle_for
-from graphops.testing._trial import Trial
+from graphops.testing._calls.instance import instantiate
+from graphops.testing._calls.invocation import Trial
+from graphops.testing._calls.judge import Answer, judge_kernel, oracle_for
+from graphops.testing._cases.derive import cases_of
+from graphops.testing._oracle.compare import unrounded
 
 
 @pytest.mark.parametrize(

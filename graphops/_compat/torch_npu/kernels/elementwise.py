@@ -10,7 +10,7 @@ from .... import ops
 from ...._program.variable import Variable
 from ...._torch.arrays import TORCH_DTYPES
 from ....formula import Tensor
-from ...stand_ins import unsupported
+from ...stubs import unsupported
 from ..internals import find_op
 from ..launch import Row, own_dtype
 from ..memory import host_view

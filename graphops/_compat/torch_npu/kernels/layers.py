@@ -6,7 +6,7 @@ from typing import Any
 from .... import ops
 from ...._program.backward import gradients
 from ...._program.variable import Variable
-from ...stand_ins import unsupported
+from ...stubs import unsupported
 from .table import composite, programs
 
 programs(

@@ -1,0 +1,107 @@
+"""Scalar code in the C that every target speaks. Each target's prelude defines the functions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphops import _dtypes as dtypes
+from graphops._dtypes import HALVES, DType, is_float
+from graphops._ir.primitives import scalars
+from graphops._ir.primitives.reductions import identity
+from graphops._ir.primitives.scalars import Map
+
+from .schedule.steps import Value
+
+TYPES = {
+    dtypes.bool_: "bool",
+    dtypes.uint8: "u8",
+    dtypes.int8: "i8",
+    dtypes.int16: "i16",
+    dtypes.int32: "i32",
+    dtypes.int64: "i64",
+    dtypes.float16: "f16",
+    dtypes.bfloat16: "bf16",
+    dtypes.float32: "f32",
+    dtypes.float64: "f64",
+}
+
+
+def memory_type(dtype: DType) -> str:
+    return "u8" if dtype == dtypes.bool_ else TYPES[dtype]
+
+
+def cast(x: str, source: DType, target: DType) -> str:
+    if source == target:
+        return x
+    if source in HALVES:
+        return cast(f"{TYPES[source]}_to_f32({x})", dtypes.float32, target)
+    if target == dtypes.bool_:
+        return f"{x} != 0"
+    if target in HALVES:
+        is_exact_in_f32 = source == dtypes.float32 or source.itemsize <= 2
+        return f"f32_to_{TYPES[target]}({x if is_exact_in_f32 else f'round_to_odd({x})'})"
+    if is_float(source) and not is_float(target):
+        return f"{TYPES[source]}_to_{'i64' if target == dtypes.int64 else 'i32'}({x})"
+    return f"({TYPES[target]}){x}"
+
+
+def expression(value: Value, args: Sequence[str], types: Sequence[DType]) -> str:
+    """A cast or a map, given the spellings and the types of its arguments."""
+    if value.kind == "cast":
+        return cast(args[0], types[0], value.dtype)
+    function, dtype = value.detail, types[-1]
+    assert isinstance(function, Map)
+    if dtype == dtypes.bool_ and function in _ON_BOOLS:
+        return _ON_BOOLS[function].format(*args)
+    if function.c:
+        return function.c.format(*args)
+    return f"{function.name}_{TYPES[dtype]}({', '.join(args)})"
+
+
+_ON_BOOLS = {scalars.not_: "!{0}", scalars.maximum: "{0} | {1}", scalars.minimum: "{0} & {1}"}
+
+
+class Reducer(NamedTuple):
+    """How to combine values: `part` takes a block of them, and `total` takes the parts.
+
+    Floats are compared as ordered integers, in which NaN wins: a NaN-aware select would be
+    vectorised into one that loses it.
+    """
+
+    part: str
+    total: str
+    start: str
+    operator: str
+    enter: str = "{}"
+    leave: str = "{}"
+
+    @property
+    def name(self) -> str:
+        """Tells apart the ways to combine totals."""
+        words = {"+": "sum", "*": "prod", "|": "any", "&": "all"}
+        return f"{words.get(self.operator, self.operator)}_{self.total}"
+
+    def combine(self, a: str, b: str) -> str:
+        """A statement that folds `b` into `a`. It may evaluate `b` twice."""
+        if self.operator in ("max", "min"):
+            return f"{a} = {b} {'>' if self.operator == 'max' else '<'} {a} ? {b} : {a};"
+        return f"{a} {self.operator}= {b};"
+
+
+def reducer(combiner: str, dtype: DType) -> Reducer:
+    own = memory_type(dtype)
+    if combiner in ("sum", "prod"):
+        start, operator = ("0", "+") if combiner == "sum" else ("1", "*")
+        return Reducer(own, "f64" if is_float(dtype) else own, start, operator)
+    if dtype == dtypes.bool_:
+        return Reducer(own, own, *(("0", "|") if combiner == "max" else ("1", "&")))
+    if not is_float(dtype):
+        return Reducer(own, own, _extreme(combiner, dtype), combiner)
+    key = dtypes.int32 if dtype == dtypes.float32 else dtypes.int64
+    enter, leave = f"{combiner}_key_{own}({{}})", f"from_key_{own}({{}})"
+    return Reducer(TYPES[key], TYPES[key], _extreme(combiner, key), combiner, enter, leave)
+
+
+def _extreme(combiner: str, dtype: DType) -> str:
+    value = identity("max" if combiner == "max" else "min", dtype)
+    # C has no negative literals, and the lowest value's magnitude does not fit.
+    return f"({value + 1} - 1)" if value < 0 else str(value)

@@ -1,0 +1,200 @@
+"""Scans, sorts and scatters. Their threads share nothing, and none needs an atomic."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from graphops._dtypes import DType, compute_type, float64, int64, is_float
+from graphops._ir.primitives.indexing import Argsort, Scatter
+from graphops._ir.primitives.reductions import Scan
+
+from ..c_expr import TYPES, cast, memory_type, reducer
+from ..rendering import render
+from ..schedule.layout import Axis, Operand, ceil_div, contiguous, merged, volume
+from ..schedule.steps import Along
+from .launch import Launch, launch, temporary, walk
+from .loop_source import identity
+from .target import BLOCK, Target
+
+# What is sorted or searched by looking at every element.
+RUN = 32
+# What a thread scans by itself: about the least that memory delivers at once.
+SCAN_RUN = 8
+
+
+def launch_along(target: Target, step: Along) -> list[Launch]:
+    primitive = step.primitive
+    if isinstance(primitive, Scan):
+        operands, (steps, strides) = step.operands, step.axis
+        if primitive.reverse:
+            operands = [Operand(x, at + (steps - 1) * s) for (x, at), s in zip(operands, strides)]
+            strides = tuple(-s for s in strides)
+        return _scan(target, primitive.combiner, operands, step.kept, Axis(steps, strides))
+    if isinstance(primitive, Argsort):
+        x, out = step.operands
+        return _sort(target, x, out, step.kept, step.axis, primitive.descending)[0]
+    assert isinstance(primitive, Scatter)
+    return _scatter(target, step, primitive.combiner)
+
+
+@cache
+def _body(template: str, **context: Any) -> str:
+    return render(f"gpu/templates/{template}.j2", **context)
+
+
+def _pointwise(
+    target: Target,
+    template: str,
+    operands: dict[str, Operand],
+    walked: Sequence[str],
+    axes: Sequence[Axis],
+    sizes: dict[str, int],
+    **context: Any,
+) -> Launch:
+    """A thread for each point `p` of the axes, which have a stride for each name in `walked`."""
+    points, own = walk("p", walked, axes)
+    body = _body(template, p=points, threads=BLOCK, **context)
+    written = [name for name in operands if name.startswith("out")]
+    blocks = ceil_div(volume(axes), BLOCK)
+    return launch(target, body, operands, sizes | own, written=written, blocks=blocks)
+
+
+def _dtype(operand: Operand) -> DType:
+    assert operand.buffer
+    return operand.buffer.dtype
+
+
+def _widen(operand: Operand) -> str:
+    return cast("{}", _dtype(operand), compute_type(_dtype(operand)))
+
+
+def _with_dense(axes: Sequence[Axis], unit: int) -> list[Axis]:
+    """The axes with one more operand, which has `unit` elements for each of their points."""
+    dense = contiguous(tuple(axis.extent for axis in axes))
+    return [Axis(extent, (*strides, s * unit)) for (extent, strides), s in zip(axes, dense)]
+
+
+def _in_order_of(operand: int, axes: Sequence[Axis]) -> list[Axis]:
+    """Neighbouring threads then write neighbouring elements."""
+    return sorted((x for x in axes if x.extent > 1), key=lambda x: -abs(x.strides[operand]))
+
+
+def _scan(
+    target: Target, combiner: str, operands: list[Operand], lines: list[Axis], axis: Axis
+) -> list[Launch]:
+    """Long sums go in runs: the runs' totals are scanned, and each run starts from the last.
+
+    Products stay serial, because a run's product may overflow where the running one does not.
+    """
+    names = ["factor", "x", "out"][-len(operands) :]
+    dtype = _dtype(operands[-1])
+    total = float64 if is_float(dtype) and target.has_float64 else dtype
+    serial = combiner != "sum" or axis.extent <= 4 * RUN or volume(lines) >= target.threads // 8
+    run = axis.extent if serial else SCAN_RUN
+    runs = ceil_div(axis.extent, run)
+
+    # Two more offsets: the run's total, and its first step.
+    axes = [Axis(extent, (*strides, 0)) for extent, strides in _with_dense(lines, runs)]
+    axes.append(Axis(runs, (*(s * run for s in axis.strides), 1, run)))
+    totals, carried = (temporary(volume(axes), total) for _ in range(2))
+
+    def each_run(part: str) -> Launch:
+        return _pointwise(
+            target,
+            "scan",
+            dict(zip(names, operands), out_totals=totals, carried=carried),
+            [*names, "totals", "first"],
+            _in_order_of(len(names) - 1, axes),
+            {"steps": axis.extent, "run": run, **_steps(names, axis)},
+            part=part,
+            widen=tuple(map(_widen, operands[:-1])),
+            T=TYPES[total],
+            combiner=combiner,
+        )
+
+    if serial:
+        return [each_run("whole")]
+    dense_lines = merged([Axis(volume(lines), (runs, runs))])
+    middle = _scan(target, "sum", [totals, carried], dense_lines, Axis(runs, (1, 1)))
+    return [each_run("totals"), *middle, each_run("rest")]
+
+
+def _steps(names: Sequence[str], axis: Axis) -> dict[str, int]:
+    return {f"{name}_step": stride for name, stride in zip(names, axis.strides)}
+
+
+def _sort(
+    target: Target, x: Operand, out: Operand, lines: list[Axis], axis: Axis, descending: bool
+) -> tuple[list[Launch], Operand]:
+    """A merge sort in which each element finds its own rank. Also gives the keys, line by line."""
+    steps, dtype = axis.extent, compute_type(_dtype(x))
+    how = reducer("max", dtype)
+    [key] = (each for each, name in TYPES.items() if name == how.part)
+    size = volume(lines) * steps
+    # Adding zero makes the two zeros equal.
+    to_key = how.enter.format(f"{_widen(x)} + 0") if is_float(dtype) else "{}"
+    # Two more offsets: the line among the keys, and the element's step.
+    axes = [Axis(extent, (*strides, 0)) for extent, strides in _with_dense(lines, steps)]
+    axes.append(Axis(steps, (0, 0, 0, 1)))
+
+    launches, earlier = [], {"x": x}
+    merges = (ceil_div(steps, RUN) - 1).bit_length()
+    for level in range(merges + 1):
+        is_last = level == merges
+        keys, positions = temporary(size, key), out if is_last else temporary(size, int64)
+        sizes = {
+            "steps": steps,
+            "run": RUN << max(level - 1, 0),
+            "x_step": axis.strides[0],
+            "out_step": axis.strides[1] if is_last else 1,
+            "descending": -descending,
+        }
+        launches.append(
+            _pointwise(
+                target,
+                "sort",
+                {**earlier, "out_keys": keys, "out": positions},
+                ["x", "out", "line", "step"],
+                [Axis(n, (a, b if is_last else c, c, d)) for n, (a, b, c, d) in axes],
+                sizes,
+                to_key=None if level else to_key,
+                Key=how.part,
+            )
+        )
+        earlier = {"keys": keys, "positions": positions}
+    return launches, earlier["keys"]
+
+
+def _scatter(target: Target, step: Along, combiner: str) -> list[Launch]:
+    """Each element of the result collects its values, in order. Long indices are sorted first."""
+    x, index, out = step.operands
+    steps, (x_step, index_step, out_step) = step.axis
+    operands = {"x": x, "index": index, "out": out}
+    lines, launches = step.kept, list[Launch]()
+    if steps > RUN:
+        distinct = [axis for axis in lines if axis.strides[1]]
+        own = _with_dense([Axis(extent, strides[1:2]) for extent, strides in distinct], steps)
+        operands["positions"] = positions = temporary(volume(own) * steps, int64)
+        along = Axis(steps, (index_step, 1))
+        launches, operands["index"] = _sort(target, index, positions, own, along, False)
+        dense = iter(axis.strides[1] for axis in own)
+        lines = [Axis(n, (a, b and next(dense), c)) for n, (a, b, c) in lines]
+
+    # One more offset: the index that the element stands for.
+    axes = [Axis(extent, (*strides, 0)) for extent, strides in lines]
+    axes.append(Axis(step.length, (0, 0, out_step, 1)))
+    dtype = _dtype(out)
+    collect = _pointwise(
+        target,
+        "scatter",
+        operands,
+        ["x", "index", "out", "target"],
+        _in_order_of(2, axes),
+        {"steps": steps, "x_step": x_step, "index_step": index_step},
+        is_sorted=steps > RUN,
+        widen=_widen(x),
+        T=memory_type(dtype),
+        combiner=combiner,
+        start=identity(combiner, dtype),
+    )
+    return [*launches, collect]

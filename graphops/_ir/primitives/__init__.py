@@ -1,0 +1,1 @@
+"""The primitives: a module for each family, with all of its rules."""

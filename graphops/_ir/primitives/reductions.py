@@ -1,0 +1,212 @@
+"""Primitives that combine elements along axes: reductions, scans and contractions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ..._dtypes import Array, DType, Scalar, bool_, is_float
+from ..._errors import BadDType, BadValue
+from ..dims import Axes, Shape, axes_of, axis_of, broadcast_shapes, padded, surely, with_size
+from ..tensor import Primitive, Tensor
+from .movement import broadcast_to, concat, narrow, reshape, transpose
+from .scalars import astype, const, result_type, where
+
+Combiner: TypeAlias = Literal["sum", "prod", "max", "min"]
+UFUNCS: dict[Combiner, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def identity(combiner: Combiner, dtype: DType) -> Scalar:
+    """The result of combining no elements."""
+    if combiner in ("sum", "prod"):
+        return int(combiner == "prod")
+    if is_float(dtype):
+        return -math.inf if combiner == "max" else math.inf
+    if dtype == bool_:
+        return combiner == "min"
+    limits = np.iinfo(dtype)
+    return int(limits.min if combiner == "max" else limits.max)
+
+
+def _accumulator(x: Array) -> DType:
+    # NumPy adds serially along outer axes, where float32 would lose too many digits.
+    return np.dtype("float64") if is_float(x.dtype) else x.dtype
+
+
+def _check_combinable(combiner: Combiner, dtype: DType) -> None:
+    if dtype == bool_ and combiner in ("sum", "prod"):
+        raise BadDType(f"{combiner} needs numbers, got bool; cast it first")
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """The reduced axes stay, with size one."""
+
+    combiner: Combiner
+    axes: tuple[int, ...]
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        (x,) = args
+        start = identity(self.combiner, x.dtype)
+        result = UFUNCS[self.combiner].reduce(
+            x, self.axes, _accumulator(x), keepdims=True, initial=start
+        )
+        return np.asarray(result, x.dtype)
+
+    def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
+        (x,) = node.args
+        if self.combiner == "sum":
+            return broadcast_to(g, x.shape)
+        if self.combiner == "prod":
+            return g * _product_of_the_others(x, self.axes)
+        winners = (x == node) | (x != x)
+        return where(winners, g / reduce("sum", astype(winners, g.dtype), self.axes), 0)
+
+
+def reduce(combiner: Combiner, x: Tensor, axes: Axes) -> Tensor:
+    _check_combinable(combiner, x.dtype)
+    axes = axes_of(axes, x.ndim)
+    if not axes:
+        return x
+    return Tensor(Reduce(combiner, axes), (x,), _kept(x.shape, axes), x.dtype)
+
+
+def _kept(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo broadcasting: sum over the axes that `shape` lacks or has as one."""
+    return reshape(reduce("sum", x, _broadcast_axes(shape, x.shape)), shape)
+
+
+def _broadcast_axes(shape: Shape, full: Shape) -> list[int]:
+    missing = len(full) - len(shape)
+    return [
+        axis
+        for axis, size in enumerate(padded(shape, len(full)))
+        if axis < missing or (surely(size == 1) and not surely(full[axis] == 1))
+    ]
+
+
+def _product_of_the_others(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Products from the left times products from the right: no division, so zeros are safe."""
+    order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
+    moved = transpose(x, order)
+    last = x.ndim - len(axes)
+    rows = reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
+    before, after = (
+        shift(scan("prod", rows, last, reverse), last, reverse, 1) for reverse in (False, True)
+    )
+    return transpose(reshape(before * after, moved.shape), np.argsort(order).tolist())
+
+
+def shift(x: Tensor, axis: int, reverse: bool, fill: Scalar) -> Tensor:
+    """Move every element one step along `axis` (back if `reverse`), and fill the gap."""
+    axis = axis_of(axis, x.ndim)
+    if surely(x.shape[axis] == 0):
+        return x
+    gap = broadcast_to(const(fill, x.dtype), with_size(x.shape, axis, 1))
+    kept = narrow(x, axis, int(reverse), x.shape[axis] - 1)
+    return reshape(concat([kept, gap] if reverse else [gap, kept], axis), x.shape)
+
+
+@dataclass(frozen=True)
+class Scan(Primitive):
+    """Running results along an axis.
+
+    "linear" takes two arguments and computes `y[i] = a[i] * y[i - 1] + b[i]`, with `y[0] = b[0]`.
+    The gradients of a running product and of itself are of that form.
+    """
+
+    combiner: Literal["sum", "prod", "linear"]
+    axis: int
+    reverse: bool
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        direction = -1 if self.reverse else 1
+        *a, b = (np.moveaxis(arg, self.axis, 0)[::direction] for arg in args)
+        if self.combiner == "linear":
+            y = b.astype(_accumulator(b))
+            for i in range(1, len(y)):
+                y[i] += a[0][i] * y[i - 1]
+        else:
+            y = UFUNCS[self.combiner].accumulate(b, 0, _accumulator(b))
+        return np.moveaxis(y[::direction], 0, self.axis).astype(b.dtype)
+
+    def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
+        axis, back = self.axis, not self.reverse
+        if self.combiner == "sum":
+            return scan("sum", g, axis, back)
+        factors = shift(node.args[0], axis, back, 0)
+        carried = Tensor(Scan("linear", axis, back), (factors, g), node.shape, node.dtype)
+        if position == 1:
+            return carried
+        return carried * shift(node, axis, self.reverse, int(self.combiner == "prod"))
+
+
+def scan(combiner: Literal["sum", "prod"], x: Tensor, axis: int, reverse: bool = False) -> Tensor:
+    _check_combinable(combiner, x.dtype)
+    axis = axis_of(axis, x.ndim)
+    return Tensor(Scan(combiner, axis, reverse), (x,), x.shape, x.dtype) if x.ndim else x
+
+
+@dataclass(frozen=True)
+class Contract(Primitive):
+    """`sum(a * b, axes, keepdims=True)`, computed as matrix products.
+
+    Both arguments have the node's rank, and their full size along `axes`.
+    """
+
+    axes: tuple[int, ...]
+
+    def roles(self, a: Shape, b: Shape) -> tuple[list[int], list[int], list[int], list[int]]:
+        """The axes that act as batch, m, n and k of the product [m, k] @ [k, n]."""
+        free = [axis for axis in range(len(a)) if axis not in self.axes]
+        return (
+            [axis for axis in free if a[axis] == b[axis]],
+            [axis for axis in free if a[axis] != b[axis] == 1],
+            [axis for axis in free if b[axis] != a[axis] == 1],
+            list(self.axes),
+        )
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        a, b = args
+        batch, m, n, k = self.roles(a.shape, b.shape)
+
+        def matrices(x: Array, rows: list[int], columns: list[int], absent: list[int]) -> Array:
+            sizes = [math.prod(x.shape[axis] for axis in group) for group in (batch, rows, columns)]
+            return x.transpose(batch + rows + columns + absent).reshape(sizes)
+
+        product = matrices(a, m, k, n) @ matrices(b, k, n, m)
+        order = batch + m + n + k
+        return product.reshape([node.shape[axis] for axis in order]).transpose(np.argsort(order))
+
+    def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
+        own, other = node.args[position], node.args[1 - position]
+        return contract(g, other, _broadcast_axes(own.shape, node.shape))
+
+
+def contract(a: Tensor, b: Tensor, axes: Axes) -> Tensor:
+    """`sum(a * b, axes, keepdims=True)` without forming `a * b`. The two ranks must be equal."""
+    if a.ndim != b.ndim:
+        raise BadValue(f"contract needs equal ranks, got {list(a.shape)} and {list(b.shape)}")
+    dtype = result_type(a, b)
+    _check_combinable("sum", dtype)
+    full, axes = broadcast_shapes(a.shape, b.shape), axes_of(axes, a.ndim)
+    if not axes:
+        return a * b
+    args = tuple(
+        broadcast_to(
+            astype(x, dtype), [full[i] if i in axes else size for i, size in enumerate(x.shape)]
+        )
+        for x in (a, b)
+    )
+    return Tensor(Contract(axes), args, _kept(full, axes), dtype)

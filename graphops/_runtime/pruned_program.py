@@ -1,0 +1,170 @@
+"""What a run must do for one fetch list and one set of feed names."""
+
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._declare.slots import members
+from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
+from .._program.operator import Operator
+from .._program.program import Block
+from .._program.variable import Variable
+from .feeds import as_array
+from .partition import ENTROPY, Segment
+from .place import Place
+from .profile import KernelRun
+from .rng import next_key
+from .scope import Scope
+
+_LOOKS = operator.attrgetter("shape", "dtype", "flags.carray")
+
+
+class Route:
+    """The ops that the fetches and the persistable variables need, cut into segments."""
+
+    def __init__(
+        self, place: Place, block: Block, feeds: Collection[str], fetches: Sequence[str]
+    ) -> None:
+        self.place = place
+        self.block = block
+        self.fetches = fetches
+        persistable = {x.name for x in block.vars.values() if x.persistable}
+        self.ops, sources = _prune(block.ops, fetches, persistable)
+        written = dict.fromkeys(name for op in self.ops for name in members(op.outputs))
+        self.updates = [name for name in written if name in persistable]
+
+        self._check_feeds(feeds, sources, persistable)
+        self.fed = [block.var(name) for name in sources if name in feeds]
+        self._fed_names = [x.name for x in self.fed]
+        self._accepted: list[object] | None = None
+        self.stored = [block.var(name) for name in sources if name not in feeds]
+        self.segments = self._cut([name for name in self.updates if name not in feeds])
+        self.is_random = any(op._draws for op in self.ops)
+        # A fetched array is the caller's alone, so one that is held elsewhere too is copied.
+        seen = set(self.updates)
+        self.copied = []
+        for position, name in enumerate(fetches):
+            if name in seen or name not in written:
+                self.copied.append(position)
+            seen.add(name)
+
+    def _check_feeds(self, feeds: Collection[str], sources: list[str], stored: set[str]) -> None:
+        for name in feeds:
+            if name not in self.block.vars:
+                choices = (x.name for x in self.block.vars.values() if x._declared)
+                raise unknown_name("feed", name, choices)
+            if self.block.var(name)._declared is None:
+                raise BadValue(
+                    f"cannot feed {name!r}: only a variable declared with a shape and a dtype, "
+                    "as by data(), can be fed"
+                )
+        for name in sources:
+            if name not in feeds and name not in stored:
+                raise BadValue(f"the feed has no value for {self._describe(self.block.var(name))}")
+
+    def _cut(self, in_place: list[str]) -> list[Segment]:
+        """An op whose shapes depend on data is planned alone, once its inputs exist."""
+        runs: list[list[Operator]] = []
+        for op in self.ops:
+            if not runs or op._reads_values or runs[-1][-1]._reads_values:
+                runs.append([])
+            runs[-1].append(op)
+        segments: list[Segment] = []
+        live = {*self.fetches, *self.updates}
+        for ops in reversed(runs):
+            written = dict.fromkeys(name for op in ops for name in members(op.outputs))
+            outputs = [name for name in written if name in live]
+            # Only the last segment overwrites parameters, so a failed run changes none.
+            segments.append(Segment(self.place, ops, outputs, () if segments else in_place))
+            live = live.difference(written).union(segments[-1].inputs)
+        return segments[::-1]
+
+    def run(self, feed: Mapping[str, Any], scope: Scope, log: list[KernelRun] | None) -> list[Any]:
+        place = self.place
+        values = dict(zip(self._fed_names, self._fed_values([*map(feed.get, self._fed_names)])))
+        for x in self.stored:
+            values[x.name] = self._stored_value(x, scope)
+        if self.is_random:
+            values[ENTROPY] = place.upload(next_key())
+        for segment in self.segments:
+            inputs = [values[name] for name in segment.inputs]
+            outputs = segment.run(inputs) if log is None else segment.profile(inputs, log)
+            values.update(zip(segment.outputs, outputs))
+        for name in self.updates:
+            scope._values[name] = place, values[name]
+        results = [*map(values.__getitem__, self.fetches)]
+        for position in self.copied:
+            results[position] = place.duplicate(results[position])
+        return results
+
+    def _fed_values(self, given: list[Any]) -> Iterable[Any]:
+        """Arrays that look like the last ones which needed no conversion are not checked again."""
+        is_plain = set(map(type, given)) == {np.ndarray}
+        if is_plain and [*map(_LOOKS, given)] == self._accepted:
+            return map(self.place.upload, given)
+        values = [*map(self._checked_feed, self.fed, given)]
+        if is_plain and all(map(operator.is_, values, given)):
+            self._accepted = [*map(_LOOKS, given)]
+        return [x if self.place.holds(x) else self.place.upload(x) for x in values]
+
+    def _checked_feed(self, variable: Variable, value: Any) -> Any:
+        assert variable._declared is not None
+        dtype = variable._declared.dtype
+        is_ready = type(value) is np.ndarray and value.dtype is dtype and value.flags.carray
+        if not is_ready and not self.place.holds(value):
+            try:
+                value = as_array(value, dtype)
+            except GraphOpsError as error:
+                error.args = (f"the feed for {self._describe(variable)}: {error}",)
+                raise
+        self._check_type("the feed", variable, value)
+        return value
+
+    def _stored_value(self, variable: Variable, scope: Scope) -> Any:
+        if variable.name not in scope._values:
+            raise BadValue(
+                f"the scope has no value for {self._describe(variable)}; "
+                "run the startup program first"
+            )
+        value = scope._on(self.place, variable.name)
+        if (value.shape, value.dtype) not in (variable._declared, variable._type):
+            self._check_type("the scope's value", variable, value)
+        return value
+
+    def _check_type(self, source: str, variable: Variable, value: Any) -> None:
+        shape, dtype = variable._declared or variable._type
+        fits = value.shape == shape or (
+            len(shape) == len(value.shape)
+            and all(size in (-1, actual) for size, actual in zip(shape, value.shape))
+        )
+        if value.dtype != dtype or not fits:
+            raise (BadDType if fits else BadValue)(
+                f"{source} is {value.dtype}{list(value.shape)}, "
+                f"which does not match {self._describe(variable)}"
+            )
+
+    def _describe(self, variable: Variable) -> str:
+        type = f", {variable._declared}," if variable._declared else ""
+        text = f"{variable.name!r}{type} declared at {variable._origin}"
+        for op in self.ops:
+            if variable.name in members(op.inputs):
+                return f"{text} and read by op {op.type} at {op._origin}"
+        return text
+
+
+def _prune(
+    ops: Sequence[Operator], fetches: Sequence[str], persistable: set[str]
+) -> tuple[list[Operator], list[str]]:
+    """The ops that matter, and the variables whose values must exist before they run."""
+    needed = dict.fromkeys(fetches)
+    kept = []
+    for op in reversed(ops):
+        outputs = members(op.outputs)
+        if any(name in needed or name in persistable for name in outputs):
+            kept.append(op)
+            for name in outputs:
+                needed.pop(name, None)
+            needed |= dict.fromkeys(members(op.inputs))
+    return kept[::-1], list(needed)

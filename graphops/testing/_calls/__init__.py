@@ -1,0 +1,1 @@
+"""Running one call of an op at a place, and judging what it gives."""

@@ -1,0 +1,166 @@
+"""One call of an op on given arrays: its graph, and running that at a place."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..._declare.gradient import gradient_of
+from ..._declare.opdef import OpDef
+from ..._declare.slots import BySlot, members
+from ..._dtypes import Array, convert, float64, int64, is_float
+from ..._ir.effects import Effects
+from ..._ir.evaluate import evaluate
+from ..._ir.tensor import Tensor, placeholder
+from ..._runtime.place import Call, Graph, Place, Runner, verify
+from ..._runtime.stepwise import StepwisePlace, outputs_of
+from .._oracle.compare import unrounded
+from .._oracle.oracle import Oracle
+from .watch import watcher
+
+# Random ops draw from this key, so that a place and the oracle see the same numbers.
+KEY = np.array(0x5EED, int64)
+
+
+class Trace:
+    """An op's graph for some shapes, dtypes and attributes."""
+
+    def __init__(
+        self,
+        definition: OpDef,
+        inputs: BySlot[Tensor],
+        arrays: BySlot[Array],
+        attrs: dict[str, Any],
+        entropy: Tensor,
+    ) -> None:
+        feeds = {**dict(zip(members(inputs), members(arrays))), entropy: KEY}
+        effects = Effects(lambda x: evaluate([x], feeds)[0], entropy)
+        self.call = Call(
+            definition, inputs, definition.trace(inputs, attrs, effects), attrs, effects, "a check"
+        )
+        effects.reader = None
+        self.graphs: dict[tuple[str, ...], Graph] = {}
+        self.gradients: Traces = {}
+
+
+# Cases that differ only in their data share a trace, and so a compiled Graph.
+Traces: TypeAlias = dict[str, Trace]
+
+
+class Trial:
+    """Raises what the op would for inputs that it refuses.
+
+    A gradient's trial has the placeholders of its `forward` one.
+    """
+
+    def __init__(
+        self,
+        definition: OpDef,
+        arrays: BySlot[Array],
+        attrs: Mapping[str, Any],
+        traces: Traces | None = None,
+        forward: "Trial | None" = None,
+    ) -> None:
+        self.definition = definition
+        self.arrays = arrays
+        self.attrs = definition.parse_attrs(attrs)
+        traces = {} if traces is None else traces
+        key = repr(
+            ([(s, x.shape, x.dtype.char) for s, xs in arrays.items() for x in xs], self.attrs)
+        )
+        if key not in traces or traces[key].call.effects.reads_values:
+            inputs = {s: [placeholder(x.shape, x.dtype) for x in xs] for s, xs in arrays.items()}
+            inputs |= forward.inputs if forward else {}
+            entropy = forward.effects.entropy if forward else placeholder((), int64)
+            traces[key] = Trace(definition, inputs, arrays, self.attrs, entropy)
+        self._trace = traces[key]
+        self.inputs: BySlot[Tensor] = self._trace.call.inputs
+        self.outputs: BySlot[Tensor] = self._trace.call.outputs
+        self.effects: Effects = self._trace.call.effects
+        self.feeds = dict(zip(members(self.inputs), members(arrays)))
+        if self.effects.draws:
+            self.feeds[self.effects.entropy] = KEY
+        if checks := self.effects.checks:
+            verify(checks, evaluate([x for c in checks for x in (c.failed, c.value)], self.feeds))
+
+    def graph(self, wanted: Collection[str] | None = None) -> Graph:
+        """The Graph for some of the output slots, by default all."""
+        selected = self.selected(wanted)
+        graph = Graph(list(self.feeds), members(selected), [self._trace.call])
+        return self._trace.graphs.setdefault(tuple(selected), graph)
+
+    def selected(self, wanted: Collection[str] | None) -> BySlot[Tensor]:
+        return {slot: ys for slot, ys in self.outputs.items() if wanted is None or slot in wanted}
+
+    def label(self, slot: str, position: int) -> str:
+        slots = (*self.definition.inputs, *self.definition.outputs)
+        return f"{slot}.{position}" if any(s.name == slot and s.is_list for s in slots) else slot
+
+    @property
+    def varying(self) -> list[str]:
+        """The input slots that have a gradient in this call."""
+        return _with_floats(self.inputs, self.definition.differentiable_inputs)
+
+    @property
+    def weighted(self) -> list[str]:
+        """The output slots that take a gradient in this call."""
+        return _with_floats(self.outputs, self.definition.differentiable_outputs)
+
+    def cotangents(self, rng: np.random.Generator) -> BySlot[Array]:
+        return {slot: [cotangent(y, rng) for y in self.outputs[slot]] for slot in self.weighted}
+
+    def backward(self, cotangents: BySlot[Array], *, with_saved: bool = True) -> "Trial":
+        """The call of `<type>_grad`. The forward outputs that it may read are the right ones."""
+        gradient = gradient_of(self.definition)
+        arrays = dict(self.arrays)
+        saved = self.selected([slot.name for slot in gradient.saved] if with_saved else ())
+        oracle = Oracle([*map(unrounded, members(saved))], self.feeds)
+        arrays |= {slot: [_rounded(oracle, y) for y in ys] for slot, ys in saved.items()}
+        arrays |= {gradient.upstream[slot].name: group for slot, group in cotangents.items()}
+        return Trial(gradient, arrays, self.attrs, self._trace.gradients, self)
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{self.label(slot, i)}{list(x.shape)}"
+            for slot, group in self.arrays.items()
+            for i, x in enumerate(group)
+        )
+
+
+def _with_floats(tensors: BySlot[Tensor], slots: list[Any]) -> list[str]:
+    return [s.name for s in slots if any(is_float(x.dtype) for x in tensors.get(s.name, ()))]
+
+
+def cotangent(y: Tensor | Array, rng: np.random.Generator) -> Array:
+    """Random and signed, and never so small that it hides an element."""
+    values = np.asarray(rng.random(y.shape, float64 if y.dtype == float64 else np.float32))
+    values -= 0.5
+    values += np.copysign(0.25, values)
+    values *= 2
+    return convert(values, y.dtype if is_float(y.dtype) else float64)
+
+
+def _rounded(oracle: Oracle, y: Tensor) -> Array:
+    result = np.empty(y.shape, y.dtype)
+    for index, [part] in oracle.slabs(unrounded(y)):
+        result[index] = convert(part.value, y.dtype)
+    return result
+
+
+def run(
+    place: Place, trial: Trial, wanted: Collection[str] | None = None, runner: Runner | None = None
+) -> BySlot[Array]:
+    """Run the place under test once. It gets copies of the inputs."""
+    graph, selected = trial.graph(wanted), trial.selected(wanted)
+    if isinstance(place, StepwisePlace):
+        # By slot, because two outputs may be one tensor of the Graph, as in the gradient of a sum.
+        [call], key = graph.calls, KEY if trial.effects.draws else None
+        place.require_kernel(call)
+        inputs = {slot: [place.upload(x.copy()) for x in xs] for slot, xs in trial.arrays.items()}
+        with watcher.get().running(""):
+            outputs = outputs_of(place, call, place.step(call)(inputs, key))
+            return {slot: [*map(place.download, outputs[slot])] for slot in selected}
+    runner = runner or place.compile(graph)
+    with watcher.get().running(""):
+        results = iter(runner([place.upload(x.copy()) for x in trial.feeds.values()]))
+        return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}

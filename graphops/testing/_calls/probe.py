@@ -1,0 +1,209 @@
+"""Running a foreign kernel in ways that expose its use of memory, and its state."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._declare.gradient import GradientDef
+from ..._declare.slots import BySlot, members
+from ..._device.custom import CustomPlace
+from ..._device.memory import HostMemory
+from ..._device.native import NativeFunction
+from ..._dtypes import Array
+from ..._errors import GraphOpsError
+from ..._runtime.place import Place, Runner
+from ..._runtime.stepwise import StepwisePlace, Wrapper, dtype_of, has_kernel, kernel_name
+from .._cases.values import DUPLICATES
+from .._oracle.compare import Verdict
+from .buffers import HUGE, Bench, Layout
+from .invocation import Trial, run
+from .judge import answers, judge_kernel, oracle_for, precision_of
+from .watch import watcher
+
+# By case id. Colliding indices are where updates race.
+REPEATS = {"sample0": 32, DUPLICATES: 512}
+UNSTEADY = "the same call gives different results, as in a race"
+
+
+class Fault(AssertionError):
+    """The kernel's values are wrong in some circumstance, which the verdict names."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.problem)
+        self.verdict = verdict
+
+
+def foreign(place: Place) -> CustomPlace | None:
+    while isinstance(place, Wrapper):
+        place = place.place
+    return place if isinstance(place, CustomPlace) else None
+
+
+def obstacle(place: Place, trial: Trial) -> str:
+    """Why the place's kernel cannot be judged on this trial, if it cannot."""
+    [call] = trial.graph().calls
+    if isinstance(place, StepwisePlace) and not has_kernel(place, call):
+        return f"it needs a {kernel_name(call)} kernel"
+    if foreign(place) and trial.effects.draws and not isinstance(call.definition, GradientDef):
+        return "a device draws its own random numbers, so no value can be expected"
+    return ""
+
+
+def probe(
+    place: Place,
+    trial: Trial,
+    wanted: Collection[str] | None = None,
+    runner: Runner | None = None,
+    repeats: int = 1,
+) -> BySlot[Array]:
+    """The place's results. Raises if a foreign kernel misuses memory or keeps state."""
+    if custom := foreign(place):
+        return Probe(custom, trial, wanted, repeats).results()
+    return run(place, trial, wanted, runner)
+
+
+class Variation(NamedTuple):
+    """Another way to make a call, which should give what the `plain` way gave."""
+
+    circumstance: str
+    run: Callable[[str], BySlot[Array]]
+    trial: Trial
+    plain: BySlot[Array]
+    # What a wrong result means, if that says more than the circumstance.
+    cause: str = ""
+
+
+class Probe:
+    """Bits that differ between calls go to the oracle: a correct kernel may reorder its sums."""
+
+    def __init__(
+        self, place: CustomPlace, trial: Trial, wanted: Collection[str] | None, repeats: int
+    ) -> None:
+        self.place, self.trial, self.wanted, self.repeats = place, trial, wanted, repeats
+        [call] = trial.graph().calls
+        place.require_kernel(call)
+        self.kernel = place._kernels[trial.definition.type, dtype_of(call)]
+        if isinstance(self.kernel.function, NativeFunction):
+            # So that the compiler's time does not count toward a time-out.
+            self.kernel.function.prepare()
+        self.bench = partial(Bench, self.kernel, place._memory, trial)
+        self.oracle = cache(lambda each: oracle_for(each, precision_of(place, each)))
+        op = trial.definition
+        # The inputs that can take other values. Those of a gradient must agree with saved outputs.
+        own = op.upstream.values() if isinstance(op, GradientDef) else None
+        slots = own or [slot for slot in op.inputs if slot.dtypes is None]
+        self.free = [slot.name for slot in slots if slot.name in trial.arrays]
+
+    def results(self) -> BySlot[Array]:
+        """The results of the plain call, for the caller to judge."""
+        trial, bench = self.trial, self.bench()
+        first = bench.run(trial.arrays)
+        for variation in self._same_call(bench, first):
+            got = variation.run(variation.circumstance)
+            if not self._same(got, first):
+                self._blame(variation, got, self._judge(trial, first) | self._judge(trial, got))
+        for variation in chain(self._refilled(bench, first), self._other_memory(first)):
+            got = variation.run(variation.circumstance)
+            if not self._same(got, variation.plain):
+                if self._judge(trial, first).problem:
+                    break
+                self._blame(variation, got, self._judge(variation.trial, got))
+        bench.require_intact(" from an earlier call")
+        return self._selected(first)
+
+    def _blame(self, variation: Variation, got: BySlot[Array], verdict: Verdict) -> None:
+        if verdict.problem:
+            is_steady = self._same(variation.run(variation.circumstance), got)
+            cause = (variation.cause or variation.circumstance) if is_steady else UNSTEADY
+            raise Fault(replace(verdict, problem=f"{cause}: {verdict.problem}"))
+
+    def _same_call(self, bench: Bench, first: BySlot[Array]) -> Iterator[Variation]:
+        again = partial(bench.run, self.trial.arrays)
+        repeat = Variation("when called again", again, self.trial, first, UNSTEADY)
+        yield from [repeat] * self.repeats
+        for way, cause in (
+            (partial(again, poison=HUGE), "the result depends on what the outputs held before"),
+            (partial(again, guard=HUGE), "the result depends on memory outside the inputs"),
+        ):
+            yield repeat._replace(run=way, cause=cause)
+
+    def _refilled(self, bench: Bench, first: BySlot[Array]) -> Iterator[Variation]:
+        changed = {
+            slot: [np.array(np.flip(x), order="C") for x in self.trial.arrays[slot]]
+            for slot in self.free
+        }
+        if other := self._altered(changed):
+            text = "when the same buffers hold new values, as with a stale cache"
+            fresh = self.bench().run(other.arrays, "on other values")
+            # A cache that knows only the shapes gives the old answer in fresh buffers too.
+            plain = {} if self._same(fresh, first) else fresh
+            bench.require_intact(" from an earlier call")
+            yield Variation(text, partial(bench.run, other.arrays), other, plain)
+
+    def _other_memory(self, first: BySlot[Array]) -> Iterator[Variation]:
+        trial, arrays = self.trial, self.trial.arrays
+
+        def same_values(text: str, bench: Bench) -> Variation:
+            return Variation(text, partial(bench.run, arrays), trial, first)
+
+        def new_values(text: str, bench: Bench, changed: BySlot[Array]) -> Iterator[Variation]:
+            if other := self._altered(changed):
+                plain = self.bench().run(other.arrays, "on other values")
+                yield Variation(text, partial(bench.run, other.arrays), other, plain)
+
+        for output, source in self.kernel.in_place.items():
+            if _types(trial.outputs, output) == _types(arrays, source) != []:
+                bench = self.bench(shared={output: source})
+                yield same_values(f"with {output} in the memory of {source}", bench)
+        pairs = combinations(self.free, 2)
+        for a, b in [(a, b) for a, b in pairs if _types(arrays, a) == _types(arrays, b)][:1]:
+            bench = self.bench(shared={b: a})
+            yield from new_values(f"with one tensor as {a} and {b}", bench, {b: arrays[a]})
+        layout: Layout
+        if self.kernel.strided:
+            for layout in ("transposed", "stepped"):
+                # Inputs and outputs take turns, or a flat loop over equal layouts would be right.
+                for slot in (*trial.inputs, *trial.outputs):
+                    yield same_values(f"with {slot} as a {layout} view", self.bench({slot: layout}))
+            for slot in self.free:
+                rows = [np.broadcast_to(x[:1] if x.ndim else x, x.shape) for x in arrays[slot]]
+                text, bench = (
+                    f"with {slot} as a view of stride zero",
+                    self.bench({slot: "broadcast"}),
+                )
+                yield from new_values(text, bench, {slot: [x.copy() for x in rows]})
+        if watcher.get().survives_crashes and type(self.place._memory) is HostMemory:
+            for layout, side in (("page end", "after"), ("page start", "before")):
+                text = f"with a protected page just {side} each buffer"
+                yield same_values(text, self.bench(layout))
+
+    def _altered(self, changed: BySlot[Array]) -> Trial | None:
+        """The trial with other values, if the op takes them and gives the same shapes."""
+        trial = self.trial
+        if not changed or trial.effects.reads_values:
+            return None
+        try:
+            return Trial(trial.definition, trial.arrays | changed, trial.attrs)
+        except GraphOpsError:
+            return None
+
+    def _selected(self, results: BySlot[Array]) -> BySlot[Array]:
+        return {slot: results[slot] for slot in self.trial.selected(self.wanted)}
+
+    def _same(self, got: BySlot[Array], other: BySlot[Array]) -> bool:
+        if not other:
+            return False
+        pairs = zip(members(self._selected(got)), members(self._selected(other)))
+        return all(a.tobytes() == b.tobytes() for a, b in pairs)
+
+    def _judge(self, trial: Trial, results: BySlot[Array]) -> Verdict:
+        given = answers(trial, self._selected(results))
+        return judge_kernel(given, self.oracle(trial), trial.feeds, complete=self.wanted is None)
+
+
+def _types(tensors: BySlot[Any], slot: str) -> list[object]:
+    return [(x.shape, x.dtype) for x in tensors.get(slot, ())]

@@ -1,0 +1,1 @@
+"""Finite differences, and the checks of gradient rules that use them."""

@@ -1,0 +1,231 @@
+"""The right values of a graph, with their bounds, a slab at a time so that memory stays flat."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..._dtypes import Array, DType, float64, is_float
+from ..._ir.autodiff import Marker
+from ..._ir.chunks import Slabs, along
+from ..._ir.dims import with_size
+from ..._ir.evaluate import evaluate
+from ..._ir.primitives.movement import Reshape, View
+from ..._ir.primitives.reductions import UFUNCS, Reduce
+from ..._ir.primitives.scalars import Cast, Const, Map
+from ..._ir.rewrite import wide_type
+from ..._ir.tensor import Input, Tensor, topological_order
+from .bounds import Bounded, bounded, summed, wide_value
+from .precision import Precision, format_of
+
+# Elements in a slab: a few float64 arrays of this size stay in the cache.
+SLAB = 1 << 15
+
+Index: TypeAlias = tuple[slice, ...]
+# An input in its own dtype, or something computed.
+Known: TypeAlias = Array | Bounded
+
+
+class Oracle:
+    """Evaluates in float64 on the inputs as they are. With no `precision`, it skips the bounds.
+
+    A kernel may read the `saved` tensors rounded to their dtypes.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        feeds: Mapping[Tensor, Array],
+        precision: Precision | None = None,
+        saved: Iterable[Tensor] = (),
+    ) -> None:
+        self.precision = precision
+        self._saved = {source: y.dtype for y in saved for source in _sources(y)}
+        self._known: dict[Tensor, Known] = {**feeds}
+        self._known |= _fixed_choices(outputs, feeds)
+        if self._is_small(outputs):
+            self._known |= zip(outputs, self._evaluate(outputs, self._known, self._saved))
+
+    def whole(self, node: Tensor) -> Bounded:
+        return self._load(node, self._whole(node))
+
+    def slabs(self, *roots: Tensor) -> Iterator[tuple[Index, list[Bounded]]]:
+        """The parts of tensors that have one shape, each with its index."""
+        shape = roots[0].shape
+        axes = [] if self._is_small(roots) else [a for a, size in enumerate(shape) if size > 1]
+        plans = {axis: Slabs([(root, axis) for root in roots], self._known) for axis in axes}
+        if not plans:
+            yield (), [*map(self.whole, roots)]
+            return
+        axis = min(plans, key=lambda axis: self._expense(plans[axis], roots))
+        plan, graphs = plans[axis], {}
+        leaves = {cut: self._whole(cut[0]) for cut in plan.leaves}
+        thickness = max(SLAB // max(plan.slice_size, 1), 1)
+        for start in range(0, shape[axis], thickness):
+            part = slice(start, min(start + thickness, shape[axis]))
+            if part.stop - start not in graphs:
+                graphs[part.stop - start] = plan.graph(part.stop - start)
+            twins = graphs[part.stop - start]
+            known = {twins[cut]: _part(x, along(cut[1], part)) for cut, x in leaves.items()}
+            saved = {twin: self._saved[x] for (x, _), twin in twins.items() if x in self._saved}
+            yield along(axis, part), self._evaluate([twins[x, axis] for x in roots], known, saved)
+
+    def _is_small(self, roots: Sequence[Tensor]) -> bool:
+        return all(node.size <= 2 * SLAB for node in topological_order(roots, self._known))
+
+    def _expense(self, plan: Slabs, roots: Sequence[Tensor]) -> tuple[bool, int]:
+        """Whether a root itself cannot be cut this way, then the elements held at once."""
+        hoisted = {node for node, _ in plan.leaves if node not in self._known}
+        held = max(plan.slice_size, 8 * SLAB) + sum(x.size for x in hoisted) // SLAB * SLAB
+        return not hoisted.isdisjoint(roots), held
+
+    def _whole(self, node: Tensor) -> Known:
+        if node not in self._known:
+            self._known[node] = self._compute(node)
+        return self._known[node]
+
+    def _compute(self, node: Tensor) -> Known:
+        if self._is_small([node]):
+            return self._evaluate([node], self._known, self._saved)[0]
+        if isinstance(node.primitive, Marker | Reshape | View):
+            source = self._whole(node.args[0])
+            if not isinstance(source, Bounded):
+                return node.primitive.evaluate(node, source)
+        if isinstance(node.primitive, Reduce) and node.primitive.combiner != "prod":
+            return self._rounded(self._reduce(node, node.primitive), self._saved.get(node))
+        cuts = (Slabs([(node, a)], self._known) for a, size in enumerate(node.shape) if size > 1)
+        if any(all(leaf is not node for leaf, _ in plan.leaves) for plan in cuts):
+            return self._assemble(node)
+        known = {arg: self._whole(arg) for arg in node.args}
+        return self._evaluate([node], known, self._saved)[0]
+
+    def _assemble(self, node: Tensor) -> Bounded:
+        value, error = np.empty(node.shape, wide_type(node.dtype)), None
+        for index, [part] in self.slabs(node):
+            value[index] = part.value
+            if part.error is not None:
+                error = np.zeros(node.shape) if error is None else error
+                error[index] = part.error
+        return Bounded(value, error)
+
+    def _reduce(self, node: Tensor, primitive: Reduce) -> Bounded:
+        """Combine the slabs of the argument as they come, so that it is never held whole."""
+        (x,) = node.args
+        combine = UFUNCS[primitive.combiner]
+        value, error = np.empty(node.shape, wide_type(node.dtype)), np.zeros(node.shape)
+        for index, [part] in self.slabs(x):
+            axis, shape = len(index) - 1, node.shape
+            across = axis in primitive.axes
+            if index and not across:
+                shape = with_size(shape, axis, part.value.shape[axis])
+            piece = Tensor(primitive, (x,), shape, node.dtype)
+            result = self._step(piece, [part])
+            if self.precision and combine is np.add and is_float(node.dtype) and node.size:
+                arithmetic = self.precision.arithmetic(node.dtype)
+                own, _ = summed(piece, [part], arithmetic, x.size // node.size)
+                sure = np.isfinite(result.value + result.radius)
+                result = Bounded(
+                    result.value, np.where(sure, 0 if own is None else own, result.radius)
+                )
+            if across and index[axis].start:
+                value = combine(value, result.value)
+                error = (np.add if combine is np.add else np.maximum)(error, result.radius)
+            else:
+                target = () if across else index
+                value[target], error[target] = result.value, result.radius
+        return Bounded(value, error if error.any() else None)
+
+    def _evaluate(
+        self, roots: Sequence[Tensor], known: Mapping[Tensor, Known], saved: Mapping[Tensor, DType]
+    ) -> list[Bounded]:
+        order = topological_order(roots, known)
+        uses = Counter([*roots, *(arg for node in order if node not in known for arg in node.args)])
+        values: dict[Tensor, Bounded] = {}
+        with np.errstate(all="ignore"):
+            for node in order:
+                if node in known:
+                    values[node] = self._load(node, known[node])
+                    continue
+                result = self._step(node, [values[arg] for arg in node.args])
+                values[node] = self._rounded(result, saved.get(node))
+                for arg in node.args:
+                    uses[arg] -= 1
+                    if not uses[arg]:
+                        del values[arg]
+        return [values[root] for root in roots]
+
+    def _step(self, node: Tensor, args: list[Bounded]) -> Bounded:
+        with np.errstate(all="ignore"):
+            if self.precision:
+                return bounded(node, args, self.precision)
+            return Bounded(wide_value(node, *(arg.value for arg in args)))
+
+    def _load(self, node: Tensor, known: Known) -> Bounded:
+        if isinstance(known, Bounded):
+            return known
+        if not is_float(node.dtype):
+            return Bounded(known)
+        value = known.astype(float64, copy=False)
+        error = self.precision.input_error(value, node.dtype) if self.precision else None
+        return Bounded(value, error)
+
+    @staticmethod
+    def _rounded(x: Bounded, dtype: DType | None) -> Bounded:
+        if dtype is None or x.error is None:
+            return x
+        own, size = format_of(dtype), np.abs(x.value)
+        extra = np.where(size > own.largest, np.inf, own.rounding(size))
+        return Bounded(x.value, x.error + np.where(np.isfinite(size) & (x.error > 0), extra, 0))
+
+
+def _part(known: Known, index: Index) -> Known:
+    if not index:
+        return known
+    if isinstance(known, Bounded):
+        return Bounded(known.value[index], None if known.error is None else known.error[index])
+    return known[index]
+
+
+def _sources(y: Tensor) -> Iterator[Tensor]:
+    """The computed values that a saved output merely moves, selects or scales."""
+    if not is_float(y.dtype):
+        return
+    variables = [arg for arg in y.args if not isinstance(arg.primitive, Const)]
+    match y.primitive:
+        case Marker() | Reshape() | View() | Cast():
+            yield from _sources(y.args[0])
+        case Map("where"):
+            yield from (source for arg in y.args[1:] for source in _sources(arg))
+        case Map("mul" | "neg" | "copy") if len(variables) == 1:
+            yield from _sources(variables[0])
+        case Const():
+            pass
+        case _:
+            yield y
+
+
+def _fixed_choices(
+    outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]
+) -> dict[Tensor, Bounded]:
+    """Floors and comparisons of floats that come from no float input, computed as written.
+
+    They are part of the op's definition, like the source pixel that a resize picks.
+    """
+    from_data: set[Tensor] = set()
+    choices = []
+    for node in topological_order(outputs):
+        is_data = isinstance(node.primitive, Input) and is_float(node.dtype)
+        if is_data or not from_data.isdisjoint(node.args):
+            from_data.add(node)
+        elif node.args and is_float(node.args[0].dtype) and is_step(node):
+            choices.append(node)
+    values = evaluate(choices, feeds) if choices else []
+    return {x: Bounded(np.asarray(v, wide_type(x.dtype))) for x, v in zip(choices, values)}
+
+
+def is_step(node: Tensor) -> bool:
+    """Whether the node is piecewise constant in its arguments."""
+    return not is_float(node.dtype) or (
+        isinstance(node.primitive, Map) and not node.primitive.rules
+    )
