@@ -86,21 +86,21 @@ def problems(kernel, dtype):
     op = find_op(kernel.op)
     for case in cases_of(op):
         if case.is_declared:
-            yield problem(kernel, instantiate(op, case, np.dtype(dtype), 0).trial)
+            yield problem(kernel, instantiate(op, case, np.dtype(dtype), 0).invocation)
 
 
-def problem(kernel, trial):
+def problem(kernel, invocation):
     def forward(*arrays):
-        inputs = {slot: group[0] for slot, group in trial.arrays.items()}
-        inputs |= dict(zip(trial.varying, map(np.array, arrays)))
-        return inputs | go.run_op(kernel.op, inputs, trial.attrs, "reference")
+        inputs = {slot: group[0] for slot, group in invocation.arrays.items()}
+        inputs |= dict(zip(invocation.varying, map(np.array, arrays)))
+        return inputs | go.run_op(kernel.op, inputs, invocation.attrs, "reference")
 
     def backward(g, *arrays):
         given = forward(*arrays) | {"Out@GRAD": np.array(g)}
-        gradients = kernel.call(given, trial.attrs, given["Out"].dtype)
+        gradients = kernel.call(given, invocation.attrs, given["Out"].dtype)
         return [np.array(dx, given["Out"].dtype) for dx in gradients]
 
-    arrays = members({slot: trial.arrays[slot] for slot in trial.varying})
+    arrays = members({slot: invocation.arrays[slot] for slot in invocation.varying})
     return arrays, lambda *arrays: forward(*arrays)["Out"], backward
 
 

@@ -11,13 +11,13 @@ from graphops._runtime.place import Graph, Place, Runner, usable_cores
 from graphops._runtime.profile import KernelRun
 
 from ..schedule.plan import Plan, make_plan
-from ..schedule.steps import Along, Loop, MatMul, Step
+from ..schedule.steps import AxisStep, Loop, MatMul, Step
 from .compiler import find_compiler, named, with_prelude
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import launch_matmul
 from .runner import CompiledRunner, arena_of, runtime
-from .scan_sort import launch_along
+from .scan_sort import launch_axis_step
 
 
 class CPUPlace(Place):
@@ -74,8 +74,8 @@ class CPUPlace(Place):
     def _launch(self, step: Step) -> Launch:
         if isinstance(step, Loop):
             return launch_loop(step)
-        if isinstance(step, Along):
-            return launch_along(step)
+        if isinstance(step, AxisStep):
+            return launch_axis_step(step)
         assert isinstance(step, MatMul)
         return launch_matmul(step, self.threads)
 

@@ -9,14 +9,14 @@ from graphops._ir.primitives.reductions import Scan
 from ..c_expr import cast, memory_type, reducer
 from ..rendering import reindented, render
 from ..schedule.layout import Axis, stride_class, volume
-from ..schedule.steps import Along
+from ..schedule.steps import AxisStep
 from .launch import Launch, tiled
 
 TILE = 128
 _SORT_ENTRY_BYTES = 16
 
 
-def launch_along(step: Along) -> Launch:
+def launch_axis_step(step: AxisStep) -> Launch:
     primitive, count = step.primitive, len(step.operands)
     operands, strides = step.operands, step.axis.strides
     if isinstance(primitive, Scan) and primitive.reverse:

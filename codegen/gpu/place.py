@@ -17,12 +17,12 @@ from ..cache import DiskCache, digest
 from ..schedule.layout import Buffer, ceil_div
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
-from ..schedule.steps import Along, Loop, MatMul, Step
+from ..schedule.steps import AxisStep, Loop, MatMul, Step
 from .columns import launch_together
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import Gemm, launch_matmul
-from .scan_sort import launch_along
+from .scan_sort import launch_axis_step
 from .target import Target
 
 KERNELS_PER_UNIT = 16
@@ -43,8 +43,8 @@ def schedule(target: Target, graph: Graph) -> tuple[Plan, list[list[Launch | Gem
             launches += ([launch] for launch in pair)
         elif isinstance(step, Loop):
             launches.append([*launch_loop(target, step)])
-        elif isinstance(step, Along):
-            launches.append([*launch_along(target, step)])
+        elif isinstance(step, AxisStep):
+            launches.append([*launch_axis_step(target, step)])
         else:
             assert isinstance(step, MatMul)
             launches.append([*launch_matmul(target, step)])

@@ -11,7 +11,7 @@ from graphops._ir.primitives.reductions import Scan
 from ..c_expr import TYPES, cast, memory_type, reducer
 from ..rendering import render
 from ..schedule.layout import Axis, Operand, ceil_div, contiguous, merged, volume
-from ..schedule.steps import Along
+from ..schedule.steps import AxisStep
 from .launch import Launch, launch, temporary, walk
 from .loop_source import identity
 from .target import BLOCK, Target
@@ -22,7 +22,7 @@ RUN = 32
 SCAN_RUN = 8
 
 
-def launch_along(target: Target, step: Along) -> list[Launch]:
+def launch_axis_step(target: Target, step: AxisStep) -> list[Launch]:
     primitive = step.primitive
     if isinstance(primitive, Scan):
         operands, (steps, strides) = step.operands, step.axis
@@ -165,7 +165,7 @@ def _sort(
     return launches, earlier["keys"]
 
 
-def _scatter(target: Target, step: Along, combiner: str) -> list[Launch]:
+def _scatter(target: Target, step: AxisStep, combiner: str) -> list[Launch]:
     """Each element of the result collects its values, in order. Long indices are sorted first."""
     x, index, out = step.operands
     steps, (x_step, index_step, out_step) = step.axis

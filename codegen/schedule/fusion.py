@@ -18,7 +18,7 @@ from graphops._ir.primitives.reductions import Reduce
 from graphops._ir.primitives.scalars import Const, Iota, Map
 from graphops._ir.tensor import Input, Tensor
 
-from .lower import FUSABLE, Assembled, Strided, Write, address
+from .lower import FUSABLE, BufferValue, Strided, Write, address
 
 # Compile time grows faster than kernel size, and many streams defeat the prefetcher.
 MAX_EXPRESSION = 64
@@ -105,7 +105,7 @@ class _Fusion:
         for node in self.order:
             if node in anchors:
                 self._place(node)
-            elif isinstance(node.primitive, Assembled):
+            elif isinstance(node.primitive, BufferValue):
                 self.home[node] = max(self.home[write] for write in node.args)
                 self.awaited.update(self.home[write] for write in node.args)
             elif not isinstance(node.primitive, (*FUSABLE, Input, Const, Iota, Strided)):

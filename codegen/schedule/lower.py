@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphops._dtypes import DType, Scalar
-from graphops._ir.autodiff import Marker
+from graphops._ir.autodiff import CustomGradient
 from graphops._ir.dims import Shape
 from graphops._ir.primitives import scalars
 from graphops._ir.primitives.indexing import Gather, Scatter
@@ -40,7 +40,7 @@ class Write(Primitive):
 
 
 @dataclass(frozen=True)
-class Assembled(Primitive):
+class BufferValue(Primitive):
     """The contents of a buffer once its arguments, which are Writes, are done."""
 
     buffer: Buffer
@@ -77,7 +77,7 @@ class Lowering:
     def add(self, node: Tensor) -> Tensor:
         if isinstance(node.primitive, Input):
             result = node
-        elif isinstance(node.primitive, Marker):
+        elif isinstance(node.primitive, CustomGradient):
             result = self.lowered[node.args[0]]
         else:
             args = tuple(self.lowered[arg] for arg in node.args)
@@ -181,7 +181,7 @@ class Lowering:
             for piece, start in zip(pieces, starts)
             if piece.size
         ]
-        return self._node(Assembled(buffer), writes, shape, dtype)
+        return self._node(BufferValue(buffer), writes, shape, dtype)
 
     def _fold(self, index: Affine, x: Tensor, shape: Shape, dtype: DType) -> Tensor:
         """One pass for each position on the axes that overlap, so no pass collides with itself."""
@@ -194,7 +194,7 @@ class Lowering:
             (parallel if is_injective(trial) else serial).append(axis)
 
         def after(write: Tensor) -> Tensor:
-            return self._node(Assembled(buffer), [write], shape, dtype)
+            return self._node(BufferValue(buffer), [write], shape, dtype)
 
         if not serial and x.size == buffer.size:
             return after(self._write(buffer, offset, strides, x))

@@ -15,8 +15,8 @@ from graphops._runtime.place import Graph
 from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame
 from .loops import as_loop
-from .lower import Assembled, Lowering, Strided, address, copy_of, is_whole
-from .steps import Along, Loop, MatMul, Step
+from .lower import BufferValue, Lowering, Strided, address, copy_of, is_whole
+from .steps import AxisStep, Loop, MatMul, Step
 
 
 @dataclass
@@ -42,7 +42,7 @@ def make_plan(graph: Graph) -> Plan:
         return None if isinstance(node.primitive, Iota) else memory_of(node)
 
     def memory_of(node: Tensor) -> Buffer:
-        if isinstance(node.primitive, Assembled):
+        if isinstance(node.primitive, BufferValue):
             return node.primitive.buffer
         if node not in buffers:
             buffers[node] = Buffer(node.size, node.storage)
@@ -58,7 +58,7 @@ def make_plan(graph: Graph) -> Plan:
             addresses = map(address, (*kernel.args, kernel))
             step = _own_kernel(kernel, [Operand(memory_of(x), at) for x, at, _ in addresses])
             step.reason, nodes = "it is not a map or a reduction", {kernel}
-            if isinstance(step, Along) and kernel in ranks_read:
+            if isinstance(step, AxisStep) and kernel in ranks_read:
                 step.length = ranks_read[kernel]
         step.ops = [graph.calls[i].op_type for i in _sorted_calls(nodes, op_of)]
         steps.append(step)
@@ -130,7 +130,7 @@ def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
     shape, axis = padded(node.args[0].shape, node.ndim), primitive.axis
     kept = frame(shape, strides, [each for each in range(node.ndim) if each != axis])
     along = Axis(shape[axis], tuple(own[axis] for own in strides))
-    return Along(operands, primitive, kept, along, node.shape[axis])
+    return AxisStep(operands, primitive, kept, along, node.shape[axis])
 
 
 def _find_in_place_updates(plan: Plan, graph: Graph) -> None:

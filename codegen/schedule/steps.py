@@ -116,7 +116,7 @@ def runs_along_rows(loop: Loop) -> bool:
 
 
 @dataclass
-class Along(Step):
+class AxisStep(Step):
     """A scan, sort or scatter along one axis, on which `length` elements of the result are read."""
 
     primitive: Scan | Argsort | Scatter

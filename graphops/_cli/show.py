@@ -83,14 +83,16 @@ def _generator(target: str) -> Place:
 def _graphs(op: OpDef, kernel: str, dtype: DType) -> list[Graph]:
     instance = instantiate(op, cases_of(op)[0], dtype, seed=0)
     assert instance is not None
-    trial = instance.trial
+    invocation = instance.invocation
     if kernel == "forward":
-        return [trial.graph()]
-    if not (trial.varying and trial.weighted):
+        return [invocation.graph()]
+    if not (invocation.varying and invocation.weighted):
         raise BadValue(f"op {op.type} has no gradient in {dtype}")
-    cotangents = trial.cotangents(generator(0))
+    cotangents = invocation.cotangents(generator(0))
     if kernel == "gradient":
-        return [trial.backward(cotangents).graph()]
-    objective = Objective.of(trial, cotangents)
-    each = [Differences(objective, x) for slot in trial.varying for x in trial.inputs[slot]]
-    return [differences.graph(differences.fibre_size) for differences in each]
+        return [invocation.backward(cotangents).graph()]
+    objective = Objective.of(invocation, cotangents)
+    each = [
+        Differences(objective, x) for slot in invocation.varying for x in invocation.inputs[slot]
+    ]
+    return [differences.graph(differences.group_size) for differences in each]

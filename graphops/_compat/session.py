@@ -1,4 +1,4 @@
-"""What the stand-ins of every framework need from a pytest run."""
+"""What the stubs of every framework need from a pytest run."""
 
 import pytest
 

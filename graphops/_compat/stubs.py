@@ -1,4 +1,4 @@
-"""Modules that stand in for a framework's. What they lack can be named, and skips when used."""
+"""Stubs of a framework's modules. What they lack can be named, and skips when used."""
 
 import inspect
 import sys
@@ -18,7 +18,7 @@ def unsupported(what: str) -> NoReturn:
     pytest.skip(f"graphops does not support {what}", allow_module_level=True)
 
 
-class StandIn(ModuleType):
+class Stub(ModuleType):
     """A module, or any name in one that is not supplied."""
 
     def __init__(self, name: str, supplied: Mapping[str, Mapping[str, Any]]) -> None:
@@ -26,10 +26,10 @@ class StandIn(ModuleType):
         self.__supplied = supplied
         vars(self).update(supplied.get(name, {}))
 
-    def __getattr__(self, name: str) -> "StandIn":
+    def __getattr__(self, name: str) -> "Stub":
         if name.startswith("__"):
             raise AttributeError(name)
-        vars(self)[name] = child = StandIn(f"{self.__name__}.{name}", self.__supplied)
+        vars(self)[name] = child = Stub(f"{self.__name__}.{name}", self.__supplied)
         return child
 
     def __call__(self, *args: Any, **kwargs: Any) -> Callable[..., NoReturn]:
@@ -56,15 +56,15 @@ class _Finder(MetaPathFinder, Loader):
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         parent = sys.modules.get(name.rpartition(".")[0])
-        if name in self._names or isinstance(parent, StandIn):
+        if name in self._names or isinstance(parent, Stub):
             return ModuleSpec(name, self, is_package=True)
         return None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         parent, _, name = spec.name.rpartition(".")
-        if isinstance(sys.modules.get(parent), StandIn):
+        if isinstance(sys.modules.get(parent), Stub):
             return getattr(sys.modules[parent], name)  # type: ignore[no-any-return]
-        return StandIn(spec.name, self._supplied)
+        return Stub(spec.name, self._supplied)
 
     def exec_module(self, module: ModuleType) -> None:
         pass
@@ -84,7 +84,7 @@ def install_modules(
 
     def restore() -> None:
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in (first, last)]
-        _unload(lambda name: isinstance(sys.modules[name], StandIn))
+        _unload(lambda name: isinstance(sys.modules[name], Stub))
         sys.modules.update(hidden)
 
     config.add_cleanup(restore)

@@ -17,7 +17,7 @@ Rule: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Marker(Primitive):
+class CustomGradient(Primitive):
     """The value of the first argument, with one gradient rule, or None, per argument."""
 
     rules: tuple[Rule | None, ...]
@@ -31,7 +31,7 @@ class Marker(Primitive):
 
 
 def _mark(value: Tensor, rules: tuple[Rule | None, ...], *others: Tensor) -> Tensor:
-    return Tensor(Marker(rules), (value, *others), value.shape, value.dtype, value.storage)
+    return Tensor(CustomGradient(rules), (value, *others), value.shape, value.dtype, value.storage)
 
 
 def alias(x: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from .tensor import Tensor, placeholder, topological_order
 Cut: TypeAlias = tuple[Tensor, int | None]
 
 
-def lockstep(node: Tensor, axis: int) -> list[Cut] | None:
+def slice_rule(node: Tensor, axis: int) -> list[Cut] | None:
     """For each argument, the axis whose slice `i` is all that slice `i` of `node` reads.
 
     None if the primitive mixes the slices of `axis`.
@@ -75,7 +75,7 @@ def follow_axis(outputs: Sequence[Tensor], x: Tensor, axis: int) -> list[int] | 
         if node is x or axes.keys().isdisjoint(node.args):
             continue
         for candidate in range(node.ndim):
-            cuts = lockstep(node, candidate)
+            cuts = slice_rule(node, candidate)
             if cuts and all(axes.get(arg, own) == own for arg, own in cuts):
                 axes[node] = candidate
                 break
@@ -84,7 +84,7 @@ def follow_axis(outputs: Sequence[Tensor], x: Tensor, axis: int) -> list[int] | 
     return [axes[y] for y in outputs]
 
 
-class Slabs:
+class Chunks:
     """The part of a graph that computes a few slices of its roots.
 
     `leaves` are what it starts from: slices of inputs, and whatever cannot be cut.
@@ -98,7 +98,7 @@ class Slabs:
             wanted[node][axis] = None
         for node in reversed(topological_order([node for node, _ in roots], stop)):
             for axis in wanted[node]:
-                cuts = None if axis is None or node in stop else lockstep(node, axis)
+                cuts = None if axis is None or node in stop else slice_rule(node, axis)
                 if axis is None or cuts is None:
                     self.leaves.append((node, axis))
                     continue

@@ -29,7 +29,7 @@ class Effects:
     """Gathered while one op is traced. With no `reader`, values are not yet known."""
 
     reader: Callable[[Tensor], Array] | None = None
-    entropy: Tensor = field(default_factory=lambda: placeholder((), int64))
+    rng_key: Tensor = field(default_factory=lambda: placeholder((), int64))
     checks: list[Check] = field(default_factory=list)
     reads_values: bool = False
     draws: int = 0

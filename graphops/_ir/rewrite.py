@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._dtypes import DType, float64, is_float
-from .autodiff import Marker
+from .autodiff import CustomGradient
 from .dims import padded
 from .primitives.indexing import Argsort, Gather, Scatter
 from .primitives.movement import Affine, Concat, Fold, View, broadcast_to, reshape, step_along
@@ -37,7 +37,7 @@ def widen(outputs: Sequence[Tensor]) -> dict[Tensor, Tensor]:
     twins: dict[Tensor, Tensor] = {}
     for node in topological_order(outputs):
         args = tuple(twins[arg] for arg in node.args)
-        if isinstance(node.primitive, Marker) or is_rounding(node):
+        if isinstance(node.primitive, CustomGradient) or is_rounding(node):
             twins[node] = args[0]
         else:
             twins[node] = Tensor(node.primitive, args, node.shape, wide_type(node.dtype))

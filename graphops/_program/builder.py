@@ -13,7 +13,7 @@ from .._declare.slots import Domain, as_given
 from .._dtypes import FLOATS, DType
 from .._errors import BadType, unknown_name
 from .._ir.effects import tracing
-from .origin import blaming, user_line
+from .origin import error_context, user_line
 from .program import default_main_program
 from .variable import Variable
 
@@ -39,7 +39,7 @@ class Builder:
         definition = self._definition
         if tracing():
             return definition.body(*args, **kwargs)
-        with blaming(definition.type, user_line()):
+        with error_context(definition.type, user_line()):
             inputs, attrs = self._bind(args, kwargs)
         # One variable, or one for each output.
         outs = out if isinstance(out, tuple) and len(definition.outputs) > 1 else (out,)
@@ -119,7 +119,7 @@ def op(
 
     def declare(body: Callable[..., Any]) -> Builder:
         op_type = type or body.__name__
-        with blaming(op_type, user_line()):
+        with error_context(op_type, user_line()):
             definition = parse(
                 body,
                 type=op_type,

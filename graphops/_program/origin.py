@@ -19,15 +19,15 @@ def user_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def blamed(message: object, op_type: str, origin: str) -> str:
+def with_context(message: object, op_type: str, origin: str) -> str:
     return f"op {op_type}: {message} (added at {origin})"
 
 
 @contextmanager
-def blaming(op_type: str, origin: str) -> Iterator[None]:
+def error_context(op_type: str, origin: str) -> Iterator[None]:
     """Add the op and its line to the message of an error raised inside."""
     try:
         yield
     except GraphOpsError as error:
-        error.args = (blamed(error, op_type, origin),)
+        error.args = (with_context(error, op_type, origin),)
         raise

@@ -18,7 +18,7 @@ from .._ir.effects import Effects
 from ..initializer import Initializer
 from . import drawing
 from .operator import Operator, forward_ops, names_used
-from .origin import blaming, user_line
+from .origin import error_context, user_line
 from .variable import Variable, VarType, parse_shape
 
 
@@ -126,7 +126,7 @@ class Block:
         An output variable that exists is overwritten: it takes the result's shape, and the
         result is cast to its dtype.
         """
-        with blaming(type, user_line()):
+        with error_context(type, user_line()):
             definition = find_op(type)
         inputs, outputs = ({} if slots is None else slots for slots in (inputs, outputs))
         return self._append(definition, inputs, outputs, attrs)
@@ -147,7 +147,7 @@ class Block:
         origin: str | None = None,
     ) -> Operator:
         origin, effects = origin or user_line(), Effects()
-        with blaming(definition.type, origin):
+        with error_context(definition.type, origin):
             sources = {
                 slot: [self._own(x, f"input {slot}") for x in group]
                 for slot, group in by_slot("input", definition.inputs, inputs).items()

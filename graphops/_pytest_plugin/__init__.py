@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--graphops-compat",
         choices=["paddle", "torch_npu"],
-        help="run this framework's operator tests on graphops, through stand-in modules",
+        help="run this framework's operator tests on graphops, through stub modules",
     )
     group.addoption(
         "--graphops-place",

@@ -11,11 +11,11 @@ from .nan_trap import NanTrap
 from .place import Place
 from .places import as_place
 from .profile import KernelRun, Profile
-from .pruned_program import Route
+from .pruned_program import PrunedProgram
 from .scope import Scope, global_scope
 
 Fetches: TypeAlias = Sequence[Variable | str] | Variable | str | None
-ROUTES_KEPT = 64
+PRUNINGS_KEPT = 64
 
 
 class Executor:
@@ -26,7 +26,7 @@ class Executor:
 
     def __init__(self, place: Place | str | None = None, *, stop_at_nan: bool = False) -> None:
         self.place = NanTrap(as_place(place)) if stop_at_nan else as_place(place)
-        self._route = lru_cache(ROUTES_KEPT)(partial(_plan_route, self.place))
+        self._pruned = lru_cache(PRUNINGS_KEPT)(partial(_prune, self.place))
 
     def run(
         self,
@@ -79,24 +79,24 @@ class Executor:
                 raise BadType(f"a fetch must be a Variable or its name, got {kind.__name__}")
         # Ops are only ever added, so this sum grows whenever the Program changes.
         revision = len(program._block.ops) + program._block._edits
-        route = self._route(program, revision, tuple(feed), fetches)
+        pruned = self._pruned(program, revision, tuple(feed), fetches)
         try:
-            return route.run(feed, global_scope() if scope is None else scope, log)
+            return pruned.run(feed, global_scope() if scope is None else scope, log)
         except MemoryError as error:
             if isinstance(error, GraphOpsError):
                 raise
             raise OutOfMemory(f"{self.place!r} ran out of memory: {error}") from None
 
 
-def _plan_route(
+def _prune(
     place: Place,
     program: Program,
     revision: int,
     feeds: tuple[str, ...],
     fetches: tuple[Variable | str, ...],
-) -> Route:
+) -> PrunedProgram:
     block = program.global_block()
     for name in feeds:
         if not isinstance(name, str):
             raise BadType(f"the keys of feed must be variable names, got {name!r}")
-    return Route(place, block, set(feeds), [block._own(x, "a fetch").name for x in fetches])
+    return PrunedProgram(place, block, set(feeds), [block._own(x, "a fetch").name for x in fetches])

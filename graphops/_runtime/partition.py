@@ -14,17 +14,17 @@ from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
 from .._ir.tensor import Input, Tensor, placeholder, topological_order
 from .._program.operator import Operator
-from .._program.origin import blamed, blaming
+from .._program.origin import error_context, with_context
 from .place import Call, Graph, Place, Runner
 from .profile import KernelRun
 
 # Not a string, so that no variable can have this name.
-ENTROPY: Any = object()
+RNG_KEY: Any = object()
 PLANS_KEPT = 64
 _TYPE = attrgetter("shape", "dtype")
 
 
-class Segment:
+class Partition:
     def __init__(
         self,
         place: Place,
@@ -40,12 +40,12 @@ class Segment:
         for op in ops:
             inputs |= dict.fromkeys(name for name in members(op.inputs) if name not in written)
             written.update(members(op.outputs))
-        self.inputs = [*inputs, *([ENTROPY] if any(op._draws for op in ops) else [])]
+        self.inputs = [*inputs, *([RNG_KEY] if any(op._draws for op in ops) else [])]
         positions = {name: position for position, name in enumerate(self.inputs)}
         in_place = positions.keys() & set(updated_in_place)
         self._reusable = {i: positions[name] for i, name in enumerate(outputs) if name in in_place}
         self._reads_values = any(op._reads_values for op in ops)
-        # The cache holds no reference to the segment, so plans are freed as soon as it is.
+        # The cache holds no reference to the partition, so plans are freed as soon as it is.
         self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
 
     def run(self, values: list[Any]) -> list[Any]:
@@ -71,7 +71,7 @@ class Segment:
         """The Graph for these inputs, and the values that its shapes were read from."""
         inputs = [placeholder(shape, dtype) for shape, dtype in types]
         tensors = dict(zip(self.inputs, inputs))
-        entropy = tensors.get(ENTROPY, placeholder((), int64))
+        rng_key = tensors.get(RNG_KEY, placeholder((), int64))
         read: list[bytes] = []
 
         def reader(x: Tensor) -> Array:
@@ -83,9 +83,9 @@ class Segment:
 
         calls = []
         for op in self.ops:
-            effects = Effects(reader, entropy + op._stream if op._draws else entropy)
+            effects = Effects(reader, rng_key + op._stream if op._draws else rng_key)
             arguments = {slot: [tensors[x] for x in names] for slot, names in op.inputs.items()}
-            with blaming(op.type, op._origin):
+            with error_context(op.type, op._origin):
                 results = op._definition.trace(arguments, op.attrs, effects)
             if self.place.is_stepwise:
                 results = {slot: [*map(alias, ys)] for slot, ys in results.items()}
@@ -93,7 +93,7 @@ class Segment:
                 tensors.update(zip(names, results[slot], strict=True))
             effects.reader = None
             effects.checks = [
-                replace(check, message=blamed(check.message, op.type, op._origin))
+                replace(check, message=with_context(check.message, op.type, op._origin))
                 for check in effects.checks
             ]
             calls.append(Call(op._definition, arguments, results, op.attrs, effects, op._origin))

@@ -12,7 +12,7 @@ from .._program.operator import Operator
 from .._program.program import Block
 from .._program.variable import Variable
 from .feeds import as_array
-from .partition import ENTROPY, Segment
+from .partition import RNG_KEY, Partition
 from .place import Place
 from .profile import KernelRun
 from .rng import next_key
@@ -21,8 +21,8 @@ from .scope import Scope
 _LOOKS = operator.attrgetter("shape", "dtype", "flags.carray")
 
 
-class Route:
-    """The ops that the fetches and the persistable variables need, cut into segments."""
+class PrunedProgram:
+    """The ops that the fetches and the persistable variables need, cut into partitions."""
 
     def __init__(
         self, place: Place, block: Block, feeds: Collection[str], fetches: Sequence[str]
@@ -40,7 +40,7 @@ class Route:
         self._fed_names = [x.name for x in self.fed]
         self._accepted: list[object] | None = None
         self.stored = [block.var(name) for name in sources if name not in feeds]
-        self.segments = self._cut([name for name in self.updates if name not in feeds])
+        self.partitions = self._cut([name for name in self.updates if name not in feeds])
         self.is_random = any(op._draws for op in self.ops)
         # A fetched array is the caller's alone, so one that is held elsewhere too is copied.
         seen = set(self.updates)
@@ -64,22 +64,22 @@ class Route:
             if name not in feeds and name not in stored:
                 raise BadValue(f"the feed has no value for {self._describe(self.block.var(name))}")
 
-    def _cut(self, in_place: list[str]) -> list[Segment]:
+    def _cut(self, in_place: list[str]) -> list[Partition]:
         """An op whose shapes depend on data is planned alone, once its inputs exist."""
         runs: list[list[Operator]] = []
         for op in self.ops:
             if not runs or op._reads_values or runs[-1][-1]._reads_values:
                 runs.append([])
             runs[-1].append(op)
-        segments: list[Segment] = []
+        partitions: list[Partition] = []
         live = {*self.fetches, *self.updates}
         for ops in reversed(runs):
             written = dict.fromkeys(name for op in ops for name in members(op.outputs))
             outputs = [name for name in written if name in live]
-            # Only the last segment overwrites parameters, so a failed run changes none.
-            segments.append(Segment(self.place, ops, outputs, () if segments else in_place))
-            live = live.difference(written).union(segments[-1].inputs)
-        return segments[::-1]
+            # Only the last partition overwrites parameters, so a failed run changes none.
+            partitions.append(Partition(self.place, ops, outputs, () if partitions else in_place))
+            live = live.difference(written).union(partitions[-1].inputs)
+        return partitions[::-1]
 
     def run(self, feed: Mapping[str, Any], scope: Scope, log: list[KernelRun] | None) -> list[Any]:
         place = self.place
@@ -87,11 +87,11 @@ class Route:
         for x in self.stored:
             values[x.name] = self._stored_value(x, scope)
         if self.is_random:
-            values[ENTROPY] = place.upload(next_key())
-        for segment in self.segments:
-            inputs = [values[name] for name in segment.inputs]
-            outputs = segment.run(inputs) if log is None else segment.profile(inputs, log)
-            values.update(zip(segment.outputs, outputs))
+            values[RNG_KEY] = place.upload(next_key())
+        for partition in self.partitions:
+            inputs = [values[name] for name in partition.inputs]
+            outputs = partition.run(inputs) if log is None else partition.profile(inputs, log)
+            values.update(zip(partition.outputs, outputs))
         for name in self.updates:
             scope._values[name] = place, values[name]
         results = [*map(values.__getitem__, self.fetches)]

@@ -15,7 +15,7 @@ from .._errors import PlaceError
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
 from .._ir.tensor import Tensor, placeholder, topological_order
-from .._program.origin import blamed, blaming
+from .._program.origin import error_context, with_context
 from .place import Call, Graph, Place, Runner, verify
 from .places import default_place
 from .profile import KernelRun
@@ -74,7 +74,7 @@ class _Walk:
     def __init__(self, place: StepwisePlace, graph: Graph) -> None:
         self.place, self.graph = place, graph
         for call in graph.calls:
-            with blaming(call.op_type, call.origin):
+            with error_context(call.op_type, call.origin):
                 place.require_kernel(call)
         # Each value is dropped after the last call that touches it.
         last = {
@@ -93,9 +93,9 @@ class _Walk:
             start, effects = time.perf_counter(), call.effects
             conditions = [x for check in effects.checks for x in (check.failed, check.value)]
             verify(effects.checks, self._on_host(conditions, values))
-            key = self._on_host([effects.entropy], values)[0] if effects.draws else None
+            key = self._on_host([effects.rng_key], values)[0] if effects.draws else None
             arguments = {slot: [values[x] for x in xs] for slot, xs in call.inputs.items()}
-            with blaming(call.op_type, call.origin):
+            with error_context(call.op_type, call.origin):
                 results = outputs_of(self.place, call, step(arguments, key))
                 _require_types(self.place, call, results)
             for slot, tensors in call.outputs.items():
@@ -170,7 +170,7 @@ def _retraced(place: Place, call: Call, values: BySlot[Any]) -> Graph:
     # The walk has made the checks already.
     effects.reader, effects.checks = None, []
     own = replace(call, inputs=inputs, outputs=outputs, effects=effects)
-    keys = [effects.entropy] if effects.draws else []
+    keys = [effects.rng_key] if effects.draws else []
     return Graph([*members(inputs), *keys], members(outputs), [own])
 
 
@@ -230,7 +230,7 @@ class Fallback(Wrapper):
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
             if kind not in self.fallbacks:
                 message = f"place {self.name} has no {kernel_name(call)} kernel; it runs on the CPU"
-                warnings.warn(blamed(message, kind[0], call.origin), stacklevel=1)
+                warnings.warn(with_context(message, kind[0], call.origin), stacklevel=1)
             self.fallbacks[kind] += 1
             results = on_cpu({slot: [*map(self.download, xs)] for slot, xs in inputs.items()}, key)
             return {slot: [*map(self.upload, ys)] for slot, ys in results.items()}

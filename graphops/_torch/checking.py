@@ -15,7 +15,7 @@ from .._ir.tensor import Tensor
 from .._program.builder import Builder
 from .._runtime.place import Call, Place
 from .._runtime.reference import ReferencePlace
-from ..testing._calls.invocation import Trial, run
+from ..testing._calls.invocation import Invocation, run
 from ..testing._calls.report import Report
 from ..testing._check import check_op
 from .arrays import TORCH_DTYPES, to_array, to_tensor
@@ -102,7 +102,7 @@ class _FunctionPlace(TorchPlace):
         if not len(given) == len(main) < len(op.outputs):
             return result
         arrays = {slot: [*map(to_array, group)] for slot, group in inputs.items()}
-        own = run(ReferencePlace(), Trial(op, arrays, attrs))
+        own = run(ReferencePlace(), Invocation(op, arrays, attrs))
         values = dict(zip(main, given))
         for slot in op.outputs:
             tensors = [to_tensor(y) for y in own.get(slot.name, ())]

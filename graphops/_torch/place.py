@@ -196,10 +196,12 @@ def _has_kernel(device: torch.device, op: OpDef, dtype: DType) -> bool:
         try:
             instance = instantiate(forward, case, dtype, seed=0)
             assert instance is not None
-            trial = instance.trial
-            if op is not forward and trial.varying and trial.weighted:
-                trial = trial.backward(trial.cotangents(generator(0)), with_saved=False)
-            run(_Unprobed(device), trial)
+            invocation = instance.invocation
+            if op is not forward and invocation.varying and invocation.weighted:
+                invocation = invocation.backward(
+                    invocation.cotangents(generator(0)), with_saved=False
+                )
+            run(_Unprobed(device), invocation)
         except NoCounterpart:
             continue
         except GraphOpsError:

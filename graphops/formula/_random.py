@@ -35,7 +35,7 @@ def uniform(shape: Sequence[int], dtype: DType, seed: int = 0) -> Tensor:
     """
     effects = current_effects()
     effects.draws += 1
-    source = const(_signed(seed), int64) if seed else effects.entropy
+    source = const(_signed(seed), int64) if seed else effects.rng_key
     key = _mix(_mix(source) + _signed(effects.draws * _GOLDEN))
     bits = _mix(key + reshape(arange(math.prod(shape)), shape) * _GOLDEN)
     digits = 24 if compute_type(dtype) == float32 else 53

@@ -17,9 +17,9 @@ from .._errors import BadDType, BadValue, PlaceError, unknown_name
 from .._runtime.place import Graph, Place, Runner
 from .._runtime.places import as_place, defining_files
 from ._calls.instance import Instance, Refused, generator, instantiate
-from ._calls.invocation import Traces, Trial
+from ._calls.invocation import Invocation, Traces
 from ._calls.judge import answers, judge_body, judge_kernel, oracle_for, precision_of
-from ._calls.probe import REPEATS, Fault, foreign, obstacle, probe
+from ._calls.probe import REPEATS, Fault, foreign, probe, skip_reason
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._calls.watch import watcher
 from ._cases.derive import Case, cases_of, resized, sizes
@@ -53,59 +53,63 @@ class Job:
         if self.check in KERNEL_CHECKS and self.dtype not in self.place.supported_dtypes(kernel):
             yield self.result("*", "not implemented", f"there is no {self.dtype} {kernel} kernel")
             return
-        attempts = []
+        case_runs = []
         traces: Traces = {}
         for case in self.cases:
             try:
-                attempts.append(self._prepare(case, traces))
+                case_runs.append(self._prepare(case, traces))
             except Refused as error:
                 yield self.result(case.id, "skip", str(error))
             except Exception as error:
                 yield self.failure(case.id, Verdict(f"the declaration is broken: {error!r}"))
-        ready = [attempt for attempt in attempts if attempt]
+        ready = [case_run for case_run in case_runs if case_run]
         self._compile_together(ready)
         has_failed = False
-        for attempt in ready:
-            if self.check in KERNEL_CHECKS and (why := obstacle(self.place, attempt.trial)):
-                yield self.result(attempt.case.id, "skip", why)
+        for case_run in ready:
+            if self.check in KERNEL_CHECKS and (
+                why := skip_reason(self.place, case_run.invocation)
+            ):
+                yield self.result(case_run.case.id, "skip", why)
                 continue
-            watcher.get().expect(self.failure(attempt.case.id))
+            watcher.get().expect(self.failure(case_run.case.id))
             try:
-                verdict = attempt.judge()
+                verdict = case_run.judge()
             except NotImplementedError as error:
-                yield self.result(attempt.case.id, "skip", f"the place declines: {error}")
+                yield self.result(case_run.case.id, "skip", f"the place declines: {error}")
                 continue
             if verdict.problem:
-                result = self.failure(attempt.case.id, verdict)
+                result = self.failure(case_run.case.id, verdict)
                 watcher.get().expect(result)
-                yield result if has_failed else replace(result, smallest=self._shrink(attempt))
+                yield result if has_failed else replace(result, smallest=self._shrink(case_run))
                 has_failed = True
             else:
-                yield self.result(attempt.case.id).judged(verdict)
+                yield self.result(case_run.case.id).judged(verdict)
 
-    def _prepare(self, case: Case, traces: Traces | None = None) -> "Attempt | None":
+    def _prepare(self, case: Case, traces: Traces | None = None) -> "CaseRun | None":
         instance = instantiate(self.op, case, self.dtype, self.seed, traces)
         if instance is None:
             return None
-        if self.check != "forward" and not (instance.trial.varying and instance.trial.weighted):
+        if self.check != "forward" and not (
+            instance.invocation.varying and instance.invocation.weighted
+        ):
             return None
-        return Attempt(self, case, instance)
+        return CaseRun(self, case, instance)
 
-    def _compile_together(self, attempts: Sequence["Attempt"]) -> None:
+    def _compile_together(self, case_runs: Sequence["CaseRun"]) -> None:
         """Only to save time: whatever goes wrong here does so again in the case it is about."""
-        graphs = {id(graph): graph for attempt in attempts for graph in attempt.graphs}
+        graphs = {id(graph): graph for case_run in case_runs for graph in case_run.graphs}
         with contextlib.suppress(Exception):
             runners = dict(
                 zip(graphs, self.place.compile_all([*graphs.values()]) if graphs else ())
             )
-            for attempt in attempts:
-                attempt.runners = [runners[id(graph)] for graph in attempt.graphs]
+            for case_run in case_runs:
+                case_run.runners = [runners[id(graph)] for graph in case_run.graphs]
 
-    def _shrink(self, attempt: "Attempt") -> str:
+    def _shrink(self, case_run: "CaseRun") -> str:
         """Cut one size at a time for as long as the case still fails."""
         steps = 0
         while True:
-            sample = attempt.instance.sample
+            sample = case_run.instance.sample
             cuts = (
                 {old: new}
                 for old in sorted(sizes(sample), reverse=True)
@@ -115,15 +119,15 @@ class Job:
             for cut in cuts:
                 steps += 1
                 if steps > SHRINKING_STEPS:
-                    return str(attempt.instance.trial)
-                case = replace(attempt.case, candidates=resized(sample, cut), is_declared=False)
+                    return str(case_run.instance.invocation)
+                case = replace(case_run.case, candidates=resized(sample, cut), is_declared=False)
                 with contextlib.suppress(Exception):
                     smaller = self._prepare(case)
                     if smaller and smaller.judge().problem:
-                        attempt = smaller
+                        case_run = smaller
                         break
             else:
-                return str(attempt.instance.trial)
+                return str(case_run.instance.invocation)
 
     def result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
         place = self.place.name
@@ -138,42 +142,46 @@ class Job:
         return result.judged(verdict) if verdict else result
 
 
-class Attempt:
+class CaseRun:
     """One case of a job, with its data drawn and its graphs traced."""
 
     def __init__(self, job: Job, case: Case, instance: Instance) -> None:
         self.job, self.case, self.instance = job, case, instance
-        self.trial: Trial = instance.trial
+        self.invocation: Invocation = instance.invocation
         # The sets of output slots that the place is asked for. None is all of them.
         self.requests: list[Sequence[str] | None] = [None] if job.check in KERNEL_CHECKS else []
         if job.check in ("gradient", "second order"):
             rng = generator(job.seed, job.op.type, case.id, "cotangents")
             is_kernel = job.check == "gradient"
-            self.trial = self.trial.backward(self.trial.cotangents(rng), with_saved=is_kernel)
+            self.invocation = self.invocation.backward(
+                self.invocation.cotangents(rng), with_saved=is_kernel
+            )
             # A CustomPlace's kernels are always asked for every output.
-            has_subsets = len(self.trial.outputs) > 1 and not foreign(job.place)
+            has_subsets = len(self.invocation.outputs) > 1 and not foreign(job.place)
             if is_kernel and case.id == "sample0" and has_subsets:
-                self.requests += [[slot] for slot in self.trial.outputs]
+                self.requests += [[slot] for slot in self.invocation.outputs]
         self.runners: Sequence[Runner | None] = [None] * len(self.requests)
 
     @property
     def graphs(self) -> list[Graph]:
-        return [self.trial.graph(wanted) for wanted in self.requests]
+        return [self.invocation.graph(wanted) for wanted in self.requests]
 
     def judge(self) -> Verdict:
-        job, trial = self.job, self.trial
+        job, invocation = self.job, self.invocation
         if job.check in RULE_CHECKS:
             rng = generator(job.seed, job.op.type, self.case.id, job.check)
             try:
-                return judge_rule(trial, trial.cotangents(rng), trial.varying, QUICK, rng)
+                return judge_rule(
+                    invocation, invocation.cotangents(rng), invocation.varying, QUICK, rng
+                )
             except Exception as error:
                 return Verdict(f"the gradient could not be derived: {error!r}")
-        precision = precision_of(job.place, trial)
-        oracle = oracle_for(trial, precision)
+        precision = precision_of(job.place, invocation)
+        oracle = oracle_for(invocation, precision)
         verdict = Verdict()
         if job.check == "forward" and self.instance.reference is not None:
-            strict = oracle if precision == STANDARD else oracle_for(trial)
-            verdict = judge_body(trial, strict, self.instance.reference)
+            strict = oracle if precision == STANDARD else oracle_for(invocation)
+            verdict = judge_body(invocation, strict, self.instance.reference)
         elif job.op.reference is None:
             verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
         repeats = REPEATS.get(self.case.id, 1) if foreign(job.place) else 1
@@ -183,7 +191,7 @@ class Attempt:
             if verdict.problem:
                 break
             try:
-                given = answers(trial, probe(job.place, trial, wanted, runner, repeats))
+                given = answers(invocation, probe(job.place, invocation, wanted, runner, repeats))
             except Fault as fault:
                 return fault.verdict
             except NotImplementedError:
@@ -192,7 +200,7 @@ class Attempt:
                 if isinstance(error, PlaceError):
                     return Verdict(str(error))
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
-            verdict |= judge_kernel(given, oracle, trial.feeds, complete=wanted is None)
+            verdict |= judge_kernel(given, oracle, invocation.feeds, complete=wanted is None)
         return verdict
 
 

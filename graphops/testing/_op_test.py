@@ -15,13 +15,13 @@ from .._declare.slots import GRAD, BySlot, Slot, by_slot, members
 from .._dtypes import Array, bfloat16, convert, float32, float64, is_float
 from .._errors import BadDType, BadValue, unknown_name
 from .._ir.tensor import Tensor
-from .._program.origin import blaming, user_line
+from .._program.origin import error_context, user_line
 from .._runtime.feeds import as_array
 from .._runtime.place import Place
 from .._runtime.places import as_place
-from ._calls.invocation import Trial
+from ._calls.invocation import Invocation
 from ._calls.judge import Answer, answers, judge_by_hand, judge_kernel, oracle_for, precision_of
-from ._calls.probe import obstacle, probe
+from ._calls.probe import probe, skip_reason
 from ._gradients.numeric import require_cotangents, require_gradient
 from ._gradients.rule import THOROUGH, judge_rule
 from ._oracle.compare import Verdict, unrounded
@@ -91,18 +91,19 @@ class OpTest(unittest.TestCase):
     ) -> None:
         """Hold the place's outputs, and then `self.outputs`, to the float64 oracle."""
         _warn_of_misspellings(OpTest.check_output_with_place, also_ignored)
-        description, trial = self._trial()
-        place = self._supporting(place, trial)
-        expected = _expected_outputs(description, trial, no_check_set or ())
+        description, invocation = self._invocation()
+        place = self._supporting(place, invocation)
+        expected = _expected_outputs(description, invocation, no_check_set or ())
         given = answers(
-            trial, self._run(place, trial, expected.keys() | _checked(trial, no_check_set))
+            invocation,
+            self._run(place, invocation, expected.keys() | _checked(invocation, no_check_set)),
         )
-        oracle = oracle_for(trial, precision_of(place, trial))
-        verdict = judge_kernel(given, oracle, trial.feeds)
-        self._require(verdict, trial, f"on {place.name}")
-        by_hand = judge_by_hand(trial, answers(trial, expected), atol, rtol)
-        self._require(by_hand, trial, "in self.outputs")
-        self._require_evidence(verdict, trial, given)
+        oracle = oracle_for(invocation, precision_of(place, invocation))
+        verdict = judge_kernel(given, oracle, invocation.feeds)
+        self._require(verdict, invocation, f"on {place.name}")
+        by_hand = judge_by_hand(invocation, answers(invocation, expected), atol, rtol)
+        self._require(by_hand, invocation, "in self.outputs")
+        self._require_evidence(verdict, invocation, given)
 
     def check_output_customized(
         self, checker: Callable[[list[Array]], Any], custom_place: Any = None, **ignored: Any
@@ -118,9 +119,9 @@ class OpTest(unittest.TestCase):
 
     def calc_output(self, place: Place | str | None) -> list[Array]:
         """The place's values for the slots of `self.outputs`, with bfloat16 as uint16."""
-        description, trial = self._trial()
+        description, invocation = self._invocation()
         results = self._run(
-            self._supporting(place, trial), trial, description.outputs.keys() or None
+            self._supporting(place, invocation), invocation, description.outputs.keys() or None
         )
         return [y.view(np.uint16) if y.dtype == bfloat16 else y for y in members(results)]
 
@@ -145,41 +146,43 @@ class OpTest(unittest.TestCase):
     ) -> None:
         """Hold the place's gradients to the oracle, and the gradient rule to finite differences."""
         _warn_of_misspellings(OpTest.check_grad_with_place, also_ignored)
-        description, trial = self._trial()
-        with blaming(description.op_type, user_line()):
+        description, invocation = self._invocation()
+        with error_context(description.op_type, user_line()):
             checked = _locate("input", inputs_to_check, description.inputs, {})
-            chosen = _locate("output", output_names, description.outputs, trial.outputs)
+            chosen = _locate("output", output_names, description.outputs, invocation.outputs)
             frozen = _locate("input", no_grad_set, description.inputs, {}) if no_grad_set else []
             if set(frozen) & set(checked):
                 raise BadValue("an input is both in inputs_to_check and in no_grad_set")
             slots = list(dict.fromkeys(slot for slot, _ in checked))
             for slot in slots:
-                require_gradient(trial, slot)
+                require_gradient(invocation, slot)
             # Beside an output that has a gradient, one that has none adds nothing to the loss.
-            weighted = [pair for pair in chosen if pair[0] in trial.weighted] or chosen
-            require_cotangents(trial, {slot: trial.outputs[slot] for slot, _ in weighted})
+            weighted = [pair for pair in chosen if pair[0] in invocation.weighted] or chosen
+            require_cotangents(invocation, {slot: invocation.outputs[slot] for slot, _ in weighted})
 
         rng = np.random.default_rng(0)
-        drawn = trial.cotangents(rng)
-        cotangents = _cotangents(trial, {(slot, i): drawn[slot][i] for slot, i in weighted})
-        verdict = self._check_gradient_kernel(place, trial.backward(cotangents), slots)
-        self._require(judge_rule(trial, cotangents, slots, THOROUGH, rng), trial, "as declared")
+        drawn = invocation.cotangents(rng)
+        cotangents = _cotangents(invocation, {(slot, i): drawn[slot][i] for slot, i in weighted})
+        verdict = self._check_gradient_kernel(place, invocation.backward(cotangents), slots)
+        self._require(
+            judge_rule(invocation, cotangents, slots, THOROUGH, rng), invocation, "as declared"
+        )
 
         if user_defined_grad_outputs is not None:
-            cotangents = _given_cotangents(trial, weighted, user_defined_grad_outputs)
-            self._check_gradient_kernel(place, trial.backward(cotangents), slots)
+            cotangents = _given_cotangents(invocation, weighted, user_defined_grad_outputs)
+            self._check_gradient_kernel(place, invocation.backward(cotangents), slots)
         elif user_defined_grads is not None:
-            cotangents = _mean_cotangents(trial, weighted, len(chosen))
+            cotangents = _mean_cotangents(invocation, weighted, len(chosen))
         if user_defined_grads is not None:
-            backward = trial.backward(cotangents, with_saved=False)
+            backward = invocation.backward(cotangents, with_saved=False)
             given = _expected_gradients(backward, checked, user_defined_grads)
             by_hand = judge_by_hand(backward, given, 0, max_relative_error)
-            self._require(by_hand, trial, "in user_defined_grads")
+            self._require(by_hand, invocation, "in user_defined_grads")
         self._require_evidence(*verdict)
 
     def _check_gradient_kernel(
-        self, place: Place | str | None, backward: Trial, slots: Sequence[str]
-    ) -> tuple[Verdict, Trial, list[Answer]]:
+        self, place: Place | str | None, backward: Invocation, slots: Sequence[str]
+    ) -> tuple[Verdict, Invocation, list[Answer]]:
         place = self._supporting(place, backward)
         given = answers(backward, self._run(place, backward, [slot + GRAD for slot in slots]))
         oracle = oracle_for(backward, precision_of(place, backward))
@@ -195,7 +198,7 @@ class OpTest(unittest.TestCase):
         """For subclasses whose tests spell types, slots or attributes in another way."""
         return description
 
-    def _trial(self) -> tuple[Description, Trial]:
+    def _invocation(self) -> tuple[Description, Invocation]:
         if not hasattr(self, "op_type"):
             raise BadValue(f"{type(self).__name__} must set op_type in setUp")
         inputs, outputs = (
@@ -203,7 +206,7 @@ class OpTest(unittest.TestCase):
         )
         attrs = dict(getattr(self, "attrs", None) or {})
         description = self._translate(Description(self.op_type, inputs, attrs, outputs))
-        with blaming(description.op_type, user_line()):
+        with error_context(description.op_type, user_line()):
             definition = find_op(description.op_type)
             description = description._replace(
                 inputs=_spread(definition.inputs, description.inputs),
@@ -212,35 +215,39 @@ class OpTest(unittest.TestCase):
             by_slot("output", definition.outputs, description.outputs, partial=True)
             groups = by_slot("input", definition.inputs, description.inputs)
             arrays = {slot: [as_array(x) for _, x in pairs] for slot, pairs in groups.items()}
-            return description, Trial(definition, arrays, description.attrs)
+            return description, Invocation(definition, arrays, description.attrs)
 
-    def _supporting(self, place: Place | str | None, trial: Trial) -> Place:
-        place, op = as_place(place), trial.definition
-        dtype = op.kernel_dtype(trial.inputs, trial.attrs)
+    def _supporting(self, place: Place | str | None, invocation: Invocation) -> Place:
+        place, op = as_place(place), invocation.definition
+        dtype = op.kernel_dtype(invocation.inputs, invocation.attrs)
         supported = place.supported_dtypes(op.type)
         if not supported or (dtype in op.dtypes and dtype not in supported):
             self.skipTest(f"place {place.name} has no {dtype} {op.type} kernel")
-        if why := obstacle(place, trial):
+        if why := skip_reason(place, invocation):
             self.skipTest(why)
         return place
 
-    def _run(self, place: Place, trial: Trial, wanted: Collection[str] | None) -> BySlot[Array]:
+    def _run(
+        self, place: Place, invocation: Invocation, wanted: Collection[str] | None
+    ) -> BySlot[Array]:
         try:
-            return probe(place, trial, wanted)
+            return probe(place, invocation, wanted)
         except NotImplementedError as error:
             self.skipTest(f"place {place.name} declines: {error}")
 
-    def _require(self, verdict: Verdict, trial: Trial, where: str) -> None:
+    def _require(self, verdict: Verdict, invocation: Invocation, where: str) -> None:
         if verdict.problem:
-            dtype = trial.definition.kernel_dtype(trial.inputs, trial.attrs)
-            self.fail(f"{trial.definition.type}, {dtype}, {where}: {verdict.problem}")
+            dtype = invocation.definition.kernel_dtype(invocation.inputs, invocation.attrs)
+            self.fail(f"{invocation.definition.type}, {dtype}, {where}: {verdict.problem}")
 
-    def _require_evidence(self, verdict: Verdict, trial: Trial, given: Sequence[Answer]) -> None:
+    def _require_evidence(
+        self, verdict: Verdict, invocation: Invocation, given: Sequence[Answer]
+    ) -> None:
         """Zeros may be the right answer, but they must not pass for want of a tight bound."""
         if not verdict.is_evidence:
-            oracle = oracle_for(trial)
+            oracle = oracle_for(invocation)
             for answer in given:
-                for _, [right] in oracle.slabs(unrounded(answer.output)):
+                for _, [right] in oracle.chunks(unrounded(answer.output)):
                     if np.isinf(right.radius).any() or np.isnan(right.value).any():
                         self.skipTest(f"{answer.name} cannot be judged on these inputs")
 
@@ -292,21 +299,21 @@ def _locate(kind: str, names: Names, named: Named, others: BySlot[Any]) -> list[
     return [pair for name in listed for pair in known[name]]
 
 
-def _checked(trial: Trial, excluded: Collection[str] | None) -> set[str]:
+def _checked(invocation: Invocation, excluded: Collection[str] | None) -> set[str]:
     """The outputs that a kernel must get right even if the test gives no values for them."""
-    slots = trial.definition.outputs
+    slots = invocation.definition.outputs
     return {s.name for s in slots if not s.is_intermediate and s.name not in (excluded or ())}
 
 
 def _expected_outputs(
-    description: Description, trial: Trial, excluded: Collection[str]
+    description: Description, invocation: Invocation, excluded: Collection[str]
 ) -> BySlot[Array]:
     expected = {}
-    with blaming(description.op_type, user_line()):
+    with error_context(description.op_type, user_line()):
         for slot, pairs in description.outputs.items():
             if slot in excluded or all(name in excluded for name, _ in pairs):
                 continue
-            ys = trial.outputs.get(slot, [])
+            ys = invocation.outputs.get(slot, [])
             if len(ys) != len(pairs):
                 raise BadValue(f"output {slot} has {len(ys)} tensors here, got {len(pairs)}")
             expected[slot] = [_by_hand(name, x, y) for (name, x), y in zip(pairs, ys)]
@@ -326,42 +333,45 @@ def _by_hand(name: str, value: Any, y: Tensor) -> Array:
     return array
 
 
-def _cotangents(trial: Trial, given: Mapping[tuple[str, int], Array]) -> BySlot[Array]:
+def _cotangents(invocation: Invocation, given: Mapping[tuple[str, int], Array]) -> BySlot[Array]:
     """Whole slots, with zeros for the members of a list that are not in the loss."""
     return {
         slot: [
             given[slot, i] if (slot, i) in given else np.zeros(y.shape, y.dtype)
-            for i, y in enumerate(trial.outputs[slot])
+            for i, y in enumerate(invocation.outputs[slot])
         ]
         for slot in dict.fromkeys(slot for slot, _ in given)
     }
 
 
-def _mean_cotangents(trial: Trial, outputs: Sequence[tuple[str, int]], count: int) -> BySlot[Array]:
+def _mean_cotangents(
+    invocation: Invocation, outputs: Sequence[tuple[str, int]], count: int
+) -> BySlot[Array]:
     """Those of Paddle's loss, the mean of the outputs' means."""
-    ys = {(slot, i): trial.outputs[slot][i] for slot, i in outputs}
+    ys = {(slot, i): invocation.outputs[slot][i] for slot, i in outputs}
     return _cotangents(
-        trial, {at: np.full(y.shape, 1 / (count * max(y.size, 1)), y.dtype) for at, y in ys.items()}
+        invocation,
+        {at: np.full(y.shape, 1 / (count * max(y.size, 1)), y.dtype) for at, y in ys.items()},
     )
 
 
 def _given_cotangents(
-    trial: Trial, outputs: Sequence[tuple[str, int]], values: Any
+    invocation: Invocation, outputs: Sequence[tuple[str, int]], values: Any
 ) -> BySlot[Array]:
     values = values if isinstance(values, list | tuple) else [values]
     if len(values) != len(outputs):
         raise BadValue(f"expected {len(outputs)} user_defined_grad_outputs, got {len(values)}")
     return _cotangents(
-        trial,
+        invocation,
         {
-            (slot, i): convert(as_array(g), trial.outputs[slot][i].dtype)
+            (slot, i): convert(as_array(g), invocation.outputs[slot][i].dtype)
             for (slot, i), g in zip(outputs, values)
         },
     )
 
 
 def _expected_gradients(
-    backward: Trial, inputs: Sequence[tuple[str, int]], values: Sequence[Any]
+    backward: Invocation, inputs: Sequence[tuple[str, int]], values: Sequence[Any]
 ) -> list[Answer]:
     if len(values) != len(inputs):
         raise BadValue(f"expected {len(inputs)} user_defined_grads, got {len(values)}")

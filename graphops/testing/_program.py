@@ -12,10 +12,10 @@ from .._program.program import Program
 from .._program.variable import Variable
 from .._runtime.executor import Executor
 from .._runtime.feeds import as_array
-from .._runtime.partition import ENTROPY, Segment
+from .._runtime.partition import RNG_KEY, Partition
 from .._runtime.place import Place
 from .._runtime.places import as_place
-from .._runtime.pruned_program import Route
+from .._runtime.pruned_program import PrunedProgram
 from .._runtime.reference import ReferencePlace
 from .._runtime.scope import Scope, global_scope
 from .._runtime.stepwise import StepwisePlace, has_kernel, kernel_name
@@ -69,16 +69,16 @@ def check_grad(
             raise BadValue(f"{cause} {x.name!r}")
 
     fetches = [x.name for x in (*ys, *dxs)]
-    route = Route(ReferencePlace(), block, {*feed, *(g.name for g in weights)}, fetches)
+    pruned = PrunedProgram(ReferencePlace(), block, {*feed, *(g.name for g in weights)}, fetches)
     # Traced on host arrays, but with each op's outputs kept apart if the place runs op by op.
     tracer = ReferencePlace()
     tracer.is_stepwise = place.is_stepwise
-    segment = Segment(tracer, route.ops, fetches)
+    partition = Partition(tracer, pruned.ops, fetches)
     arrays = [
-        KEY if n is ENTROPY else as_array(values[n], block.var(n).dtype) for n in segment.inputs
+        KEY if n is RNG_KEY else as_array(values[n], block.var(n).dtype) for n in partition.inputs
     ]
-    graph, _ = segment.trace([(x.shape, x.dtype) for x in arrays], arrays)
-    feeds, tensors = dict(zip(graph.inputs, arrays)), dict(zip(segment.inputs, graph.inputs))
+    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], arrays)
+    feeds, tensors = dict(zip(graph.inputs, arrays)), dict(zip(partition.inputs, graph.inputs))
     outputs, derived = graph.outputs[: len(ys)], graph.outputs[len(ys) :]
 
     blank = Result("program", place.name, xs[0].dtype.name, "gradient", "feed", "skip")

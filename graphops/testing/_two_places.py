@@ -12,9 +12,9 @@ from .._runtime.place import Call, Place
 from .._runtime.places import as_place
 from .._runtime.scope import Scope, global_scope
 from .._runtime.stepwise import Step, StepwisePlace, alone, has_kernel, kernel_name
-from ._calls.invocation import KEY, Trial
+from ._calls.invocation import KEY, Invocation
 from ._calls.judge import answers, judge_kernel, oracle_for, precision_of
-from ._calls.probe import Fault, obstacle, probe
+from ._calls.probe import Fault, probe, skip_reason
 from ._oracle.compare import Verdict
 
 
@@ -60,17 +60,17 @@ def compare_places(
     Both get the values that `reference`, by default the CPU, has computed so far, so no op is
     blamed for the rounding of those before it. The scope is not changed.
     """
-    lockstep = _Lockstep(as_place(place), as_place(reference))
+    comparing = _ComparingPlace(as_place(place), as_place(reference))
     held, copy = global_scope() if scope is None else scope, Scope()
     copy.update({name: held[name] for name in program.global_block().vars if name in held})
     try:
-        Executor(lockstep).run(program, feed, fetch_list, scope=copy)
+        Executor(comparing).run(program, feed, fetch_list, scope=copy)
     except Fault as fault:
-        lockstep.outcome.problem = str(fault)
-    return lockstep.outcome
+        comparing.outcome.problem = str(fault)
+    return comparing.outcome
 
 
-class _Lockstep(StepwisePlace):
+class _ComparingPlace(StepwisePlace):
     def __init__(self, place: Place, reference: Place) -> None:
         self.place, self.reference, self.name = place, reference, reference.name
         self.outcome = PlaceComparison(place.name, reference.name)
@@ -81,16 +81,18 @@ class _Lockstep(StepwisePlace):
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Array], key: Array | None) -> BySlot[Array]:
-            trial = Trial(call.definition, inputs, call.attrs)
-            obstacles = (
-                obstacle(x, trial) if has_kernel(x, call) else f"{x.name} has no such kernel"
+            invocation = Invocation(call.definition, inputs, call.attrs)
+            reasons = (
+                skip_reason(x, invocation)
+                if has_kernel(x, call)
+                else f"{x.name} has no such kernel"
                 for x in (self.place, self.reference)
             )
-            if why := next(filter(None, obstacles), ""):
+            if why := next(filter(None, reasons), ""):
                 self.outcome.skipped[kernel_name(call)] = why
                 return self._unjudged(call, inputs)
-            self._judged(self.place, call, trial)
-            results = self._judged(self.reference, call, trial)
+            self._judged(self.place, call, invocation)
+            results = self._judged(self.reference, call, invocation)
             self.outcome.compared += 1
             return results
 
@@ -102,17 +104,17 @@ class _Lockstep(StepwisePlace):
         results = alone(place, call)(values, KEY if call.effects.draws else None)
         return {slot: [*map(place.download, ys)] for slot, ys in results.items()}
 
-    def _judged(self, place: Place, call: Call, trial: Trial) -> BySlot[Array]:
+    def _judged(self, place: Place, call: Call, invocation: Invocation) -> BySlot[Array]:
         try:
-            results = probe(place, trial)
+            results = probe(place, invocation)
         except Exception as error:
             verdict = Verdict(str(error) or repr(error))
         else:
-            oracle = oracle_for(trial, precision_of(place, trial))
-            verdict = judge_kernel(answers(trial, results), oracle, trial.feeds)
+            oracle = oracle_for(invocation, precision_of(place, invocation))
+            verdict = judge_kernel(answers(invocation, results), oracle, invocation.feeds)
         if verdict.problem:
             self.outcome.op = op = call.op_type
             where = f"op {op} (added at {call.origin}) is the first to go wrong, on {place.name}"
-            raise Fault(Verdict(f"{where}, given {trial}:\n  {verdict.problem}"))
+            raise Fault(Verdict(f"{where}, given {invocation}:\n  {verdict.problem}"))
         self.outcome.share = max(self.outcome.share, verdict.share)
         return results

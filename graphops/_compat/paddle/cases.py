@@ -49,7 +49,7 @@ def _is_usual(op: OpDef, dtype: DType) -> bool:
         return False
     instance = instantiate(op, Case("sample", op.samples[:1], is_declared=True), dtype, seed=0)
     return instance is not None and not any(
-        is_float(y.dtype) for y in members(instance.trial.outputs)
+        is_float(y.dtype) for y in members(instance.invocation.outputs)
     )
 
 

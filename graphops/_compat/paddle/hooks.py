@@ -1,4 +1,4 @@
-"""What the Paddle stand-ins add to a pytest run."""
+"""What the Paddle stubs add to a pytest run."""
 
 import re
 from collections.abc import Generator, Iterator

@@ -12,7 +12,7 @@ from ..._errors import BadValue
 from ..._ir.tensor import Tensor
 from ..._runtime.feeds import as_array
 from ..._runtime.place import Place
-from ...testing._calls.invocation import Trial, run
+from ...testing._calls.invocation import Invocation, run
 from ...testing._op_test import Description, Names, _locate, _mean_cotangents
 from ...testing._oracle.compare import Verdict
 from ..stubs import unsupported
@@ -47,10 +47,10 @@ class OpTest(testing.OpTest):
         **kwargs: Any,
     ) -> None:
         """`no_grad_set` only saves Paddle work, and is often misspelt as `set("Ids")`."""
-        description, trial = self._trial()
+        description, invocation = self._invocation()
         checked = _locate("input", inputs_to_check, description.inputs, {})
         for slot, i in checked:
-            if not is_float(dtype := trial.inputs[slot][i].dtype):
+            if not is_float(dtype := invocation.inputs[slot][i].dtype):
                 unsupported(f"gradients for {dtype} inputs")
         super().check_grad_with_place(place, inputs_to_check, output_names, None, *args, **kwargs)
 
@@ -90,10 +90,10 @@ class OpTest(testing.OpTest):
         if user_defined_grad_outputs is not None:
             unsupported("user_defined_grad_outputs in OpTest._get_gradient")
         self.check_grad_with_place(place, input_to_check, output_names)
-        description, trial = self._trial()
+        description, invocation = self._invocation()
         checked = _locate("input", input_to_check, description.inputs, {})
-        chosen = _locate("output", output_names, description.outputs, trial.outputs)
-        backward = trial.backward(_mean_cotangents(trial, chosen, len(chosen)))
+        chosen = _locate("output", output_names, description.outputs, invocation.outputs)
+        backward = invocation.backward(_mean_cotangents(invocation, chosen, len(chosen)))
         gradients = run(resolve(place), backward, [slot + GRAD for slot, _ in checked])
         return [as_fetched(gradients[slot + GRAD][i]) for slot, i in checked]
 
@@ -118,13 +118,13 @@ class OpTest(testing.OpTest):
     def _get_places(self) -> list[Place]:
         return [Device.target]
 
-    def _supporting(self, place: Any, trial: Trial) -> Place:
-        return super()._supporting(resolve(place), trial)
+    def _supporting(self, place: Any, invocation: Invocation) -> Place:
+        return super()._supporting(resolve(place), invocation)
 
-    def _require(self, verdict: Verdict, trial: Trial, where: str) -> None:
+    def _require(self, verdict: Verdict, invocation: Invocation, where: str) -> None:
         if verdict.problem and where in ("in self.outputs", "in user_defined_grads"):
             self._require_real_bfloat16()
-        super()._require(verdict, trial, where)
+        super()._require(verdict, invocation, where)
 
     def _require_real_bfloat16(self) -> None:
         """A file with no bfloat16 branch does integer arithmetic when `in_type` is uint16.
@@ -143,17 +143,17 @@ class OpTest(testing.OpTest):
                     unsupported("complex tensors")
         return translate(description)
 
-    def _trial(self) -> tuple[Description, Trial]:
+    def _invocation(self) -> tuple[Description, Invocation]:
         try:
-            description, trial = super()._trial()
+            description, invocation = super()._invocation()
         except BadValue:
             self._require_real_bfloat16()
             raise
         outputs = dict(description.outputs)
-        for slot, ys in trial.outputs.items():
+        for slot, ys in invocation.outputs.items():
             if len(pairs := outputs.get(slot, ())) == len(ys):
                 outputs[slot] = [(name, _comparable(x, y)) for (name, x), y in zip(pairs, ys)]
-        return description._replace(outputs=outputs), trial
+        return description._replace(outputs=outputs), invocation
 
 
 class XPUOpTest(OpTest):

@@ -14,7 +14,7 @@ from ..._dtypes import Array, bfloat16, float16, float64, is_float
 from ..._torch.arrays import DTYPES, to_array
 
 # Arrays are compared this many elements at a time, to bound the memory that it takes.
-SLAB = 1 << 20
+CHUNK = 1 << 20
 
 
 class TestCase(unittest.TestCase):
@@ -118,8 +118,8 @@ class TestCase(unittest.TestCase):
             self.fail(message or f"the shapes differ: {list(a.shape)} and {list(b.shape)}")
         shape, a, b = a.shape, a.reshape(-1), b.reshape(-1)
         wrong, first = 0, ""
-        for start in range(0, a.size, SLAB):
-            p, q = a[start : start + SLAB], b[start : start + SLAB]
+        for start in range(0, a.size, CHUNK):
+            p, q = a[start : start + CHUNK], b[start : start + CHUNK]
             [unequal] = np.nonzero(p != q)
             missed = start + unequal[~_close(p[unequal], q[unequal], bound)]
             if missed.size and not wrong:

@@ -33,7 +33,7 @@ def use_place(place: Place) -> None:
 
 
 @dataclass(frozen=True)
-class Row:
+class Converter:
     """A kernel. `build` takes the op's arguments in order, with Variables for its tensors.
 
     PyTorch's meta function checks the arguments and gives each result's dtype and layout, unless
@@ -89,7 +89,7 @@ class _Plan:
 
 
 @lru_cache(PLANS_KEPT)
-def _plan(row: Row, arguments: _Arguments) -> _Plan:
+def _plan(row: Converter, arguments: _Arguments) -> _Plan:
     layouts = _leaves(arguments.values, _Layout)
     metas = [torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device="meta") for x in layouts]
     meta_args = _replace(arguments.values, _Layout, iter(metas))

@@ -1,4 +1,4 @@
-"""The stand-in modules: `torch_npu`, its testing package, and `torch.npu`."""
+"""The stub modules: `torch_npu`, its testing package, and `torch.npu`."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..._runtime.rng import seed
-from ..stubs import StandIn
+from ..stubs import Stub
 from .case import TestCase
 
 DEVICE_NAME = "Ascend910B1"
@@ -114,7 +114,7 @@ _NPU_MEMBERS: dict[str, Any] = {
     "set_compile_mode": _ignore,
     "set_option": _ignore,
     "use_compatible_impl": _ignore,
-    "amp": StandIn("torch.npu.amp", {}),
+    "amp": Stub("torch.npu.amp", {}),
     "config": SimpleNamespace(allow_internal_format=False),
     "matmul": SimpleNamespace(allow_hf32=False),
     "conv": SimpleNamespace(allow_hf32=False),

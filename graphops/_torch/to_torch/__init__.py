@@ -3,7 +3,7 @@
 A counterpart has the signature of the op's body. Its results are given the op's shapes and dtypes.
 """
 
-from ..counterparts import elementwise, images, learning, movement, reductions
+from . import elementwise, images, learning, movement, reductions
 from .common import Function, NoCounterpart
 
 COUNTERPARTS: dict[str, Function] = {

@@ -13,7 +13,7 @@ from ..._device.memory import HostMemory, dense_strides
 from ..._dtypes import Array, DType, bool_, uint8
 from ..._errors import PlaceError
 from ..._ir.dims import Shape
-from .invocation import Trial
+from .invocation import Invocation
 from .watch import watcher
 
 Layout: TypeAlias = Literal["dense", "transposed", "stepped", "broadcast", "page end", "page start"]
@@ -98,18 +98,18 @@ def _beside_protected_page(size: int, *, at_end: bool) -> Array:
     return pages[-page - size : -page] if at_end else pages[page : page + size]
 
 
-class Bench:
-    """Buffers for the shapes of one trial. `shared` maps a slot to the input whose it uses."""
+class GuardedBuffers:
+    """Buffers for the shapes of one invocation. `shared` maps a slot to the input whose it uses."""
 
     def __init__(
         self,
         kernel: Kernel,
         memory: HostMemory,
-        trial: Trial,
+        invocation: Invocation,
         layouts: Mapping[str, Layout] | Layout = "dense",
         shared: Mapping[str, str] | None = None,
     ) -> None:
-        self.kernel, self.trial = kernel, trial
+        self.kernel, self.invocation = kernel, invocation
 
         def buffers(tensors: BySlot[Any]) -> BySlot[Buffer]:
             each = dict.fromkeys(tensors, layouts) if isinstance(layouts, str) else layouts
@@ -118,7 +118,7 @@ class Bench:
                 for slot, group in tensors.items()
             }
 
-        self.inputs, self.outputs = buffers(trial.inputs), buffers(trial.outputs)
+        self.inputs, self.outputs = buffers(invocation.inputs), buffers(invocation.outputs)
         for slot, source in (shared or {}).items():
             (self.outputs if slot in self.outputs else self.inputs)[slot] = self.inputs[source]
         self._returned: list[Array] = []
@@ -138,7 +138,7 @@ class Bench:
         )
         try:
             with watcher.get().running(circumstance):
-                returned = self.kernel(inputs, outputs, self.trial.attrs)
+                returned = self.kernel(inputs, outputs, self.invocation.attrs)
             results = {slot: [x.accept() for x in group] for slot, group in self.outputs.items()}
             self.require_intact()
             self._require_own_memory(returned)
@@ -155,7 +155,7 @@ class Bench:
         for kind, side in (("input", self.inputs), ("output", self.outputs)):
             for slot, buffers in side.items():
                 for i, buffer in enumerate(buffers):
-                    name = f"its {kind} {self.trial.label(slot, i)}{list(buffer.shape)}"
+                    name = f"its {kind} {self.invocation.label(slot, i)}{list(buffer.shape)}"
                     if damage := buffer.damage(name):
                         raise PlaceError(f"{self.kernel} {damage}{when}")
 

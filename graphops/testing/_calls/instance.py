@@ -18,7 +18,7 @@ from ..._runtime.feeds import as_array
 from .._cases.derive import Case, draws
 from .._cases.values import DUPLICATES, fill, patterns_for
 from .._gradients.numeric import work_of
-from .invocation import Traces, Trial
+from .invocation import Invocation, Traces
 from .judge import call_reference
 
 # A derived case with more elements in one node, or more products in all, is not worth its time.
@@ -35,7 +35,7 @@ class Refused(BadValue):
 @dataclass(frozen=True)
 class Instance:
     sample: Sample
-    trial: Trial
+    invocation: Invocation
     reference: BySlot[Array] | None
 
 
@@ -56,22 +56,24 @@ def instantiate(
             continue
         arrays = _arrays(op, sample, dtype, case.pattern, generator(seed, op.type, case.id))
         try:
-            trial = Trial(op, arrays, _attrs(op, sample, dtype), traces)
+            invocation = Invocation(op, arrays, _attrs(op, sample, dtype), traces)
         except GraphOpsError as error:
             if case.is_declared:
                 raise Refused(f"op {op.type} refuses {case.id} in {dtype}: {error}") from error
             continue
-        nodes = topological_order(members(trial.outputs))
+        nodes = topological_order(members(invocation.outputs))
         work = max(
             (work_of(x) if isinstance(x.primitive, Contract) else x.size for x in nodes), default=0
         )
-        if not case.is_declared and (work > MAX_WORK or len(members(trial.outputs)) > MAX_OUTPUTS):
+        if not case.is_declared and (
+            work > MAX_WORK or len(members(invocation.outputs)) > MAX_OUTPUTS
+        ):
             continue
-        is_predictable = trial.effects.entropy not in set(nodes)
+        is_predictable = invocation.effects.rng_key not in set(nodes)
         if not (op.reference and is_predictable and (case.is_declared or work <= REFERENCE_WORK)):
-            return Instance(sample, trial, None)
+            return Instance(sample, invocation, None)
         try:
-            return Instance(sample, trial, call_reference(trial))
+            return Instance(sample, invocation, call_reference(invocation))
         except Exception as error:
             if case.is_declared:
                 raise RuntimeError(f"its reference raised {error!r}") from error

@@ -31,10 +31,10 @@ class Trace:
         inputs: BySlot[Tensor],
         arrays: BySlot[Array],
         attrs: dict[str, Any],
-        entropy: Tensor,
+        rng_key: Tensor,
     ) -> None:
-        feeds = {**dict(zip(members(inputs), members(arrays))), entropy: KEY}
-        effects = Effects(lambda x: evaluate([x], feeds)[0], entropy)
+        feeds = {**dict(zip(members(inputs), members(arrays))), rng_key: KEY}
+        effects = Effects(lambda x: evaluate([x], feeds)[0], rng_key)
         self.call = Call(
             definition, inputs, definition.trace(inputs, attrs, effects), attrs, effects, "a check"
         )
@@ -47,10 +47,10 @@ class Trace:
 Traces: TypeAlias = dict[str, Trace]
 
 
-class Trial:
+class Invocation:
     """Raises what the op would for inputs that it refuses.
 
-    A gradient's trial has the placeholders of its `forward` one.
+    A gradient's invocation has the placeholders of its `forward` one.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Trial:
         arrays: BySlot[Array],
         attrs: Mapping[str, Any],
         traces: Traces | None = None,
-        forward: "Trial | None" = None,
+        forward: "Invocation | None" = None,
     ) -> None:
         self.definition = definition
         self.arrays = arrays
@@ -71,15 +71,15 @@ class Trial:
         if key not in traces or traces[key].call.effects.reads_values:
             inputs = {s: [placeholder(x.shape, x.dtype) for x in xs] for s, xs in arrays.items()}
             inputs |= forward.inputs if forward else {}
-            entropy = forward.effects.entropy if forward else placeholder((), int64)
-            traces[key] = Trace(definition, inputs, arrays, self.attrs, entropy)
+            rng_key = forward.effects.rng_key if forward else placeholder((), int64)
+            traces[key] = Trace(definition, inputs, arrays, self.attrs, rng_key)
         self._trace = traces[key]
         self.inputs: BySlot[Tensor] = self._trace.call.inputs
         self.outputs: BySlot[Tensor] = self._trace.call.outputs
         self.effects: Effects = self._trace.call.effects
         self.feeds = dict(zip(members(self.inputs), members(arrays)))
         if self.effects.draws:
-            self.feeds[self.effects.entropy] = KEY
+            self.feeds[self.effects.rng_key] = KEY
         if checks := self.effects.checks:
             verify(checks, evaluate([x for c in checks for x in (c.failed, c.value)], self.feeds))
 
@@ -109,7 +109,7 @@ class Trial:
     def cotangents(self, rng: np.random.Generator) -> BySlot[Array]:
         return {slot: [cotangent(y, rng) for y in self.outputs[slot]] for slot in self.weighted}
 
-    def backward(self, cotangents: BySlot[Array], *, with_saved: bool = True) -> "Trial":
+    def backward(self, cotangents: BySlot[Array], *, with_saved: bool = True) -> "Invocation":
         """The call of `<type>_grad`. The forward outputs that it may read are the right ones."""
         gradient = gradient_of(self.definition)
         arrays = dict(self.arrays)
@@ -117,7 +117,7 @@ class Trial:
         oracle = Oracle([*map(unrounded, members(saved))], self.feeds)
         arrays |= {slot: [_rounded(oracle, y) for y in ys] for slot, ys in saved.items()}
         arrays |= {gradient.upstream[slot].name: group for slot, group in cotangents.items()}
-        return Trial(gradient, arrays, self.attrs, self._trace.gradients, self)
+        return Invocation(gradient, arrays, self.attrs, self._trace.gradients, self)
 
     def __str__(self) -> str:
         return ", ".join(
@@ -142,25 +142,30 @@ def cotangent(y: Tensor | Array, rng: np.random.Generator) -> Array:
 
 def _rounded(oracle: Oracle, y: Tensor) -> Array:
     result = np.empty(y.shape, y.dtype)
-    for index, [part] in oracle.slabs(unrounded(y)):
+    for index, [part] in oracle.chunks(unrounded(y)):
         result[index] = convert(part.value, y.dtype)
     return result
 
 
 def run(
-    place: Place, trial: Trial, wanted: Collection[str] | None = None, runner: Runner | None = None
+    place: Place,
+    invocation: Invocation,
+    wanted: Collection[str] | None = None,
+    runner: Runner | None = None,
 ) -> BySlot[Array]:
     """Run the place under test once. It gets copies of the inputs."""
-    graph, selected = trial.graph(wanted), trial.selected(wanted)
+    graph, selected = invocation.graph(wanted), invocation.selected(wanted)
     if isinstance(place, StepwisePlace):
         # By slot, because two outputs may be one tensor of the Graph, as in the gradient of a sum.
-        [call], key = graph.calls, KEY if trial.effects.draws else None
+        [call], key = graph.calls, KEY if invocation.effects.draws else None
         place.require_kernel(call)
-        inputs = {slot: [place.upload(x.copy()) for x in xs] for slot, xs in trial.arrays.items()}
+        inputs = {
+            slot: [place.upload(x.copy()) for x in xs] for slot, xs in invocation.arrays.items()
+        }
         with watcher.get().running(""):
             outputs = outputs_of(place, call, place.step(call)(inputs, key))
             return {slot: [*map(place.download, outputs[slot])] for slot in selected}
     runner = runner or place.compile(graph)
     with watcher.get().running(""):
-        results = iter(runner([place.upload(x.copy()) for x in trial.feeds.values()]))
+        results = iter(runner([place.upload(x.copy()) for x in invocation.feeds.values()]))
         return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}

@@ -13,12 +13,12 @@ from ..._dtypes import Array, convert, float64, is_float
 from ..._ir.rewrite import wide_type
 from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.place import Call, Place
-from .._oracle.bounds import Bounded
+from .._oracle.bounds import ValueWithError
 from .._oracle.compare import SLACK, Comparison, Verdict, allowed, unrounded
 from .._oracle.kinks import Subgradients, has_kinks
 from .._oracle.oracle import Oracle
 from .._oracle.precision import STANDARD, Precision, format_of
-from .invocation import Trial
+from .invocation import Invocation
 
 
 class Answer(NamedTuple):
@@ -30,30 +30,30 @@ class Answer(NamedTuple):
     wrt: Tensor | None = None
 
 
-def precision_of(place: Place, call: Call | Trial) -> Precision:
+def precision_of(place: Place, call: Call | Invocation) -> Precision:
     dtype = call.definition.kernel_dtype(call.inputs, call.attrs)
     return Precision(place.precision(call.definition.type, dtype))
 
 
-def answers(trial: Trial, results: BySlot[Array]) -> list[Answer]:
-    is_gradient = isinstance(trial.definition, GradientDef)
+def answers(invocation: Invocation, results: BySlot[Array]) -> list[Answer]:
+    is_gradient = isinstance(invocation.definition, GradientDef)
     return [
         Answer(
-            trial.label(slot, i),
+            invocation.label(slot, i),
             y,
             got,
-            trial.inputs[slot.removesuffix(GRAD)][i] if is_gradient else None,
+            invocation.inputs[slot.removesuffix(GRAD)][i] if is_gradient else None,
         )
         for slot, group in results.items()
-        for i, (y, got) in enumerate(zip(trial.outputs[slot], group, strict=True))
+        for i, (y, got) in enumerate(zip(invocation.outputs[slot], group, strict=True))
     ]
 
 
-def oracle_for(trial: Trial, precision: Precision = STANDARD) -> Oracle:
-    outputs = members(trial.outputs)
-    has_float64 = any(x.dtype == float64 for x in (*trial.feeds, *outputs))
+def oracle_for(invocation: Invocation, precision: Precision = STANDARD) -> Oracle:
+    outputs = members(invocation.outputs)
+    has_float64 = any(x.dtype == float64 for x in (*invocation.feeds, *outputs))
     precision = replace(precision, has_float64=has_float64)
-    return Oracle([*map(unrounded, outputs)], trial.feeds, precision, trial.effects.saved)
+    return Oracle([*map(unrounded, outputs)], invocation.feeds, precision, invocation.effects.saved)
 
 
 def judge_kernel(
@@ -66,7 +66,7 @@ def judge_kernel(
             wanted = f"{y.dtype}{list(y.shape)}"
             return Verdict(f"{name} is {got.dtype}{list(got.shape)}, expected {wanted}")
         comparison = Comparison(name, got)
-        for index, [right] in oracle.slabs(unrounded(y)):
+        for index, [right] in oracle.chunks(unrounded(y)):
             comparison.add(index, _held_to(right, y, wrt))
             comparison.add_rounding(index, right)
         verdict |= comparison.verdict()
@@ -81,11 +81,11 @@ def judge_kernel(
     return verdict
 
 
-def _held_to(right: Bounded, y: Tensor, wrt: Tensor | None) -> Bounded:
+def _held_to(right: ValueWithError, y: Tensor, wrt: Tensor | None) -> ValueWithError:
     held = allowed(right, y.dtype)
     if wrt is not None and np.isnan(held.value).any():
         # Where the derivative does not exist, kernels may answer as they like.
-        return Bounded(held.value, np.where(np.isnan(held.value), np.inf, held.radius))
+        return ValueWithError(held.value, np.where(np.isnan(held.value), np.inf, held.radius))
     return held
 
 
@@ -105,20 +105,23 @@ def _judge_subgradients(
     verdict = Verdict()
     for answer, right, valid in zip(given, held, subgradients.valid(jointly=complete)):
         comparison = Comparison(answer.name, answer.got)
-        comparison.add((), Bounded(right.value, np.where(valid, np.inf, right.radius)))
+        comparison.add((), ValueWithError(right.value, np.where(valid, np.inf, right.radius)))
         verdict |= comparison.verdict()
         if valid.any():
             verdict |= Verdict(is_evidence=True, note="gives another valid subgradient at ties")
     return verdict
 
 
-def call_reference(trial: Trial) -> BySlot[Array]:
-    assert trial.definition.reference is not None
+def call_reference(invocation: Invocation) -> BySlot[Array]:
+    assert invocation.definition.reference is not None
     wide = {
-        slot: [x.astype(wide_type(x.dtype)) for x in group] for slot, group in trial.arrays.items()
+        slot: [x.astype(wide_type(x.dtype)) for x in group]
+        for slot, group in invocation.arrays.items()
     }
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        results = trial.definition.call(trial.definition.reference, wide, trial.attrs)
+        results = invocation.definition.call(
+            invocation.definition.reference, wide, invocation.attrs
+        )
     return {
         slot: [np.asarray(y) for y in group]
         for slot, group in results.items()
@@ -126,28 +129,30 @@ def call_reference(trial: Trial) -> BySlot[Array]:
     }
 
 
-def judge_body(trial: Trial, oracle: Oracle, reference: BySlot[Array]) -> Verdict:
+def judge_body(invocation: Invocation, oracle: Oracle, reference: BySlot[Array]) -> Verdict:
     """Hold the body to the op's independent reference.
 
     This tests the formula. A plain reference may cancel digits that the body keeps, so it is
     trusted to 1e-9 of its result and 1e-13 of its inputs.
     """
-    for slot, ys in trial.outputs.items():
+    for slot, ys in invocation.outputs.items():
         own, other = ([list(y.shape) for y in group] for group in (ys, reference.get(slot, ())))
         if own != other:
             return Verdict(f"the body gives {slot} the shapes {own}, and the reference {other}")
-    floats = [x.astype(float64) for x in trial.feeds.values() if is_float(x.dtype)]
+    floats = [x.astype(float64) for x in invocation.feeds.values() if is_float(x.dtype)]
     scale = max([1.0, *(np.abs(x).max(initial=0, where=np.isfinite(x)) for x in floats)])
     verdict = Verdict()
-    for name, y, expected, _ in answers(trial, {slot: reference[slot] for slot in trial.outputs}):
+    for name, y, expected, _ in answers(
+        invocation, {slot: reference[slot] for slot in invocation.outputs}
+    ):
         body = oracle.whole(unrounded(y))
         got = convert(body.value, y.dtype)
         if is_float(y.dtype):
             expected = expected.astype(float64)
             trust = 1e-9 * np.abs(np.nan_to_num(expected, posinf=0, neginf=0)) + 1e-13 * scale
-            right = allowed(Bounded(expected, body.radius + trust), y.dtype)
+            right = allowed(ValueWithError(expected, body.radius + trust), y.dtype)
         else:
-            right = allowed(Bounded(convert(expected, y.dtype), body.error), y.dtype)
+            right = allowed(ValueWithError(convert(expected, y.dtype), body.error), y.dtype)
         comparison = Comparison(name, got)
         comparison.add((), right)
         verdict |= comparison.verdict()
@@ -156,17 +161,19 @@ def judge_body(trial: Trial, oracle: Oracle, reference: BySlot[Array]) -> Verdic
     return replace(verdict, problem=f"the body disagrees with its reference: {verdict.problem}")
 
 
-def judge_by_hand(trial: Trial, given: Iterable[Answer], atol: float, rtol: float) -> Verdict:
+def judge_by_hand(
+    invocation: Invocation, given: Iterable[Answer], atol: float, rtol: float
+) -> Verdict:
     """Hold hand-written values to the oracle, allowing for their own rounding."""
-    oracle = oracle_for(trial, Precision(by_hand=True))
+    oracle = oracle_for(invocation, Precision(by_hand=True))
     verdict = Verdict()
     for name, y, got, wrt in given:
         comparison = Comparison(name, got)
-        for index, [right] in oracle.slabs(unrounded(y)):
+        for index, [right] in oracle.chunks(unrounded(y)):
             if is_float(y.dtype):
                 size = np.abs(np.nan_to_num(right.value.astype(float64), posinf=0, neginf=0))
                 error = SLACK * right.radius + format_of(y.dtype).rounding(size)
-                right = Bounded(right.value, error + (atol + rtol * size) / SLACK)
+                right = ValueWithError(right.value, error + (atol + rtol * size) / SLACK)
             comparison.add(index, _held_to(right, y, wrt))
         verdict |= comparison.verdict()
     return verdict

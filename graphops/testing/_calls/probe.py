@@ -19,8 +19,8 @@ from ..._runtime.place import Place, Runner
 from ..._runtime.stepwise import StepwisePlace, Wrapper, dtype_of, has_kernel, kernel_name
 from .._cases.values import DUPLICATES
 from .._oracle.compare import Verdict
-from .buffers import HUGE, Bench, Layout
-from .invocation import Trial, run
+from .buffers import HUGE, GuardedBuffers, Layout
+from .invocation import Invocation, run
 from .judge import answers, judge_kernel, oracle_for, precision_of
 from .watch import watcher
 
@@ -43,27 +43,27 @@ def foreign(place: Place) -> CustomPlace | None:
     return place if isinstance(place, CustomPlace) else None
 
 
-def obstacle(place: Place, trial: Trial) -> str:
-    """Why the place's kernel cannot be judged on this trial, if it cannot."""
-    [call] = trial.graph().calls
+def skip_reason(place: Place, invocation: Invocation) -> str:
+    """Why the place's kernel cannot be judged on this invocation, if it cannot."""
+    [call] = invocation.graph().calls
     if isinstance(place, StepwisePlace) and not has_kernel(place, call):
         return f"it needs a {kernel_name(call)} kernel"
-    if foreign(place) and trial.effects.draws and not isinstance(call.definition, GradientDef):
+    if foreign(place) and invocation.effects.draws and not isinstance(call.definition, GradientDef):
         return "a device draws its own random numbers, so no value can be expected"
     return ""
 
 
 def probe(
     place: Place,
-    trial: Trial,
+    invocation: Invocation,
     wanted: Collection[str] | None = None,
     runner: Runner | None = None,
     repeats: int = 1,
 ) -> BySlot[Array]:
     """The place's results. Raises if a foreign kernel misuses memory or keeps state."""
     if custom := foreign(place):
-        return Probe(custom, trial, wanted, repeats).results()
-    return run(place, trial, wanted, runner)
+        return Probe(custom, invocation, wanted, repeats).results()
+    return run(place, invocation, wanted, runner)
 
 
 class Variation(NamedTuple):
@@ -71,7 +71,7 @@ class Variation(NamedTuple):
 
     circumstance: str
     run: Callable[[str], BySlot[Array]]
-    trial: Trial
+    invocation: Invocation
     plain: BySlot[Array]
     # What a wrong result means, if that says more than the circumstance.
     cause: str = ""
@@ -81,38 +81,44 @@ class Probe:
     """Bits that differ between calls go to the oracle: a correct kernel may reorder its sums."""
 
     def __init__(
-        self, place: CustomPlace, trial: Trial, wanted: Collection[str] | None, repeats: int
+        self,
+        place: CustomPlace,
+        invocation: Invocation,
+        wanted: Collection[str] | None,
+        repeats: int,
     ) -> None:
-        self.place, self.trial, self.wanted, self.repeats = place, trial, wanted, repeats
-        [call] = trial.graph().calls
+        self.place, self.invocation, self.wanted, self.repeats = place, invocation, wanted, repeats
+        [call] = invocation.graph().calls
         place.require_kernel(call)
-        self.kernel = place._kernels[trial.definition.type, dtype_of(call)]
+        self.kernel = place._kernels[invocation.definition.type, dtype_of(call)]
         if isinstance(self.kernel.function, NativeFunction):
             # So that the compiler's time does not count toward a time-out.
             self.kernel.function.prepare()
-        self.bench = partial(Bench, self.kernel, place._memory, trial)
+        self.buffers = partial(GuardedBuffers, self.kernel, place._memory, invocation)
         self.oracle = cache(lambda each: oracle_for(each, precision_of(place, each)))
-        op = trial.definition
+        op = invocation.definition
         # The inputs that can take other values. Those of a gradient must agree with saved outputs.
         own = op.upstream.values() if isinstance(op, GradientDef) else None
         slots = own or [slot for slot in op.inputs if slot.dtypes is None]
-        self.free = [slot.name for slot in slots if slot.name in trial.arrays]
+        self.free = [slot.name for slot in slots if slot.name in invocation.arrays]
 
     def results(self) -> BySlot[Array]:
         """The results of the plain call, for the caller to judge."""
-        trial, bench = self.trial, self.bench()
-        first = bench.run(trial.arrays)
-        for variation in self._same_call(bench, first):
+        invocation, buffers = self.invocation, self.buffers()
+        first = buffers.run(invocation.arrays)
+        for variation in self._same_call(buffers, first):
             got = variation.run(variation.circumstance)
             if not self._same(got, first):
-                self._blame(variation, got, self._judge(trial, first) | self._judge(trial, got))
-        for variation in chain(self._refilled(bench, first), self._other_memory(first)):
+                self._blame(
+                    variation, got, self._judge(invocation, first) | self._judge(invocation, got)
+                )
+        for variation in chain(self._refilled(buffers, first), self._other_memory(first)):
             got = variation.run(variation.circumstance)
             if not self._same(got, variation.plain):
-                if self._judge(trial, first).problem:
+                if self._judge(invocation, first).problem:
                     break
-                self._blame(variation, got, self._judge(variation.trial, got))
-        bench.require_intact(" from an earlier call")
+                self._blame(variation, got, self._judge(variation.invocation, got))
+        buffers.require_intact(" from an earlier call")
         return self._selected(first)
 
     def _blame(self, variation: Variation, got: BySlot[Array], verdict: Verdict) -> None:
@@ -121,9 +127,9 @@ class Probe:
             cause = (variation.cause or variation.circumstance) if is_steady else UNSTEADY
             raise Fault(replace(verdict, problem=f"{cause}: {verdict.problem}"))
 
-    def _same_call(self, bench: Bench, first: BySlot[Array]) -> Iterator[Variation]:
-        again = partial(bench.run, self.trial.arrays)
-        repeat = Variation("when called again", again, self.trial, first, UNSTEADY)
+    def _same_call(self, buffers: GuardedBuffers, first: BySlot[Array]) -> Iterator[Variation]:
+        again = partial(buffers.run, self.invocation.arrays)
+        repeat = Variation("when called again", again, self.invocation, first, UNSTEADY)
         yield from [repeat] * self.repeats
         for way, cause in (
             (partial(again, poison=HUGE), "the result depends on what the outputs held before"),
@@ -131,68 +137,72 @@ class Probe:
         ):
             yield repeat._replace(run=way, cause=cause)
 
-    def _refilled(self, bench: Bench, first: BySlot[Array]) -> Iterator[Variation]:
+    def _refilled(self, buffers: GuardedBuffers, first: BySlot[Array]) -> Iterator[Variation]:
         changed = {
-            slot: [np.array(np.flip(x), order="C") for x in self.trial.arrays[slot]]
+            slot: [np.array(np.flip(x), order="C") for x in self.invocation.arrays[slot]]
             for slot in self.free
         }
         if other := self._altered(changed):
             text = "when the same buffers hold new values, as with a stale cache"
-            fresh = self.bench().run(other.arrays, "on other values")
+            fresh = self.buffers().run(other.arrays, "on other values")
             # A cache that knows only the shapes gives the old answer in fresh buffers too.
             plain = {} if self._same(fresh, first) else fresh
-            bench.require_intact(" from an earlier call")
-            yield Variation(text, partial(bench.run, other.arrays), other, plain)
+            buffers.require_intact(" from an earlier call")
+            yield Variation(text, partial(buffers.run, other.arrays), other, plain)
 
     def _other_memory(self, first: BySlot[Array]) -> Iterator[Variation]:
-        trial, arrays = self.trial, self.trial.arrays
+        invocation, arrays = self.invocation, self.invocation.arrays
 
-        def same_values(text: str, bench: Bench) -> Variation:
-            return Variation(text, partial(bench.run, arrays), trial, first)
+        def same_values(text: str, buffers: GuardedBuffers) -> Variation:
+            return Variation(text, partial(buffers.run, arrays), invocation, first)
 
-        def new_values(text: str, bench: Bench, changed: BySlot[Array]) -> Iterator[Variation]:
+        def new_values(
+            text: str, buffers: GuardedBuffers, changed: BySlot[Array]
+        ) -> Iterator[Variation]:
             if other := self._altered(changed):
-                plain = self.bench().run(other.arrays, "on other values")
-                yield Variation(text, partial(bench.run, other.arrays), other, plain)
+                plain = self.buffers().run(other.arrays, "on other values")
+                yield Variation(text, partial(buffers.run, other.arrays), other, plain)
 
         for output, source in self.kernel.in_place.items():
-            if _types(trial.outputs, output) == _types(arrays, source) != []:
-                bench = self.bench(shared={output: source})
-                yield same_values(f"with {output} in the memory of {source}", bench)
+            if _types(invocation.outputs, output) == _types(arrays, source) != []:
+                buffers = self.buffers(shared={output: source})
+                yield same_values(f"with {output} in the memory of {source}", buffers)
         pairs = combinations(self.free, 2)
         for a, b in [(a, b) for a, b in pairs if _types(arrays, a) == _types(arrays, b)][:1]:
-            bench = self.bench(shared={b: a})
-            yield from new_values(f"with one tensor as {a} and {b}", bench, {b: arrays[a]})
+            buffers = self.buffers(shared={b: a})
+            yield from new_values(f"with one tensor as {a} and {b}", buffers, {b: arrays[a]})
         layout: Layout
         if self.kernel.strided:
             for layout in ("transposed", "stepped"):
                 # Inputs and outputs take turns, or a flat loop over equal layouts would be right.
-                for slot in (*trial.inputs, *trial.outputs):
-                    yield same_values(f"with {slot} as a {layout} view", self.bench({slot: layout}))
+                for slot in (*invocation.inputs, *invocation.outputs):
+                    yield same_values(
+                        f"with {slot} as a {layout} view", self.buffers({slot: layout})
+                    )
             for slot in self.free:
                 rows = [np.broadcast_to(x[:1] if x.ndim else x, x.shape) for x in arrays[slot]]
-                text, bench = (
+                text, buffers = (
                     f"with {slot} as a view of stride zero",
-                    self.bench({slot: "broadcast"}),
+                    self.buffers({slot: "broadcast"}),
                 )
-                yield from new_values(text, bench, {slot: [x.copy() for x in rows]})
+                yield from new_values(text, buffers, {slot: [x.copy() for x in rows]})
         if watcher.get().survives_crashes and type(self.place._memory) is HostMemory:
             for layout, side in (("page end", "after"), ("page start", "before")):
                 text = f"with a protected page just {side} each buffer"
-                yield same_values(text, self.bench(layout))
+                yield same_values(text, self.buffers(layout))
 
-    def _altered(self, changed: BySlot[Array]) -> Trial | None:
-        """The trial with other values, if the op takes them and gives the same shapes."""
-        trial = self.trial
-        if not changed or trial.effects.reads_values:
+    def _altered(self, changed: BySlot[Array]) -> Invocation | None:
+        """The invocation with other values, if the op takes them and gives the same shapes."""
+        invocation = self.invocation
+        if not changed or invocation.effects.reads_values:
             return None
         try:
-            return Trial(trial.definition, trial.arrays | changed, trial.attrs)
+            return Invocation(invocation.definition, invocation.arrays | changed, invocation.attrs)
         except GraphOpsError:
             return None
 
     def _selected(self, results: BySlot[Array]) -> BySlot[Array]:
-        return {slot: results[slot] for slot in self.trial.selected(self.wanted)}
+        return {slot: results[slot] for slot in self.invocation.selected(self.wanted)}
 
     def _same(self, got: BySlot[Array], other: BySlot[Array]) -> bool:
         if not other:
@@ -200,9 +210,11 @@ class Probe:
         pairs = zip(members(self._selected(got)), members(self._selected(other)))
         return all(a.tobytes() == b.tobytes() for a, b in pairs)
 
-    def _judge(self, trial: Trial, results: BySlot[Array]) -> Verdict:
-        given = answers(trial, self._selected(results))
-        return judge_kernel(given, self.oracle(trial), trial.feeds, complete=self.wanted is None)
+    def _judge(self, invocation: Invocation, results: BySlot[Array]) -> Verdict:
+        given = answers(invocation, self._selected(results))
+        return judge_kernel(
+            given, self.oracle(invocation), invocation.feeds, complete=self.wanted is None
+        )
 
 
 def _types(tensors: BySlot[Any], slot: str) -> list[object]:

@@ -1,7 +1,7 @@
 """Numeric gradients as a graph, which a compiled place turns into a kernel.
 
-The elements of an input that affect the same outputs form a fibre: for `norm`, one line along its
-axis. Fibres do not interact, so one evaluation moves one position of every fibre at once.
+The elements of an input that affect the same outputs form a dependency group: for `norm`, one line
+along its axis. Groups do not interact, so one evaluation moves one position of every group at once.
 """
 
 import math
@@ -14,20 +14,20 @@ from ..._declare.registry import find_op
 from ..._declare.slots import BySlot, by_slot
 from ..._dtypes import Array, float64, is_float
 from ..._errors import BadDType, BadValue, unknown_name
-from ..._ir.chunks import Cut, Slabs, along, follow_axis
+from ..._ir.chunks import Chunks, Cut, along, follow_axis
 from ..._ir.primitives.indexing import Argsort
 from ..._ir.primitives.reductions import Contract, reduce
 from ..._ir.primitives.scalars import Map, where
 from ..._ir.rewrite import batch, wide_type, widen
 from ..._ir.tensor import Input, Tensor, placeholder, topological_order
-from ..._program.origin import blaming, user_line
+from ..._program.origin import error_context, user_line
 from ..._runtime.feeds import as_array
 from ..._runtime.place import Graph, Place, Runner
 from ..._runtime.places import default_place
 from ..._runtime.reference import ReferencePlace
 from ..._runtime.run_op import input_arrays
-from .._calls.invocation import Trial
-from .._oracle.oracle import SLAB, Oracle
+from .._calls.invocation import Invocation
+from .._oracle.oracle import CHUNK, Oracle
 
 MAX_BYTES = 1 << 26
 
@@ -53,10 +53,10 @@ class Objective:
         self._reads_values = reads_values
 
     @classmethod
-    def of(cls, trial: Trial, cotangents: BySlot[Array]) -> "Objective":
-        outputs = [y for slot in cotangents for y in trial.outputs[slot]]
+    def of(cls, invocation: Invocation, cotangents: BySlot[Array]) -> "Objective":
+        outputs = [y for slot in cotangents for y in invocation.outputs[slot]]
         weights = [g for group in cotangents.values() for g in group]
-        return cls(outputs, weights, trial.feeds, reads_values=trial.effects.reads_values)
+        return cls(outputs, weights, invocation.feeds, reads_values=invocation.effects.reads_values)
 
     @property
     def place(self) -> Place:
@@ -67,7 +67,7 @@ class Objective:
 class Differences:
     """Finite differences of an objective for one input.
 
-    Arrays "by fibre" have the position in the fibre first, then the independent axes in order.
+    Arrays "by group" have the position in the group first, then the independent axes in order.
     """
 
     def __init__(self, objective: Objective, x: Tensor) -> None:
@@ -82,20 +82,20 @@ class Differences:
         self.independent = {axis: found for axis, found in followed.items() if found is not None}
         self._order = [a for a in range(x.ndim) if a not in self.independent] + [*self.independent]
         self._others = tuple(x.shape[axis] for axis in self.independent)
-        self.fibre_size = x.size // math.prod(self._others)
+        self.group_size = x.size // math.prod(self._others)
 
         self.step = step_for(self.feeds[self.x])
-        self._axis, self._thickness, self._plan = self._plan_slabs()
+        self._axis, self._thickness, self._plan = self._plan_chunks()
         self._runners: dict[tuple[Place, int, int], Runner] = {}
 
-    def by_fibre(self, array: Array) -> Array:
-        return array.transpose(self._order).reshape(self.fibre_size, *self._others)
+    def by_group(self, array: Array) -> Array:
+        return array.transpose(self._order).reshape(self.group_size, *self._others)
 
     def by_element(self, array: Array) -> Array:
         shape = [self.x.shape[axis] for axis in self._order]
         return array.reshape(shape).transpose(np.argsort(self._order))
 
-    def per_fibre(self, term: int, array: Array) -> Array:
+    def per_group(self, term: int, array: Array) -> Array:
         """Sum an array, shaped like a term's output, to the independent axes of the input."""
         kept = [axes[term] for axes in self.independent.values()]
         rest = tuple(axis for axis in range(array.ndim) if axis not in kept)
@@ -104,13 +104,13 @@ class Differences:
         )
         return np.asarray(total).transpose([sorted(kept).index(axis) for axis in kept])
 
-    def _plan_slabs(self) -> tuple[int | None, int, Slabs | None]:
-        """Large inputs go a slab at a time, so that all its positions are tried in the cache."""
-        if self.x.size <= SLAB or not self.independent or not self.terms:
+    def _plan_chunks(self) -> tuple[int | None, int, Chunks | None]:
+        """Large inputs go a chunk at a time, so that all its positions are tried in the cache."""
+        if self.x.size <= CHUNK or not self.independent or not self.terms:
             return None, 1, None
-        axis = min(self.independent, key=lambda a: max(self.x.size // self.x.shape[a], 8 * SLAB))
-        plan = Slabs(self._roots(axis))
-        return axis, min(max(SLAB // max(plan.slice_size, 1), 1), self.x.shape[axis]), plan
+        axis = min(self.independent, key=lambda a: max(self.x.size // self.x.shape[a], 8 * CHUNK))
+        plan = Chunks(self._roots(axis))
+        return axis, min(max(CHUNK // max(plan.slice_size, 1), 1), self.x.shape[axis]), plan
 
     def _roots(self, axis: int) -> list[Cut]:
         return [(t, own) for term, own in zip(self.terms, self.independent[axis]) for t in term]
@@ -122,7 +122,7 @@ class Differences:
         return [(node, None) for node in nodes if isinstance(node.primitive, Input)]
 
     def graph(self, count: int, thickness: int | None = None) -> Graph:
-        """The change in each term, per fibre, between two moves of each of `count` positions."""
+        """The change in each term, per group, between two moves of each of `count` positions."""
         x, terms, leaves = self.x, self.terms, [leaf for leaf, _ in self._leaves()]
         if self._plan and self._axis is not None:
             twins = self._plan.graph(thickness or self._thickness)
@@ -145,9 +145,9 @@ class Differences:
 
     @property
     def _numbers(self) -> Array:
-        """Each element's position in its fibre."""
+        """Each element's position in its group."""
         shape = [1 if axis in self.independent else n for axis, n in enumerate(self.x.shape)]
-        return np.arange(self.fibre_size, dtype=float64).reshape(shape)
+        return np.arange(self.group_size, dtype=float64).reshape(shape)
 
     def cost(self, place: Place) -> float:
         """The work for one position, in arithmetic operations and bytes moved."""
@@ -158,7 +158,7 @@ class Differences:
         return work * (1 if self._axis is None else self.x.shape[self._axis] / self._thickness)
 
     def slopes(self, place: Place, positions: Array, up: float, down: float) -> Array:
-        """By fibre, the slope between moving each position by `down` and by `up`."""
+        """By group, the slope between moving each position by `down` and by `up`."""
         result = np.zeros((len(positions), *self._others))
         if not self.terms or not result.size:
             return result
@@ -167,7 +167,7 @@ class Differences:
         arrays = [self.feeds[x] if x in self.feeds else oracle.whole(x).value for x, _ in cuts]
         count = min(len(positions), max(2 * MAX_BYTES // max(place.footprint(self.graph(2)), 1), 1))
         length = 1 if self._axis is None else self.x.shape[self._axis]
-        slab_axis = None if self._axis is None else [*self.independent].index(self._axis)
+        chunk_axis = None if self._axis is None else [*self.independent].index(self._axis)
         numbers, moves = self._numbers, [np.array(up), np.array(down)]
         for start in range(0, length, self._thickness):
             part = slice(start, min(start + self._thickness, length))
@@ -179,7 +179,7 @@ class Differences:
                 chosen = positions[first : first + count].astype(float64)
                 inputs = [*leaves, numbers, chosen.reshape(-1, *[1] * self.x.ndim), *moves]
                 changes = self._runner(place, len(chosen), part.stop - start)(inputs)
-                target = result[(slice(first, first + count), *along(slab_axis, part))]
+                target = result[(slice(first, first + count), *along(chunk_axis, part))]
                 for term, change in enumerate(changes):
                     kept = [0, *(axes[term] + 1 for axes in self.independent.values())]
                     moved = np.moveaxis(change, kept, range(len(kept)))
@@ -221,41 +221,43 @@ def numeric_gradient(
 
     Every element is computed, by generated kernels. A list slot gives a list.
     """
-    with blaming(op_type, user_line()):
+    with error_context(op_type, user_line()):
         definition = find_op(op_type)
-        trial = Trial(definition, input_arrays(definition, inputs), attrs or {})
-        require_gradient(trial, wrt)
+        invocation = Invocation(definition, input_arrays(definition, inputs), attrs or {})
+        require_gradient(invocation, wrt)
         lists = {slot.name for slot in definition.outputs if slot.is_list}
         grouped = {slot: g if slot in lists else [g] for slot, g in output_grads.items()}
         given = by_slot("output", definition.outputs, grouped, partial=True)
         cotangents = {slot: [as_array(g, float64) for g in gs] for slot, gs in given.items()}
-        require_cotangents(trial, cotangents)
-    objective = Objective.of(trial, cotangents)
+        require_cotangents(invocation, cotangents)
+    objective = Objective.of(invocation, cotangents)
     results = []
-    for x in trial.inputs[wrt]:
+    for x in invocation.inputs[wrt]:
         each = Differences(objective, x)
-        slopes = each.slopes(objective.place, np.arange(each.fibre_size), each.step, -each.step)
+        slopes = each.slopes(objective.place, np.arange(each.group_size), each.step, -each.step)
         results.append(np.asarray(each.by_element(slopes), order="C"))
     is_list = any(slot.name == wrt and slot.is_list for slot in definition.inputs)
     return results if is_list else results[0]
 
 
-def require_gradient(trial: Trial, slot: str) -> None:
-    if slot not in trial.inputs:
-        raise unknown_name("input slot", slot, trial.inputs)
-    for x in trial.inputs[slot]:
+def require_gradient(invocation: Invocation, slot: str) -> None:
+    if slot not in invocation.inputs:
+        raise unknown_name("input slot", slot, invocation.inputs)
+    for x in invocation.inputs[slot]:
         if not is_float(x.dtype):
             raise BadDType(f"input {slot} is {x.dtype}; only floats have gradients")
-    if slot not in trial.varying:
+    if slot not in invocation.varying:
         raise BadValue(f"input {slot} has no gradient")
 
 
-def require_cotangents(trial: Trial, cotangents: BySlot[Any]) -> None:
+def require_cotangents(invocation: Invocation, cotangents: BySlot[Any]) -> None:
     if not cotangents:
-        raise BadValue(f"expected the gradient of {' or '.join(trial.weighted) or 'an output'}")
+        raise BadValue(
+            f"expected the gradient of {' or '.join(invocation.weighted) or 'an output'}"
+        )
     for slot, group in cotangents.items():
-        if slot not in trial.weighted:
+        if slot not in invocation.weighted:
             raise BadValue(f"output {slot} carries no gradient")
-        want, got = ([list(x.shape) for x in xs] for xs in (trial.outputs[slot], group))
+        want, got = ([list(x.shape) for x in xs] for xs in (invocation.outputs[slot], group))
         if want != got:
             raise BadValue(f"the gradient of {slot} must have the shapes {want}, got {got}")

@@ -12,11 +12,11 @@ from ..._ir.rewrite import substitute, widen
 from ..._ir.tensor import Tensor, placeholder
 from ..._runtime.place import Place
 from ..._runtime.reference import ReferencePlace
-from .._calls.invocation import Trial
-from .._oracle.bounds import Bounded
+from .._calls.invocation import Invocation
+from .._oracle.bounds import ValueWithError
 from .._oracle.compare import Comparison, Verdict, outside
 from .._oracle.kinks import nudged, ramp
-from .._oracle.oracle import SLAB, Oracle
+from .._oracle.oracle import CHUNK, Oracle
 from .._oracle.precision import STANDARD
 from .numeric import Differences, Objective
 
@@ -32,21 +32,23 @@ EVERY_ELEMENT, SAMPLED, PROBED = "every element", "sampled elements", "dense pro
 
 
 def judge_rule(
-    trial: Trial,
+    invocation: Invocation,
     cotangents: BySlot[Array],
     slots: Sequence[str],
     budget: float,
     rng: np.random.Generator,
 ) -> Verdict:
     """The verdict on an op's derived gradient for some input slots."""
-    backward = trial.backward(cotangents, with_saved=False)
+    backward = invocation.backward(cotangents, with_saved=False)
     gradients = {
         backward.label(slot + GRAD, i): (x, dx)
         for slot in slots
-        for i, (x, dx) in enumerate(zip(trial.inputs[slot], backward.outputs[slot + GRAD]))
+        for i, (x, dx) in enumerate(zip(invocation.inputs[slot], backward.outputs[slot + GRAD]))
         if is_float(x.dtype)
     }
-    return RuleCheck(Objective.of(trial, cotangents), gradients, backward.feeds).judge(budget, rng)
+    return RuleCheck(Objective.of(invocation, cotangents), gradients, backward.feeds).judge(
+        budget, rng
+    )
 
 
 class RuleCheck:
@@ -66,7 +68,7 @@ class RuleCheck:
         products = [y * g for y, g in objective.terms]
         oracle = Oracle(products, objective.feeds, STANDARD)
         for noise, product in zip(self.noise.values(), products):
-            for index, [part] in oracle.slabs(product):
+            for index, [part] in oracle.chunks(product):
                 noise[index] = part.radius
 
     def judge(self, budget: float, rng: np.random.Generator) -> Verdict:
@@ -117,11 +119,11 @@ class RuleCheck:
         claimed = measured = 0.0
         bound = 2 * sum(float(noise.sum()) for noise in self.noise.values()) / PROBE_STEP
         for claim in claims:
-            for _, [part] in oracle.slabs(claim):
+            for _, [part] in oracle.chunks(claim):
                 claimed += part.value.sum()
                 bound += TOLERANCE * np.abs(part.value).sum()
         for pair in pairs:
-            for _, [right, left] in oracle.slabs(*pair):
+            for _, [right, left] in oracle.chunks(*pair):
                 measured += (right.value + left.value).sum() / (2 * PROBE_STEP)
                 bound += np.abs(right.value - left.value).sum() / PROBE_STEP
         if not np.isfinite(claimed + measured + bound):
@@ -136,14 +138,14 @@ class RuleCheck:
 
 
 class _Elements:
-    """One input's gradient, at as many positions of its fibres as the budget allows."""
+    """One input's gradient, at as many positions of its groups as the budget allows."""
 
     def __init__(
         self, check: RuleCheck, x: Tensor, budget: float, rng: np.random.Generator
     ) -> None:
         self.check, self.x = check, x
         self.differences = differences = Differences(check.objective, x)
-        size = differences.fibre_size
+        size = differences.group_size
         self.place: Place = ReferencePlace()
         cost = differences.cost(self.place)
         if cost * size > WORTH_COMPILING:
@@ -156,22 +158,24 @@ class _Elements:
             )
             self.positions = np.sort(np.concatenate([[0, size - 1], inner]))
         noises = (
-            differences.per_fibre(i, check.noise[g]) for i, (_, g) in enumerate(differences.terms)
+            differences.per_group(i, check.noise[g]) for i, (_, g) in enumerate(differences.terms)
         )
         self.blur = sum(noises) / differences.step
 
     def judge(self, name: str) -> Verdict:
         differences, rule = self.differences, self.check.rules[self.x]
-        slopes, bounds = self._measure(differences.by_fibre(rule))
-        is_complete = len(self.positions) == differences.fibre_size
+        slopes, bounds = self._measure(differences.by_group(rule))
+        is_complete = len(self.positions) == differences.group_size
         if not is_complete:
-            sampled, shape = (slopes, bounds), (differences.fibre_size, *slopes.shape[1:])
+            sampled, shape = (slopes, bounds), (differences.group_size, *slopes.shape[1:])
             slopes, bounds = np.zeros(shape), np.full(shape, np.inf)
             slopes[self.positions], bounds[self.positions] = sampled
         slopes, bounds = differences.by_element(slopes), differences.by_element(bounds)
         comparison = Comparison(name, rule)
         for index in [(rows,) for rows in _blocks(rule)] if rule.ndim else [()]:
-            comparison.add(index, Bounded(np.asarray(slopes[index]), np.asarray(bounds[index])))
+            comparison.add(
+                index, ValueWithError(np.asarray(slopes[index]), np.asarray(bounds[index]))
+            )
         # A gradient that is zero everywhere is confirmed by differences that are zero too.
         is_flat = not slopes.any() and bool(np.isfinite(bounds).any())
         method = EVERY_ELEMENT if is_complete else SAMPLED
@@ -187,11 +191,13 @@ class _Elements:
             wrong = ~(np.abs(claimed[positions[rows]] - slopes[rows]) <= bounds[rows])
             is_doubtful[rows] = wrong.reshape(len(wrong), -1).any(1)
         doubtful = np.flatnonzero(is_doubtful)
-        at_once = max(64 * SLAB // slopes[0].size, 1)
+        at_once = max(64 * CHUNK // slopes[0].size, 1)
         for start in range(0, len(doubtful), at_once):
             again = doubtful[start : start + at_once]
             own = claimed[positions[again]]
-            closer = self._look_closer(positions[again], own, Bounded(slopes[again], bounds[again]))
+            closer = self._look_closer(
+                positions[again], own, ValueWithError(slopes[again], bounds[again])
+            )
             slopes[again], bounds[again] = closer.value, closer.radius
             if outside(own, closer).any():
                 # The rule is wrong, and a closer look at the rest would only take time.
@@ -199,7 +205,9 @@ class _Elements:
                 break
         return slopes, bounds
 
-    def _look_closer(self, positions: Array, claimed: Array, first: Bounded) -> Bounded:
+    def _look_closer(
+        self, positions: Array, claimed: Array, first: ValueWithError
+    ) -> ValueWithError:
         """A second opinion from each side, with a shorter step.
 
         A valid gradient lies between the two slopes, at a kink or on a curve. How much the
@@ -220,7 +228,9 @@ class _Elements:
             is_limit = self._is_limit_at_a_tie(positions, claimed, unexplained)
             middle = np.where(is_limit, claimed, middle)
         agreed = np.abs(claimed - first.value) <= first.radius
-        return Bounded(np.where(agreed, first.value, middle), np.where(agreed, first.radius, bound))
+        return ValueWithError(
+            np.where(agreed, first.value, middle), np.where(agreed, first.radius, bound)
+        )
 
     def _is_limit_at_a_tie(self, positions: Array, claimed: Array, suspects: Array) -> Array:
         """Where the rule jumps, and gives what it would with the ties broken in order.
@@ -228,13 +238,13 @@ class _Elements:
         Among three or more ties, as in a sort, one element's two slopes do not span that value.
         """
         differences, x = self.differences, self.x
-        marked = np.zeros((differences.fibre_size, *suspects.shape[1:]))
+        marked = np.zeros((differences.group_size, *suspects.shape[1:]))
         marked[positions] = suspects
         ordered = ramp(x.size).reshape(x.shape)
         alone = differences.by_element(marked) * ordered
 
         def keeps_its_value(push: Array) -> Array:
-            limit = differences.by_fibre(self.check.beside(x, push))[positions]
+            limit = differences.by_group(self.check.beside(x, push))[positions]
             return np.asarray(np.abs(claimed - limit) <= 1e-4 * np.abs(limit))
 
         is_limit = keeps_its_value(ordered) | keeps_its_value(-ordered)
@@ -243,5 +253,5 @@ class _Elements:
 
 
 def _blocks(array: Array) -> Iterator[slice]:
-    rows = max(SLAB * len(array) // array.size, 1)
+    rows = max(CHUNK * len(array) // array.size, 1)
     return (slice(start, start + rows) for start in range(0, len(array), rows))

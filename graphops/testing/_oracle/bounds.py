@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._dtypes import Array, DType, bool_, convert, float64, is_float
-from ..._ir.autodiff import Marker
+from ..._ir.autodiff import CustomGradient
 from ..._ir.primitives.indexing import Argsort, Gather, Scatter
 from ..._ir.primitives.movement import Concat, Fold, Reshape, View
 from ..._ir.primitives.reductions import Contract, Reduce, Scan
@@ -23,7 +23,7 @@ from ..._ir.tensor import Input, Tensor, topological_order
 from .precision import Format, Precision, format_of
 
 
-class Bounded(NamedTuple):
+class ValueWithError(NamedTuple):
     value: Array
     error: Array | None = None
 
@@ -45,22 +45,22 @@ def _applied(node: Tensor, dtype: DType = float64) -> Callable[..., Array]:
     return lambda *args: node.primitive.evaluate(twin, *args)
 
 
-def bounded(node: Tensor, args: Sequence[Bounded], precision: Precision) -> Bounded:
+def bounded(node: Tensor, args: Sequence[ValueWithError], precision: Precision) -> ValueWithError:
     value = wide_value(node, *(arg.value for arg in args))
     error = _error(node, value, args, precision)
     if error is not None and np.shape(error) != node.shape:
         error = np.broadcast_to(error, node.shape)
-    return Bounded(value, error)
+    return ValueWithError(value, error)
 
 
 def _error(
-    node: Tensor, value: Array, args: Sequence[Bounded], precision: Precision
+    node: Tensor, value: Array, args: Sequence[ValueWithError], precision: Precision
 ) -> Array | None:
     primitive, exact = node.primitive, all(arg.error is None for arg in args)
     if value.size == 0 or (exact and not is_float(node.dtype)):
         return None
     match primitive:
-        case Marker():
+        case CustomGradient():
             return args[0].error
         case Reshape() | View() | Concat():
             return None if exact else _applied(node)(*(arg.radius for arg in args))
@@ -101,7 +101,7 @@ def _error(
 
 
 def _at_the_limits(
-    node: Tensor, value: Array, error: Array, overflows: Array, args: Sequence[Bounded]
+    node: Tensor, value: Array, error: Array, overflows: Array, args: Sequence[ValueWithError]
 ) -> Array:
     """What overflows on the way cannot be judged. NaN and infinity from sure operands are exact."""
     if isinstance(node.primitive, Map | Cast):
@@ -126,7 +126,7 @@ def _at_the_limits(
 
 def _is_padded(x: Tensor) -> bool:
     """Whether it is a view of a tensor that was joined to a constant."""
-    while isinstance(x.primitive, Marker | Reshape | View | Cast):
+    while isinstance(x.primitive, CustomGradient | Reshape | View | Cast):
         x = x.args[0]
     return isinstance(x.primitive, Concat) and any(
         not any(isinstance(node.primitive, Input) for node in topological_order([part]))
@@ -139,7 +139,9 @@ def _total(terms: Iterable[Array | np.bool_ | None]) -> Array | None:
     return reduce(np.add, present) if present else None
 
 
-def _converted(node: Tensor, value: Array, args: Sequence[Bounded], target: Format) -> Array | None:
+def _converted(
+    node: Tensor, value: Array, args: Sequence[ValueWithError], target: Format
+) -> Array | None:
     carried = args[0].error if args else None
     if args and is_float(node.args[0].dtype):
         source = format_of(node.args[0].storage)
@@ -155,7 +157,7 @@ def _converted(node: Tensor, value: Array, args: Sequence[Bounded], target: Form
 
 
 def _mapped(
-    row: Map, value: Array, size: Array, args: Sequence[Bounded], arithmetic: Format
+    row: Map, value: Array, size: Array, args: Sequence[ValueWithError], arithmetic: Format
 ) -> Array | None:
     a, b = args[0], args[-1]
     terms: list[Array | None]
@@ -181,7 +183,7 @@ def _mapped(
     return _total(terms)
 
 
-def _probed(row: Map, value: Array, args: Sequence[Bounded], position: int) -> Array | None:
+def _probed(row: Map, value: Array, args: Sequence[ValueWithError], position: int) -> Array | None:
     """How far the result moves when one argument moves by its error."""
     x, error = args[position]
     if error is None:
@@ -200,7 +202,7 @@ def _probed(row: Map, value: Array, args: Sequence[Bounded], position: int) -> A
     return np.where(np.isinf(error), np.inf, move)
 
 
-def _chosen(condition: Bounded, a: Bounded, b: Bounded) -> Array:
+def _chosen(condition: ValueWithError, a: ValueWithError, b: ValueWithError) -> Array:
     error = np.where(condition.value, a.radius, b.radius)
     if condition.error is None:
         return error
@@ -208,7 +210,7 @@ def _chosen(condition: Bounded, a: Bounded, b: Bounded) -> Array:
     return np.where(condition.error > 0, np.where(np.isnan(either), np.inf, either), error)
 
 
-def _extreme(primitive: Reduce, x: Bounded) -> Array:
+def _extreme(primitive: Reduce, x: ValueWithError) -> Array:
     """The largest error among the elements that could win."""
     value = x.value if primitive.combiner == "max" else -x.value
     floor = np.max(value - x.radius, primitive.axes, keepdims=True, initial=-np.inf)
@@ -225,7 +227,10 @@ def _roundings(count: Array | int) -> Array:
 
 
 def summed(
-    node: Tensor, args: Sequence[Bounded], arithmetic: Format, count: Array | int | None = None
+    node: Tensor,
+    args: Sequence[ValueWithError],
+    arithmetic: Format,
+    count: Array | int | None = None,
 ) -> tuple[Array | None, Array]:
     """The error of a primitive that adds up its first argument, and the size of the terms."""
     x, *indices = args
@@ -248,7 +253,9 @@ def summed(
     return error, size
 
 
-def _contracted(node: Tensor, a: Bounded, b: Bounded, arithmetic: Format) -> tuple[Array, Array]:
+def _contracted(
+    node: Tensor, a: ValueWithError, b: ValueWithError, arithmetic: Format
+) -> tuple[Array, Array]:
     assert isinstance(node.primitive, Contract)
     product, left, right = _applied(node), np.abs(a.value), np.abs(b.value)
     count = math.prod(left.shape[axis] for axis in node.primitive.axes)
@@ -262,7 +269,9 @@ def _contracted(node: Tensor, a: Bounded, b: Bounded, arithmetic: Format) -> tup
     return error, size
 
 
-def _multiplied(node: Tensor, value: Array, x: Bounded, arithmetic: Format) -> tuple[Array, Array]:
+def _multiplied(
+    node: Tensor, value: Array, x: ValueWithError, arithmetic: Format
+) -> tuple[Array, Array]:
     assert isinstance(node.primitive, Reduce | Scan)
     product, factors = _applied(node), np.abs(x.value)
     adder = replace(node.primitive, combiner="sum")
@@ -275,7 +284,9 @@ def _multiplied(node: Tensor, value: Array, x: Bounded, arithmetic: Format) -> t
     return np.abs(value) * relative + count * arithmetic.tiny * peak, peak
 
 
-def _recurred(node: Tensor, a: Bounded, b: Bounded, arithmetic: Format) -> tuple[Array, Array]:
+def _recurred(
+    node: Tensor, a: ValueWithError, b: ValueWithError, arithmetic: Format
+) -> tuple[Array, Array]:
     assert isinstance(node.primitive, Scan)
     run, factors = _applied(node), np.abs(a.value) + a.radius
     size = run(factors, np.abs(b.value))
@@ -283,7 +294,7 @@ def _recurred(node: Tensor, a: Bounded, b: Bounded, arithmetic: Format) -> tuple
     return run(factors, b.radius + a.radius * previous + arithmetic.rounding(size, 1)), size
 
 
-def _doubt(node: Tensor, value: Array, args: Sequence[Bounded]) -> Array:
+def _doubt(node: Tensor, value: Array, args: Sequence[ValueWithError]) -> Array:
     """Where an integer or bool result could differ, given that some argument has an error."""
     a, b = args[0], args[-1]
     match node.primitive:

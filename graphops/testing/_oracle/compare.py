@@ -8,7 +8,7 @@ import numpy as np
 from ..._dtypes import Array, DType, Scalar, convert, float64, is_float
 from ..._ir.primitives.scalars import Cast
 from ..._ir.tensor import Tensor
-from .bounds import Bounded
+from .bounds import ValueWithError
 from .oracle import Index
 from .precision import format_of
 
@@ -78,21 +78,21 @@ def unrounded(output: Tensor) -> Tensor:
     return output.args[0] if is_rounded else output
 
 
-def allowed(right: Bounded, dtype: DType, slack: float = SLACK) -> Bounded:
+def allowed(right: ValueWithError, dtype: DType, slack: float = SLACK) -> ValueWithError:
     """What a result of `dtype` is held to. One that needs no arithmetic must be exact."""
     if not is_float(dtype):
         doubt = None if right.error is None else np.where(right.error > 0, np.inf, 0)
-        return Bounded(right.value, doubt)
+        return ValueWithError(right.value, doubt)
     if right.error is None:
-        return Bounded(convert(right.value, dtype).astype(float64, copy=False))
+        return ValueWithError(convert(right.value, dtype).astype(float64, copy=False))
     value = right.value.astype(float64, copy=False)
     bound = format_of(dtype).spacing(value)
     if not bound.max(initial=0) < np.inf:
         bound = np.where(np.isfinite(value), bound, 0)
-    return Bounded(value, bound + slack * right.error)
+    return ValueWithError(value, bound + slack * right.error)
 
 
-def outside(got: Array, right: Bounded) -> Array:
+def outside(got: Array, right: ValueWithError) -> Array:
     """Which elements break their bounds. NaN matches NaN, and infinity what may overflow."""
     expected, bound = right.value, right.radius
     if not is_float(got.dtype):
@@ -108,7 +108,7 @@ def outside(got: Array, right: Bounded) -> Array:
 
 
 class Comparison:
-    """Gathers a verdict on `got` from the right values, which come a slab at a time."""
+    """Gathers a verdict on `got` from the right values, which come a chunk at a time."""
 
     def __init__(self, name: str, got: Array) -> None:
         self.name, self.got = name, got
@@ -124,7 +124,7 @@ class Comparison:
         self._rounded = 0
         self._misses = np.zeros(4, int)
 
-    def add(self, index: Index, right: Bounded) -> None:
+    def add(self, index: Index, right: ValueWithError) -> None:
         got = np.asarray(self.got[index])
         with np.errstate(all="ignore"):
             wrong = outside(got, right)
@@ -140,7 +140,7 @@ class Comparison:
             else:
                 self._share = max(self._share, float(np.max(shares, initial=0, where=shares <= 1)))
 
-    def add_rounding(self, index: Index, right: Bounded) -> None:
+    def add_rounding(self, index: Index, right: ValueWithError) -> None:
         """Note which way `got` was rounded, where the arithmetic was far finer than its dtype."""
         if right.error is None or not is_float(self.got.dtype) or self._rounded > 1 << 16:
             return
@@ -182,7 +182,7 @@ class Comparison:
         return Verdict(str(mismatch), mismatch, self._share, True)
 
     def _record(
-        self, index: Index, got: Array, right: Bounded, wrong: Array, shares: Array
+        self, index: Index, got: Array, right: ValueWithError, wrong: Array, shares: Array
     ) -> None:
         origin = np.zeros(got.ndim, int)
         origin[: len(index)] = [part.start or 0 for part in index]

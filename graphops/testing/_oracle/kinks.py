@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._dtypes import Array, float64, is_float
 from ..._ir.tensor import Tensor, topological_order
-from .bounds import Bounded
+from .bounds import ValueWithError
 from .compare import outside
 from .oracle import Oracle, is_step
 from .precision import format_of
@@ -41,7 +41,7 @@ class Subgradients:
         inputs: Sequence[Tensor],
         gradients: Sequence[Tensor],
         got: Sequence[Array],
-        right: Sequence[Bounded],
+        right: Sequence[ValueWithError],
     ) -> None:
         self._feeds, self._inputs, self._gradients = feeds, inputs, gradients
         self._x, self._got = _joined([feeds[x] for x in inputs]), _joined(got)

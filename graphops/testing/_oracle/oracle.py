@@ -1,4 +1,4 @@
-"""The right values of a graph, with their bounds, a slab at a time so that memory stays flat."""
+"""The right values of a graph, with their bounds, a chunk at a time so that memory stays flat."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._dtypes import Array, DType, float64, is_float
-from ..._ir.autodiff import Marker
-from ..._ir.chunks import Slabs, along
+from ..._ir.autodiff import CustomGradient
+from ..._ir.chunks import Chunks, along
 from ..._ir.dims import with_size
 from ..._ir.evaluate import evaluate
 from ..._ir.primitives.movement import Reshape, View
@@ -16,15 +16,15 @@ from ..._ir.primitives.reductions import UFUNCS, Reduce
 from ..._ir.primitives.scalars import Cast, Const, Map
 from ..._ir.rewrite import wide_type
 from ..._ir.tensor import Input, Tensor, topological_order
-from .bounds import Bounded, bounded, summed, wide_value
+from .bounds import ValueWithError, bounded, summed, wide_value
 from .precision import Precision, format_of
 
-# Elements in a slab: a few float64 arrays of this size stay in the cache.
-SLAB = 1 << 15
+# Elements in a chunk: a few float64 arrays of this size stay in the cache.
+CHUNK = 1 << 15
 
 Index: TypeAlias = tuple[slice, ...]
 # An input in its own dtype, or something computed.
-Known: TypeAlias = Array | Bounded
+Known: TypeAlias = Array | ValueWithError
 
 
 class Oracle:
@@ -47,21 +47,21 @@ class Oracle:
         if self._is_small(outputs):
             self._known |= zip(outputs, self._evaluate(outputs, self._known, self._saved))
 
-    def whole(self, node: Tensor) -> Bounded:
+    def whole(self, node: Tensor) -> ValueWithError:
         return self._load(node, self._whole(node))
 
-    def slabs(self, *roots: Tensor) -> Iterator[tuple[Index, list[Bounded]]]:
+    def chunks(self, *roots: Tensor) -> Iterator[tuple[Index, list[ValueWithError]]]:
         """The parts of tensors that have one shape, each with its index."""
         shape = roots[0].shape
         axes = [] if self._is_small(roots) else [a for a, size in enumerate(shape) if size > 1]
-        plans = {axis: Slabs([(root, axis) for root in roots], self._known) for axis in axes}
+        plans = {axis: Chunks([(root, axis) for root in roots], self._known) for axis in axes}
         if not plans:
             yield (), [*map(self.whole, roots)]
             return
         axis = min(plans, key=lambda axis: self._expense(plans[axis], roots))
         plan, graphs = plans[axis], {}
         leaves = {cut: self._whole(cut[0]) for cut in plan.leaves}
-        thickness = max(SLAB // max(plan.slice_size, 1), 1)
+        thickness = max(CHUNK // max(plan.slice_size, 1), 1)
         for start in range(0, shape[axis], thickness):
             part = slice(start, min(start + thickness, shape[axis]))
             if part.stop - start not in graphs:
@@ -72,12 +72,12 @@ class Oracle:
             yield along(axis, part), self._evaluate([twins[x, axis] for x in roots], known, saved)
 
     def _is_small(self, roots: Sequence[Tensor]) -> bool:
-        return all(node.size <= 2 * SLAB for node in topological_order(roots, self._known))
+        return all(node.size <= 2 * CHUNK for node in topological_order(roots, self._known))
 
-    def _expense(self, plan: Slabs, roots: Sequence[Tensor]) -> tuple[bool, int]:
+    def _expense(self, plan: Chunks, roots: Sequence[Tensor]) -> tuple[bool, int]:
         """Whether a root itself cannot be cut this way, then the elements held at once."""
         hoisted = {node for node, _ in plan.leaves if node not in self._known}
-        held = max(plan.slice_size, 8 * SLAB) + sum(x.size for x in hoisted) // SLAB * SLAB
+        held = max(plan.slice_size, 8 * CHUNK) + sum(x.size for x in hoisted) // CHUNK * CHUNK
         return not hoisted.isdisjoint(roots), held
 
     def _whole(self, node: Tensor) -> Known:
@@ -88,33 +88,33 @@ class Oracle:
     def _compute(self, node: Tensor) -> Known:
         if self._is_small([node]):
             return self._evaluate([node], self._known, self._saved)[0]
-        if isinstance(node.primitive, Marker | Reshape | View):
+        if isinstance(node.primitive, CustomGradient | Reshape | View):
             source = self._whole(node.args[0])
-            if not isinstance(source, Bounded):
+            if not isinstance(source, ValueWithError):
                 return node.primitive.evaluate(node, source)
         if isinstance(node.primitive, Reduce) and node.primitive.combiner != "prod":
             return self._rounded(self._reduce(node, node.primitive), self._saved.get(node))
-        cuts = (Slabs([(node, a)], self._known) for a, size in enumerate(node.shape) if size > 1)
+        cuts = (Chunks([(node, a)], self._known) for a, size in enumerate(node.shape) if size > 1)
         if any(all(leaf is not node for leaf, _ in plan.leaves) for plan in cuts):
             return self._assemble(node)
         known = {arg: self._whole(arg) for arg in node.args}
         return self._evaluate([node], known, self._saved)[0]
 
-    def _assemble(self, node: Tensor) -> Bounded:
+    def _assemble(self, node: Tensor) -> ValueWithError:
         value, error = np.empty(node.shape, wide_type(node.dtype)), None
-        for index, [part] in self.slabs(node):
+        for index, [part] in self.chunks(node):
             value[index] = part.value
             if part.error is not None:
                 error = np.zeros(node.shape) if error is None else error
                 error[index] = part.error
-        return Bounded(value, error)
+        return ValueWithError(value, error)
 
-    def _reduce(self, node: Tensor, primitive: Reduce) -> Bounded:
-        """Combine the slabs of the argument as they come, so that it is never held whole."""
+    def _reduce(self, node: Tensor, primitive: Reduce) -> ValueWithError:
+        """Combine the chunks of the argument as they come, so that it is never held whole."""
         (x,) = node.args
         combine = UFUNCS[primitive.combiner]
         value, error = np.empty(node.shape, wide_type(node.dtype)), np.zeros(node.shape)
-        for index, [part] in self.slabs(x):
+        for index, [part] in self.chunks(x):
             axis, shape = len(index) - 1, node.shape
             across = axis in primitive.axes
             if index and not across:
@@ -125,7 +125,7 @@ class Oracle:
                 arithmetic = self.precision.arithmetic(node.dtype)
                 own, _ = summed(piece, [part], arithmetic, x.size // node.size)
                 sure = np.isfinite(result.value + result.radius)
-                result = Bounded(
+                result = ValueWithError(
                     result.value, np.where(sure, 0 if own is None else own, result.radius)
                 )
             if across and index[axis].start:
@@ -134,14 +134,14 @@ class Oracle:
             else:
                 target = () if across else index
                 value[target], error[target] = result.value, result.radius
-        return Bounded(value, error if error.any() else None)
+        return ValueWithError(value, error if error.any() else None)
 
     def _evaluate(
         self, roots: Sequence[Tensor], known: Mapping[Tensor, Known], saved: Mapping[Tensor, DType]
-    ) -> list[Bounded]:
+    ) -> list[ValueWithError]:
         order = topological_order(roots, known)
         uses = Counter([*roots, *(arg for node in order if node not in known for arg in node.args)])
-        values: dict[Tensor, Bounded] = {}
+        values: dict[Tensor, ValueWithError] = {}
         with np.errstate(all="ignore"):
             for node in order:
                 if node in known:
@@ -155,35 +155,39 @@ class Oracle:
                         del values[arg]
         return [values[root] for root in roots]
 
-    def _step(self, node: Tensor, args: list[Bounded]) -> Bounded:
+    def _step(self, node: Tensor, args: list[ValueWithError]) -> ValueWithError:
         with np.errstate(all="ignore"):
             if self.precision:
                 return bounded(node, args, self.precision)
-            return Bounded(wide_value(node, *(arg.value for arg in args)))
+            return ValueWithError(wide_value(node, *(arg.value for arg in args)))
 
-    def _load(self, node: Tensor, known: Known) -> Bounded:
-        if isinstance(known, Bounded):
+    def _load(self, node: Tensor, known: Known) -> ValueWithError:
+        if isinstance(known, ValueWithError):
             return known
         if not is_float(node.dtype):
-            return Bounded(known)
+            return ValueWithError(known)
         value = known.astype(float64, copy=False)
         error = self.precision.input_error(value, node.dtype) if self.precision else None
-        return Bounded(value, error)
+        return ValueWithError(value, error)
 
     @staticmethod
-    def _rounded(x: Bounded, dtype: DType | None) -> Bounded:
+    def _rounded(x: ValueWithError, dtype: DType | None) -> ValueWithError:
         if dtype is None or x.error is None:
             return x
         own, size = format_of(dtype), np.abs(x.value)
         extra = np.where(size > own.largest, np.inf, own.rounding(size))
-        return Bounded(x.value, x.error + np.where(np.isfinite(size) & (x.error > 0), extra, 0))
+        return ValueWithError(
+            x.value, x.error + np.where(np.isfinite(size) & (x.error > 0), extra, 0)
+        )
 
 
 def _part(known: Known, index: Index) -> Known:
     if not index:
         return known
-    if isinstance(known, Bounded):
-        return Bounded(known.value[index], None if known.error is None else known.error[index])
+    if isinstance(known, ValueWithError):
+        return ValueWithError(
+            known.value[index], None if known.error is None else known.error[index]
+        )
     return known[index]
 
 
@@ -193,7 +197,7 @@ def _sources(y: Tensor) -> Iterator[Tensor]:
         return
     variables = [arg for arg in y.args if not isinstance(arg.primitive, Const)]
     match y.primitive:
-        case Marker() | Reshape() | View() | Cast():
+        case CustomGradient() | Reshape() | View() | Cast():
             yield from _sources(y.args[0])
         case Map("where"):
             yield from (source for arg in y.args[1:] for source in _sources(arg))
@@ -207,7 +211,7 @@ def _sources(y: Tensor) -> Iterator[Tensor]:
 
 def _fixed_choices(
     outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]
-) -> dict[Tensor, Bounded]:
+) -> dict[Tensor, ValueWithError]:
     """Floors and comparisons of floats that come from no float input, computed as written.
 
     They are part of the op's definition, like the source pixel that a resize picks.
@@ -221,7 +225,7 @@ def _fixed_choices(
         elif node.args and is_float(node.args[0].dtype) and is_step(node):
             choices.append(node)
     values = evaluate(choices, feeds) if choices else []
-    return {x: Bounded(np.asarray(v, wide_type(x.dtype))) for x, v in zip(choices, values)}
+    return {x: ValueWithError(np.asarray(v, wide_type(x.dtype))) for x, v in zip(choices, values)}
 
 
 def is_step(node: Tensor) -> bool:

@@ -30,7 +30,7 @@ def run(folder, *options, **files):
 
 def test_a_file_in_paddles_form_ends_as_it_expects(tmp_path):
     shutil.copy(Path(__file__).parent / "paddle_style/ops.py", tmp_path / "test_ops.py")
-    real = "raise ImportError('the stand-in must win')"
+    real = "raise ImportError('the stub must win')"
     result = run(
         tmp_path,
         "--graphops-compat=paddle",

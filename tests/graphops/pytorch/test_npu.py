@@ -19,7 +19,7 @@ def run_cases(*options, before=""):
 
 @needs_torch
 @pytest.mark.parametrize("name", ["reference", pytest.param("cpu", marks=pytest.mark.full)])
-def test_the_device_and_the_stand_ins(name):
+def test_the_device_and_the_stubs(name):
     result = run_cases(f"--graphops-place={name}")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout

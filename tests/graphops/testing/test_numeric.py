@@ -4,7 +4,7 @@ import pytest
 import graphops as go
 from graphops._declare.registry import find_op
 from graphops.testing import numeric_gradient
-from graphops.testing._calls.invocation import Trial
+from graphops.testing._calls.invocation import Invocation
 from graphops.testing._gradients.numeric import Differences, Objective
 
 rng = np.random.default_rng(0)
@@ -46,10 +46,10 @@ def test_a_list_slot_gives_a_list():
     ("op_type", "attrs", "size"),
     [("tanh", {}, 1), ("norm", {"axis": 1}, 5), ("layer_norm", {}, 30), ("mean", {}, 120)],
 )
-def test_a_fibre_holds_just_the_elements_that_interact(op_type, attrs, size):
-    trial = Trial(find_op(op_type), {"X": [normal(4, 5, 6)]}, attrs)
-    objective = Objective.of(trial, trial.cotangents(rng))
-    assert Differences(objective, trial.inputs["X"][0]).fibre_size == size
+def test_a_group_holds_just_the_elements_that_interact(op_type, attrs, size):
+    invocation = Invocation(find_op(op_type), {"X": [normal(4, 5, 6)]}, attrs)
+    objective = Objective.of(invocation, invocation.cotangents(rng))
+    assert Differences(objective, invocation.inputs["X"][0]).group_size == size
 
 
 @pytest.mark.parametrize(

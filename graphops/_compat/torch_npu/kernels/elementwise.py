@@ -12,7 +12,7 @@ from ...._torch.arrays import TORCH_DTYPES
 from ....formula import Tensor
 from ...stubs import unsupported
 from ..internals import find_op
-from ..launch import Row, own_dtype
+from ..launch import Converter, own_dtype
 from ..memory import host_view
 from .table import composite, formulas, programs
 
@@ -154,7 +154,9 @@ formulas(
     promoted=(0, 1),
 )
 
-_cast = Row(find_op("to.dtype"), lambda x, to: ops.cast(x, out_dtype=own_dtype(to)), infers=True)
+_cast = Converter(
+    find_op("to.dtype"), lambda x, to: ops.cast(x, out_dtype=own_dtype(to)), infers=True
+)
 
 
 @composite("_copy_from")

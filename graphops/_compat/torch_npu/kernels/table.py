@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from ..internals import find_op
-from ..launch import Row, formula
+from ..launch import Converter, formula
 
 Function: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -18,7 +18,7 @@ def programs(
     """Kernels made of declared ops. A key holds one or more names."""
     for names, build in rows.items():
         for name in names.split():
-            KERNELS[name] = Row(find_op(name), build, promoted, infers)
+            KERNELS[name] = Converter(find_op(name), build, promoted, infers)
 
 
 def formulas(
