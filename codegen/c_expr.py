@@ -3,44 +3,34 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphops import _dtypes as dtypes
-from graphops._dtypes import HALVES, DType, is_float
+import numpy as np
+
+from graphops._dtypes import DTYPES, DType, bool_, float32, is_float, is_narrow, saturating_type
 from graphops._ir.primitives import scalars
 from graphops._ir.primitives.reductions import identity
 from graphops._ir.primitives.scalars import Map
 
 from .schedule.steps import Value
 
-TYPES = {
-    dtypes.bool_: "bool",
-    dtypes.uint8: "u8",
-    dtypes.int8: "i8",
-    dtypes.int16: "i16",
-    dtypes.int32: "i32",
-    dtypes.int64: "i64",
-    dtypes.float16: "f16",
-    dtypes.bfloat16: "bf16",
-    dtypes.float32: "f32",
-    dtypes.float64: "f64",
-}
+TYPES = {dtype: row.c_name for dtype, row in DTYPES.items()}
 
 
 def memory_type(dtype: DType) -> str:
-    return "u8" if dtype == dtypes.bool_ else TYPES[dtype]
+    return "u8" if dtype == bool_ else TYPES[dtype]
 
 
 def cast(x: str, source: DType, target: DType) -> str:
     if source == target:
         return x
-    if source in HALVES:
-        return cast(f"{TYPES[source]}_to_f32({x})", dtypes.float32, target)
-    if target == dtypes.bool_:
+    if is_narrow(source):
+        return cast(f"{TYPES[source]}_to_f32({x})", float32, target)
+    if target == bool_:
         return f"{x} != 0"
-    if target in HALVES:
-        is_exact_in_f32 = source == dtypes.float32 or source.itemsize <= 2
+    if is_narrow(target):
+        is_exact_in_f32 = np.can_cast(source, float32)
         return f"f32_to_{TYPES[target]}({x if is_exact_in_f32 else f'round_to_odd({x})'})"
     if is_float(source) and not is_float(target):
-        return f"{TYPES[source]}_to_{'i64' if target == dtypes.int64 else 'i32'}({x})"
+        return f"{TYPES[source]}_to_{TYPES[saturating_type(target)]}({x})"
     return f"({TYPES[target]}){x}"
 
 
@@ -50,7 +40,7 @@ def expression(value: Value, args: Sequence[str], types: Sequence[DType]) -> str
         return cast(args[0], types[0], value.dtype)
     function, dtype = value.detail, types[-1]
     assert isinstance(function, Map)
-    if dtype == dtypes.bool_ and function in _ON_BOOLS:
+    if dtype == bool_ and function in _ON_BOOLS:
         return _ON_BOOLS[function].format(*args)
     if function.c:
         return function.c.format(*args)
@@ -92,16 +82,17 @@ def reducer(combiner: str, dtype: DType) -> Reducer:
     if combiner in ("sum", "prod"):
         start, operator = ("0", "+") if combiner == "sum" else ("1", "*")
         return Reducer(own, "f64" if is_float(dtype) else own, start, operator)
-    if dtype == dtypes.bool_:
+    if dtype == bool_:
         return Reducer(own, own, *(("0", "|") if combiner == "max" else ("1", "&")))
     if not is_float(dtype):
         return Reducer(own, own, _extreme(combiner, dtype), combiner)
-    key = dtypes.int32 if dtype == dtypes.float32 else dtypes.int64
+    key = np.dtype(f"i{dtype.itemsize}")
     enter, leave = f"{combiner}_key_{own}({{}})", f"from_key_{own}({{}})"
     return Reducer(TYPES[key], TYPES[key], _extreme(combiner, key), combiner, enter, leave)
 
 
 def _extreme(combiner: str, dtype: DType) -> str:
     value = identity("max" if combiner == "max" else "min", dtype)
-    # C has no negative literals, and the lowest value's magnitude does not fit.
-    return f"({value + 1} - 1)" if value < 0 else str(value)
+    # C has no negative literals, and the lowest value's magnitude does not fit. A hexadecimal
+    # literal is unsigned if it has to be.
+    return f"({value + 1} - 1)" if value < 0 else hex(value)

@@ -8,6 +8,9 @@ from typing import Any
 
 import jinja2
 
+from graphops._dtypes import DTYPES
+
+_NUMBERS = [row for row in DTYPES.values() if row.kind != "bool"]
 _WORD = re.compile(r"\w+")
 _ATTRIBUTE = re.compile(r" __attribute__\(\(.*?\)\)+")
 _DEFINED = re.compile(
@@ -28,8 +31,8 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **context: Any) -> str:
-    """`template` is a path inside this package."""
-    return _environment().get_template(template).render(context)
+    """`template` is a path inside this package. It can read `numbers`, rows of the dtype table."""
+    return _environment().get_template(template).render(context, numbers=_NUMBERS)
 
 
 def reindented(source: str) -> str:

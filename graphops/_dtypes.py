@@ -1,7 +1,8 @@
-"""The ten dtypes, as NumPy dtype objects, and the rules that combine them."""
+"""The table of dtypes, which are NumPy dtype objects, and the rules that combine them."""
 
+from collections.abc import Iterable
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -24,15 +25,44 @@ bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 
-HALVES = (float16, bfloat16)
-FLOATS = (*HALVES, float32, float64)
+
+class DTypeInfo(NamedTuple):
+    """One dtype. `abi_code` is its value in `go_dtype` of graphops.h, and never changes."""
+
+    dtype: DType
+    kind: Literal["bool", "signed", "unsigned", "float"]
+    c_name: str
+    abi_code: int
+    safetensors: str
+    # The type that its arithmetic is done in, if not itself.
+    compute: DType | None = None
+
+
+_ROWS = (
+    DTypeInfo(bool_, "bool", "bool", 0, "BOOL"),
+    DTypeInfo(uint8, "unsigned", "u8", 1, "U8"),
+    DTypeInfo(int8, "signed", "i8", 2, "I8"),
+    DTypeInfo(int16, "signed", "i16", 3, "I16"),
+    DTypeInfo(int32, "signed", "i32", 4, "I32"),
+    DTypeInfo(int64, "signed", "i64", 5, "I64"),
+    DTypeInfo(float16, "float", "f16", 6, "F16", compute=float32),
+    DTypeInfo(bfloat16, "float", "bf16", 7, "BF16", compute=float32),
+    DTypeInfo(float32, "float", "f32", 8, "F32"),
+    DTypeInfo(float64, "float", "f64", 9, "F64"),
+)
+DTYPES = {row.dtype: row for row in _ROWS}
+
+# These groups never grow, because ops declare them: an op opts in to a further dtype by name.
+FLOATS = (float16, bfloat16, float32, float64)
 INDICES = (int32, int64)
 INTEGERS = (uint8, int8, int16, *INDICES)
 NUMBERS = (*INTEGERS, *FLOATS)
 ALL = (bool_, *NUMBERS)
 
-_FLOATS = frozenset(FLOATS)
-_CANONICAL = {dtype: dtype for dtype in ALL} | {np.dtype("uint16"): bfloat16}
+_FLOATS = frozenset(row.dtype for row in _ROWS if row.kind == "float")
+_INTEGERS = frozenset(row.dtype for row in _ROWS if row.kind in ("signed", "unsigned"))
+_WIDENED = {row.dtype: row.compute for row in _ROWS if row.compute is not None}
+_CANONICAL = {dtype: dtype for dtype in DTYPES} | {np.dtype("uint16"): bfloat16}
 
 
 def as_dtype(spelling: Any) -> DType:
@@ -42,10 +72,10 @@ def as_dtype(spelling: Any) -> DType:
             return _CANONICAL[np.dtype(spelling).newbyteorder("=")]
     except (KeyError, TypeError, ValueError):
         pass
-    raise BadDType(f"unsupported dtype {spelling!r}; the dtypes are {names(ALL)}")
+    raise BadDType(f"unsupported dtype {spelling!r}; the dtypes are {names(DTYPES)}")
 
 
-def names(dtypes: tuple[DType, ...]) -> str:
+def names(dtypes: Iterable[DType]) -> str:
     return ", ".join(dtype.name for dtype in dtypes)
 
 
@@ -53,9 +83,23 @@ def is_float(dtype: DType) -> bool:
     return dtype in _FLOATS
 
 
+def is_integer(dtype: DType) -> bool:
+    return dtype in _INTEGERS
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is narrower than its compute type, as the half types are."""
+    return dtype in _WIDENED
+
+
 def compute_type(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` is done in."""
-    return float32 if dtype.itemsize == 2 and dtype in _FLOATS else dtype
+    return _WIDENED.get(dtype, dtype)
+
+
+def saturating_type(dtype: DType) -> DType:
+    """The integer type at whose range a float saturates on its way into `dtype`."""
+    return int32 if dtype.itemsize < int32.itemsize else dtype
 
 
 def promote(*dtypes: DType) -> DType:
@@ -68,6 +112,8 @@ def _promote_pair(a: DType, b: DType) -> DType:
         return a
     if is_float(a) != is_float(b):
         return a if is_float(a) else b
+    if a not in ALL or b not in ALL:
+        raise BadDType(f"{a} and {b} have no common dtype; cast one of them")
     return _CANONICAL[np.promote_types(compute_type(a), compute_type(b))]
 
 
@@ -81,15 +127,15 @@ def promote_with_scalar(dtype: DType, value: Scalar) -> DType:
 def convert(array: Array, dtype: DType) -> Array:
     """Cast as the kernels do. Floats round once, to nearest even.
 
-    Floats become integers by truncation: NaN gives 0, and the value saturates at the range of
-    int32 (int64 for that type) before it wraps into a narrower type.
+    Floats become integers by truncation: NaN gives 0, and the value saturates at the type's
+    range. For a type narrower than int32, it saturates at int32's and then wraps.
     """
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
         array = array.astype(compute_type(array.dtype), copy=False)
-        if is_float(array.dtype) and dtype in INTEGERS:
-            array = _truncate(array, int64 if dtype == int64 else int32)
+        if is_float(array.dtype) and is_integer(dtype):
+            array = _truncate(array, saturating_type(dtype))
         elif dtype == bfloat16 and array.dtype != float32:
             array = _to_float32_rounding_to_odd(array.astype(float64, copy=False))
         return array.astype(dtype, copy=False)
@@ -97,9 +143,9 @@ def convert(array: Array, dtype: DType) -> Array:
 
 def _truncate(array: Array, dtype: DType) -> Array:
     limits = np.iinfo(dtype)
-    edge = -float(limits.min)
-    inside = np.where(np.abs(array) < edge, array, 0).astype(dtype)
-    return np.where(array >= edge, limits.max, np.where(array <= -edge, limits.min, inside))
+    low, high = float(limits.min), float(limits.max + 1)
+    inside = np.where((low < array) & (array < high), array, 0).astype(dtype)
+    return np.where(array >= high, limits.max, np.where(array <= low, limits.min, inside))
 
 
 def _to_float32_rounding_to_odd(array: Array) -> Array:

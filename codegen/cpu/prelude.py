@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 
-from graphops._dtypes import ALL, HALVES
+from graphops._dtypes import DTYPES, is_narrow
 from graphops._ir.primitives.reductions import UFUNCS
 
 from ..c_expr import reducer
@@ -75,7 +75,7 @@ def _turn_pieces() -> list[str]:
 
 @cache
 def prelude() -> Prelude:
-    every = [reducer(name, dtype) for name in UFUNCS for dtype in ALL if dtype not in HALVES]
+    every = [reducer(name, dtype) for name in UFUNCS for dtype in DTYPES if not is_narrow(dtype)]
     text = render(
         "cpu/templates/prelude.c.j2",
         floats=[FloatFormat(32, 23, 127, 7, 4), FloatFormat(64, 52, 1023, 13, 10)],

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from graphops._dtypes import DType, Scalar, compute_type, int64
+from graphops._dtypes import DType, Scalar, compute_type, int64, is_float
 from graphops._ir.dims import padded, with_size
 from graphops._ir.primitives import scalars
 from graphops._ir.primitives.indexing import Gather
@@ -109,7 +109,7 @@ class _Writer:
         return self._scalar(value, dtype)
 
     def _scalar(self, value: Scalar, dtype: DType) -> int:
-        self.scalars.append(float(value) if dtype.kind == "f" else int(value))
+        self.scalars.append(float(value) if is_float(dtype) else _as_int64(int(value)))
         return self._emit(Value("scalar", dtype, (), len(self.scalars) - 1))
 
     def _operand(self, buffer: Buffer | None, offset: int, strides: Strides, is_full: bool) -> int:
@@ -125,3 +125,8 @@ class _Writer:
             inherits = value.kind != "reduce" and any(self._from_elements[x] for x in value.args)
             self._from_elements.append(reads or inherits)
         return self.values[value]
+
+
+def _as_int64(value: int) -> int:
+    """Integers reach a kernel as int64, and it casts them back."""
+    return value - 2**64 if value >= 2**63 else value

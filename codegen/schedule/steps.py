@@ -21,7 +21,7 @@ class Value(NamedTuple):
     gather    operand       the element `args[0]` further on
     scalar    its number    a run-time argument
     literal   0 or 1        a constant
-    cast                    the only arithmetic that takes or gives a half type
+    cast                    the only arithmetic that takes or gives a narrow type
     map       the function  an elementwise function of `args`
     reduce    the combiner  `args[0]`, combined over the reduced axes
     """

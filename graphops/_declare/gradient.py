@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from .._dtypes import ALL, FLOATS, DType, is_float
+from .._dtypes import DTYPES, DType, is_float
 from .._errors import BadValue
 from .._ir.autodiff import alias, vjp
 from .._ir.dims import shapes_agree
@@ -33,18 +33,19 @@ class GradientDef(OpDef):
             own = tuple(slot for slot in own if slot not in forward.saved)
         taken = {slot.name for slot in own}
         self.saved: tuple[Slot, ...] = tuple(
-            Slot(s.name, ALL, differentiable=False, is_list=s.is_list, is_optional=True)
+            Slot(s.name, (*DTYPES,), differentiable=False, is_list=s.is_list, is_optional=True)
             for s in forward.outputs
             if s.name not in taken and not isinstance(forward, GradientDef)
         )
         # By forward output, the slot that takes its gradient.
         self.upstream: dict[str, Slot] = {}
+        floats = tuple(filter(is_float, DTYPES))
         for slot in forward.differentiable_outputs:
             name = slot.name + GRAD
             while name in taken:
                 name += GRAD
             taken.add(name)
-            self.upstream[slot.name] = Slot(name, FLOATS, is_list=slot.is_list, is_optional=True)
+            self.upstream[slot.name] = Slot(name, floats, is_list=slot.is_list, is_optional=True)
         super().__init__(
             type=f"{forward.type}_grad",
             body=forward.body,

@@ -14,14 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import as_dtype
+from .._dtypes import DTYPES
 from .._errors import PlaceError
 from .memory import DeviceArray
 
 INCLUDE_DIR = str(Path(__file__).with_name("templates"))
-# In the order of `go_dtype`, which compiled libraries depend on.
-DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
-_CODES = {as_dtype(name): code for code, name in enumerate(DTYPE_NAMES.split())}
 _DECLINED = "declined: "
 
 
@@ -134,15 +131,14 @@ def _tensors(slots: Mapping[str, Any]) -> Iterator[_Tensor]:
         for x in group if isinstance(group, list) else [group]:
             address = x.address if isinstance(x, DeviceArray) else x.ctypes.data
             strides = _array(c_int64, [stride // x.dtype.itemsize for stride in x.strides])
-            facts = _CODES[x.dtype], len(x.shape), x.size
+            facts = DTYPES[x.dtype].abi_code, len(x.shape), x.size
             yield _Tensor(slot.encode(), address, *facts, _array(c_int64, x.shape), strides)
 
 
 def _attr(name: str, value: Any) -> _Attr:
     items = [] if value is None else value if isinstance(value, tuple) else [value]
-    numbers = [
-        _CODES[x] if isinstance(x, np.dtype) else 0 if isinstance(x, str) else x for x in items
-    ]
+    coded = [DTYPES[x].abi_code if isinstance(x, np.dtype) else x for x in items]
+    numbers = [0 if isinstance(x, str) else x for x in coded]
     ints = [x if isinstance(x, int) else int(x) if abs(x) < 2**63 else 0 for x in numbers]
     text = ",".join(x for x in items if isinstance(x, str)).encode()
     return _Attr(name.encode(), len(items), _array(c_int64, ints), _array(c_double, numbers), text)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from .._declare.registry import all_ops
-from .._dtypes import ALL
+from .._dtypes import DTYPES
 from .._errors import unknown_name
 from ..testing._calls.report import Check, Report, Result
 from ..testing._oracle.compare import Mismatch
 from .known import KnownFailure
 
-DTYPE_ORDER = [dtype.name for dtype in ALL]
+DTYPE_ORDER = [dtype.name for dtype in DTYPES]
 
 
 @dataclass

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, get_args
 
-from .._dtypes import ALL
+from .._dtypes import DTYPES
 from .._errors import BadValue, GraphOpsError, unknown_name
 from ..testing._calls.report import Check, Result
 
 DEFAULT_FILE = "graphops.toml"
 _TABLE = "known_failure"
-_CHOICES = {"dtype": [dtype.name for dtype in ALL], "check": get_args(Check)}
+_CHOICES = {"dtype": [dtype.name for dtype in DTYPES], "check": get_args(Check)}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Turning what users pass into arrays that kernels can read."""
 
+from contextlib import suppress
+
 import numpy as np
 
-from .._dtypes import Array, DType, as_dtype, bool_, convert, float32, is_float
+from .._dtypes import Array, DType, as_dtype, bool_, convert, float32, is_float, is_integer
 from .._errors import BadDType, BadValue
 from . import dlpack
 
@@ -30,6 +32,10 @@ def as_array(value: object, dtype: DType | None = None) -> Array:
     if not is_float(dtype) and not np.array_equal(result, array):
         kind = "True and False" if dtype == bool_ else "whole numbers in its range"
         raise BadDType(f"these values do not fit {dtype}, which holds {kind}")
+    if is_float(own) and is_integer(dtype):
+        # NumPy rounds a list to float64 if it holds integers on both sides of 2^63.
+        with suppress(OverflowError):
+            return np.array(value, dtype)
     return result
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._declare.registry import find_op
-from .._dtypes import ALL
+from .._dtypes import DTYPES
 from .._errors import BadValue, GraphOpsError, unknown_name
 from .._program.operator import Operator
 from .._program.program import Block, Program
@@ -89,7 +89,7 @@ def _decode_variable(block: Block, entry: Any) -> Variable:
     check_fields(entry, {"name": str}, {"shape": list, "dtype": str, **dict.fromkeys(_FLAGS, bool)})
     if ("shape" in entry) != ("dtype" in entry):
         raise BadValue('"shape" and "dtype" must be given together')
-    if entry.get("dtype", "bool") not in (names := [dtype.name for dtype in ALL]):
+    if entry.get("dtype", "bool") not in (names := [dtype.name for dtype in DTYPES]):
         raise unknown_name("dtype", entry["dtype"], names)
     if entry.get("parameter") and not entry.get("persistable"):
         raise BadValue("a parameter must be persistable")

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors.numpy
 
 from .._declare.slots import members
-from .._dtypes import Array, as_dtype
+from .._dtypes import DTYPES, Array
 from .._errors import BadType, BadValue, GraphOpsError
 from .._program.program import Program
 from .._runtime.scope import Scope, global_scope
@@ -25,10 +25,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 PROGRAM = "program.json"
 OWN_VALUES = re.compile(r"values-[0-9a-f]{16}\.safetensors")
-DTYPES = {
-    **{"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"},
-    **{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"},
-}
+STORED_DTYPES = {row.safetensors: dtype for dtype, row in DTYPES.items()}
 
 
 class FileProblem(GraphOpsError, OSError):
@@ -172,9 +169,9 @@ def _read_values(folder: Path, entry: Any) -> dict[str, Array]:
             raise BadValue(f"it is damaged or was edited: its SHA-256 is not the one in {PROGRAM}")
         values = {}
         for name, tensor in tensors:
-            if tensor["dtype"] not in DTYPES:
+            if tensor["dtype"] not in STORED_DTYPES:
                 raise BadValue(f"{name!r} has the unsupported dtype {tensor['dtype']}")
-            flat = np.frombuffer(tensor["data"], as_dtype(DTYPES[tensor["dtype"]]))
+            flat = np.frombuffer(tensor["data"], STORED_DTYPES[tensor["dtype"]])
             values[name] = flat.reshape(tensor["shape"])
         return values
 

@@ -2,16 +2,17 @@
 
 import torch
 
-from .._dtypes import ALL, Array, DType, bfloat16, int16, names
+from .. import _dtypes
+from .._dtypes import Array, DType, bfloat16, int16, names
 from .._errors import BadDType
 
-TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in ALL}
+TORCH_DTYPES: dict[DType, torch.dtype] = {x: getattr(torch, x.name) for x in _dtypes.DTYPES}
 DTYPES: dict[torch.dtype, DType] = {theirs: own for own, theirs in TORCH_DTYPES.items()}
 
 
 def dtype_of(tensor: torch.Tensor) -> DType:
     if tensor.dtype not in DTYPES:
-        raise BadDType(f"unsupported dtype {tensor.dtype}; the dtypes are {names(ALL)}")
+        raise BadDType(f"unsupported dtype {tensor.dtype}; the dtypes are {names(TORCH_DTYPES)}")
     return DTYPES[tensor.dtype]
 
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import torch
 
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import GRAD, BySlot, members
-from .._dtypes import Array, DType, bfloat16, float16
+from .._dtypes import Array, DType, is_narrow
 from .._errors import GraphOpsError, PlaceError
 from .._ir.dims import Shape
 from .._ir.tensor import Tensor
@@ -23,8 +24,6 @@ from ..testing._calls.invocation import run
 from ..testing._cases.derive import cases_of
 from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
 from .to_torch import COUNTERPARTS, NoCounterpart
-
-HALF_BITS = {float16: 11, bfloat16: 8}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +65,8 @@ class TorchPlace(StepwisePlace):
 
     def precision(self, op_type: str, dtype: DType) -> int | None:
         """Autograd chains several kernels for most gradients, and each rounds a half result."""
-        return HALF_BITS.get(dtype) if op_type.endswith("_grad") else None
+        is_rounded = is_narrow(dtype) and op_type.endswith("_grad")
+        return ml_dtypes.finfo(dtype).nmant + 1 if is_rounded else None
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:

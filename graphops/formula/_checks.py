@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._dtypes import int64, is_float
+from .._dtypes import int64, is_float, is_integer
 from .._errors import BadDType, BadIndex, BadValue, DivisionByZero, GraphOpsError
 from .._ir.dims import UNKNOWN, possibly
 from .._ir.effects import Check, current_effects
@@ -31,7 +31,7 @@ def require_nonzero(divisor: Tensor) -> None:
 
 def checked_index(index: Tensor, size: int) -> Tensor:
     """int64 indices that are safe to load from. One outside [0, size) fails the run."""
-    if index.dtype.kind not in "iu":
+    if not is_integer(index.dtype):
         raise BadDType(f"indices must be integers, got {index.dtype}")
     index = cast(index, int64)
     outside = (index < 0) | (index >= size)

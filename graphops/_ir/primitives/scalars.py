@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 
 from ..._dtypes import (
-    INTEGERS,
     Array,
     DType,
     Scalar,
@@ -22,6 +21,7 @@ from ..._dtypes import (
     float32,
     int64,
     is_float,
+    is_integer,
     promote,
     promote_with_scalar,
 )
@@ -57,7 +57,7 @@ def const(value: Scalar, dtype: DType) -> Tensor:
         raise BadType(f"expected a Tensor or a number, got {type(value).__name__}")
     if dtype == bool_:
         value = bool(value)
-    elif dtype in INTEGERS:
+    elif is_integer(dtype):
         limits = np.iinfo(dtype)
         if not limits.min <= value <= limits.max:
             raise BadValue(f"{value} does not fit in {dtype}")

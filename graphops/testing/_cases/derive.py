@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from ..._declare.attributes import REQUIRED, Attribute, alternatives, is_sequence, show_value
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw, Sample, draw
-from ..._dtypes import HALVES, INTEGERS
+from ..._dtypes import FLOATS, is_integer, is_narrow
 from .values import DUPLICATES, EXTREME, ORDINARY
 
 # Beside and at the widths of vector registers and of unrolled loops, and a prime past them.
@@ -77,7 +77,7 @@ def _with_draws(sample: Sample, change: Callable[[Draw], Draw]) -> Sample:
 
 
 def _is_index(spec: Draw) -> bool:
-    return isinstance(spec.high, int) and (spec.dtype is None or spec.dtype in INTEGERS)
+    return isinstance(spec.high, int) and (spec.dtype is None or is_integer(spec.dtype))
 
 
 def _shapes(sample: Sample) -> list[tuple[int, ...]]:
@@ -197,7 +197,7 @@ def _attribute_cases(
                 yield case((deepest,), {name: axis})
             options.append({name: -rank(deepest)})
         elif attribute.is_dtype and any(slot.dtypes is None for slot in op.inputs):
-            yield from (case(rows, {name: half}, "halfway") for half in HALVES)
+            yield from (case(rows, {name: x}, "halfway") for x in FLOATS if is_narrow(x))
         for value in _other_values(attribute, samples):
             yield case(samples, {name: value})
             options.append({name: value})

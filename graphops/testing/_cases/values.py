@@ -57,6 +57,17 @@ def _masked(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     return x
 
 
+def _huge_integers(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+    """More digits than the float of the same width holds."""
+    least, most = _limits(dtype)
+    is_short = dtype.itemsize < 4
+    if least == 0 and not is_short:
+        # With the top bit, which a kernel may take for a sign.
+        return rng.integers(0, most, x.shape, np.uint64, endpoint=True)
+    limit = most // (2 if is_short else 32)
+    return rng.integers(-limit, limit, x.shape)
+
+
 ORDINARY: dict[str, Pattern] = {
     "positive": lambda rng, x, *_: np.abs(x),
     "negative": lambda rng, x, *_: -np.abs(x),
@@ -88,10 +99,7 @@ EXTREME: dict[str, Pattern] = {
 FOR_INTEGERS: dict[str, Pattern] = {
     **{name: ORDINARY[name] for name in ("positive", "negative", "zeros")},
     "lone-256": _sparse(256),
-    # More digits than the float of the same width holds.
-    "huge": lambda rng, x, dtype, _: rng.integers(
-        -(limit := np.iinfo(dtype).max // 2 ** (5 if dtype.itemsize > 2 else 1)), limit, x.shape
-    ),
+    "huge": _huge_integers,
 }
 FOR_BOOLS: dict[str, Pattern] = {
     "zeros": ORDINARY["zeros"],
@@ -128,7 +136,7 @@ def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_d
         least, most = _limits(dtype)
         outside = (shaped < max(low, least)) | (shaped > min(high - 1, most))
         shaped = shaped.astype(np.int64)
-    return convert(np.where(outside, plain, shaped), dtype)
+    return np.where(outside, convert(plain, dtype), convert(shaped, dtype))
 
 
 def _window(low: float, high: float, reach: float) -> tuple[float, float]:
@@ -158,4 +166,5 @@ def _integers(
     start, stop = _window(low, high, 10)
     least, most = _limits(dtype)
     first, end = max(math.ceil(start), least), min(math.ceil(stop), most + 1)
-    return np.asarray(rng.integers(first, max(end, first + 1), shape))
+    wide = np.uint64 if end > 2**63 else np.int64
+    return np.asarray(rng.integers(first, max(end, first + 1), shape, wide))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..._dtypes import Array, DType, convert, float64, is_float
+from ..._dtypes import Array, DType, convert, float64, is_float, is_narrow
 from ..._errors import BadDType, BadValue
 from ..._ir.tensor import placeholder
 from ..._runtime.feeds import as_array
@@ -138,7 +138,7 @@ def _joined(arrays: Sequence[Array]) -> Array:
 
 def _rounding(dtype: DType) -> float:
     """The relative error that a sound gradient of this dtype may have."""
-    return max(format_of(dtype).eps * (2 if dtype.itemsize == 2 else 64), 1e-9)
+    return max(format_of(dtype).eps * (2 if is_narrow(dtype) else 64), 1e-9)
 
 
 class _Search:
