@@ -49,6 +49,8 @@ _ROWS = (
     DTypeInfo(bfloat16, "float", "bf16", 7, "BF16", compute=float32),
     DTypeInfo(float32, "float", "f32", 8, "F32"),
     DTypeInfo(float64, "float", "f64", 9, "F64"),
+    DTypeInfo(np.dtype("uint32"), "unsigned", "u32", 10, "U32"),
+    DTypeInfo(np.dtype("uint64"), "unsigned", "u64", 11, "U64"),
 )
 DTYPES = {row.dtype: row for row in _ROWS}
 

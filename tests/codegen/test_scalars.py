@@ -101,10 +101,10 @@ def edges(dtype):
     return np.array([0, 1, 2, 3, 7, -1, -2, -7, 100, limits.min, limits.max]).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", _dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", _dtypes.DTYPES, ids=str)
 def test_exact_functions_agree_with_numpy_on_every_pair_of_edge_values(dtype):
     def functions(a, b):
-        results = [a + b, a * b, a < b, a == b, *(f.cast(a, other) for other in _dtypes.ALL)]
+        results = [a + b, a * b, a < b, a == b, *(f.cast(a, other) for other in _dtypes.DTYPES)]
         if dtype != "bool":
             results += [a - b, a // b, a % b, -a, abs(a), f.sign(a)]
         if not f.is_float(dtype):

@@ -234,10 +234,10 @@ def test_division_by_a_shared_divisor_is_exact(eager_place):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("dtype", _dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", _dtypes.DTYPES, ids=str)
 def test_exact_functions_on_every_pair_of_edge_values(place, dtype):
     def functions(a, b):
-        results = [a + b, a * b, a < b, a == b, *(f.cast(a, other) for other in _dtypes.ALL)]
+        results = [a + b, a * b, a < b, a == b, *(f.cast(a, other) for other in _dtypes.DTYPES)]
         if dtype != "bool":
             results += [a - b, a // b, a % b, -a, abs(a), f.sign(a), a + b > a]
         if not f.is_float(dtype):

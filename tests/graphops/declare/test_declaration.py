@@ -88,7 +88,12 @@ def test_builder_names_are_unique():
 
 def test_promotion_is_pytorchs():
     torch = pytest.importorskip("torch")
-    for a in _dtypes.ALL:
-        for b in _dtypes.ALL:
-            expected = torch.promote_types(getattr(torch, a.name), getattr(torch, b.name))
+    for a in _dtypes.DTYPES:
+        for b in _dtypes.DTYPES:
+            try:
+                expected = torch.promote_types(getattr(torch, a.name), getattr(torch, b.name))
+            except RuntimeError:
+                with pytest.raises(go.GraphOpsError, match=f"{a} and {b} have no common dtype"):
+                    _dtypes.promote(a, b)
+                continue
             assert f"torch.{_dtypes.promote(a, b)}" == str(expected)

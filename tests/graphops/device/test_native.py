@@ -8,7 +8,7 @@ import graphops as go
 from graphops._cli import main
 from graphops._declare.registry import all_ops
 from graphops._device.starter import starter
-from graphops._dtypes import ALL
+from graphops._dtypes import DTYPES
 
 X = np.float32([[0.5, -1, 2], [3, 0, -0.25]])
 SCALE = """
@@ -40,7 +40,7 @@ def test_c_sees_every_kind_of_slot_and_attribute(device):
 
     from graphops.formula import DType, Tensor
 
-    @go.op(inputs=["X", "Absent"], dtypes=ALL, grad=False)
+    @go.op(inputs=["X", "Absent"], dtypes=DTYPES, grad=False)
     def everything(
         x: list[Tensor],
         absent: Tensor | None,
@@ -55,7 +55,7 @@ def test_c_sees_every_kind_of_slot_and_attribute(device):
     ) -> Tensor:
         return x[0]
 
-    codes = ", ".join(f"GO_{dtype.name.upper()}" for dtype in ALL)
+    codes = ", ".join(f"GO_{dtype.name.upper()}" for dtype in DTYPES)
     source = f"""
     #include <graphops.h>
     #include <math.h>
@@ -73,7 +73,7 @@ def test_c_sees_every_kind_of_slot_and_attribute(device):
       return "all is well";
     }}"""
     device.c_kernel("everything", source=source)
-    for position, dtype in enumerate(ALL):
+    for position, dtype in enumerate(DTYPES):
         inputs = {"X": [np.zeros((2, 3), dtype), np.zeros(position, dtype)]}
         with pytest.raises(go.GraphOpsError, match="everything_kernel returned 'all is well'"):
             go.run_op("everything", inputs, {"dtype": dtype}, device)

@@ -62,7 +62,7 @@ def test_training_resumes_exactly(place, main, tmp_path):
     assert losses(loaded, scope) == losses(main, go.global_scope())
 
 
-@pytest.mark.parametrize("dtype", formula.ALL, ids=str)
+@pytest.mark.parametrize("dtype", [*formula.ALL, "uint32", "uint64"], ids=str)
 def test_values_keep_their_bits(main, tmp_path, dtype):
     arrays = {
         "ü/../x": W.astype(dtype),
