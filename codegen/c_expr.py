@@ -95,4 +95,4 @@ def _extreme(combiner: str, dtype: DType) -> str:
     value = identity("max" if combiner == "max" else "min", dtype)
     # C has no negative literals, and the lowest value's magnitude does not fit. A hexadecimal
     # literal is unsigned if it has to be.
-    return f"({value + 1} - 1)" if value < 0 else hex(value)
+    return f"({value + 1} - 1)" if value < 0 else f"{value:#x}"

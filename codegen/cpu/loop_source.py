@@ -9,8 +9,8 @@ from graphops._dtypes import DType, bool_, is_float
 
 from ..c_expr import TYPES, Reducer, expression, memory_type, reducer
 from ..rendering import reindented, render
-from ..schedule.stages import READS, Stage, split_into_stages, varying
-from ..schedule.steps import Body, cost
+from ..schedule.stages import Stage, split_into_stages, varying
+from ..schedule.steps import READS, Body, cost
 from .float16 import buffered
 
 # A block is summed in the compute type, and the blocks' sums in float64.
@@ -173,14 +173,12 @@ class _Kernel:
         return lines
 
     def _pointer(self, i: int) -> _Pointer:
-        dtype = self.form.dtypes[i]
-        written = self.written
-        name = f"out{written.index(i)}" if i in written else f"in{i}"
+        dtype, name = self.form.dtypes[i], self.form.body.operand_name(i)
         lane = _scaled("j0", self.form.lanes[i], f"{name}_lane")
         offset = " + ".join([f"row[{i}]", *lane])
         if dtype is None:
             return _Pointer(i, name, "const i64", f"args->operands[{i}].byte_offset + {offset}")
-        type = f"{'' if i in written else 'const '}{memory_type(dtype)} *"
+        type = f"{'' if i in self.written else 'const '}{memory_type(dtype)} *"
         return _Pointer(i, name, f"{type}const", f"{name}_data + {offset}")
 
     def _element(self, i: int, *extra: str) -> str:

@@ -10,13 +10,14 @@ from graphops._errors import BadValue
 from graphops._runtime.place import Graph, Place, Runner, usable_cores
 from graphops._runtime.profile import KernelRun
 
+from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import AxisStep, Loop, MatMul, Step
 from .compiler import find_compiler, named, with_prelude
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import launch_matmul
-from .runner import CompiledRunner, arena_of, runtime
+from .runner import CompiledRunner, runtime
 from .scan_sort import launch_axis_step
 
 
@@ -50,7 +51,8 @@ class CPUPlace(Place):
 
     def footprint(self, graph: Graph) -> int:
         plan, launches = self._plan(graph)
-        return arena_of(plan, launches)[1] + sum(buffer.nbytes for buffer in plan.results)
+        _, arena_bytes = plan_arena(plan, (x.operands for x in launches))
+        return arena_bytes + sum(buffer.nbytes for buffer in plan.results)
 
     def source(self, graph: Graph) -> str:
         sources = dict.fromkeys(launch.source for launch in self._plan(graph)[1])

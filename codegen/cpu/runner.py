@@ -34,11 +34,6 @@ def runtime(compiler: Compiler) -> Callable[..., int]:
     return run
 
 
-def arena_of(plan: Plan, launches: Sequence[Launch]) -> tuple[dict[Buffer, int], int]:
-    uses = [[x.buffer for x in launch.operands] for launch in launches]
-    return plan_arena(uses, {*plan.inputs, *plan.results})
-
-
 class CompiledRunner:
     def __init__(
         self,
@@ -56,7 +51,7 @@ class CompiledRunner:
         self._checked_after = plan.checked_after
         self._count = len(launches)
 
-        offsets, arena_bytes = arena_of(plan, launches)
+        offsets, arena_bytes = plan_arena(plan, (x.operands for x in launches))
         # The arrays of a run are the inputs, the results, and the arena.
         self._allocations = [
             (x.shape, x.storage, buffer.nbytes, plan.in_place.get(i))

@@ -4,7 +4,6 @@ from functools import cache
 
 from graphops._dtypes import DType, compute_type, is_float
 from graphops._ir.primitives.indexing import Argsort, Scatter
-from graphops._ir.primitives.reductions import Scan
 
 from ..c_expr import cast, memory_type, reducer
 from ..rendering import reindented, render
@@ -18,12 +17,6 @@ _SORT_ENTRY_BYTES = 16
 
 def launch_axis_step(step: AxisStep) -> Launch:
     primitive, count = step.primitive, len(step.operands)
-    operands, strides = step.operands, step.axis.strides
-    if isinstance(primitive, Scan) and primitive.reverse:
-        last = step.axis.extent - 1
-        operands = [x._replace(offset=x.offset + last * s) for x, s in zip(operands, strides)]
-        strides = tuple(-s for s in strides)
-
     is_sort = isinstance(primitive, Argsort)
     outer, lanes, tile = step.kept, Axis(1, (0,) * count), 1
     if step.kept and step.kept[-1].strides[-1] == 1 and not is_sort:
@@ -35,9 +28,9 @@ def launch_axis_step(step: AxisStep) -> Launch:
     work = 8 * step.length.bit_length() if is_sort else 8
     return Launch(
         _source(kind, combiner, step.dtypes, tuple(map(stride_class, lanes.strides)), tile),
-        operands,
+        step.operands,
         lanes.strides,
-        strides,
+        step.axis.strides,
         [lanes.extent, tile, step.axis.extent, step.length, int(descending)],
         [walk],
         tasks=volume(walk),

@@ -8,8 +8,8 @@ these are the chunks of the column reduction, and only its last launch remains.
 from dataclasses import replace
 
 from ..schedule.layout import Axis, Operand, ceil_div, volume
-from ..schedule.stages import READS, split_into_stages
-from ..schedule.steps import Body, Loop, Step, Value
+from ..schedule.stages import split_into_stages
+from ..schedule.steps import READS, Body, Loop, Step, Value
 from .geometry import BLOCK_BYTES, MOST_ROUNDS
 from .launch import Launch
 from .loop import chunk_totals, launch_pass, launch_totals, reduction_geometry

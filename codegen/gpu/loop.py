@@ -10,7 +10,7 @@ from ..schedule.steps import Loop, runs_along_rows
 from . import geometry
 from .geometry import Geometry
 from .launch import Launch, launch, temporary, walk
-from .loop_source import Form, loop_source, operand_names
+from .loop_source import Form, loop_source
 from .target import Target
 
 VECTOR_BYTES = 16
@@ -78,7 +78,7 @@ def launch_pass(
     rows, length = volume(loop.kept), volume(loop.reduced)
     # Small problems share one kernel. Large ones have a few, by their strides and team.
     plain = rows * length < target.small
-    names = operand_names(loop.body, len(loop.operands))
+    names = [*map(loop.body.operand_name, range(len(loop.operands)))]
     row_walk, row_sizes = walk("r", names, loop.kept, plain=plain)
     element_walk, sizes = walk("e", names, loop.reduced, plain=plain)
     compiled = shape._replace(team=0 if plain and loop.reduces else shape.team, chunks=0)

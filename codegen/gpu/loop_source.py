@@ -1,6 +1,6 @@
 """The statements of a map or reduction kernel, for `loop.j2` to lay out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from graphops._ir.primitives import scalars
 
 from ..c_expr import TYPES, expression, memory_type, reducer
 from ..rendering import render
-from ..schedule.stages import READS, Stage, split_into_stages, varying
-from ..schedule.steps import Body, Value
+from ..schedule.stages import Stage, split_into_stages, varying
+from ..schedule.steps import READS, Body, Value
 from .geometry import Geometry
 from .launch import Walk
 
@@ -36,11 +36,6 @@ class Form(NamedTuple):
     columns: tuple[tuple[int, str], ...]
     ragged: bool
     spare: bool
-
-
-def operand_names(body: Body, count: int) -> list[str]:
-    written = [operand for operand, _ in body.stores]
-    return [f"out{written.index(i)}" if i in written else f"in{i}" for i in range(count)]
 
 
 @lru_cache(4096)
@@ -172,8 +167,8 @@ class _Kernel:
             element = f"{name}[{self._offset(value.operand, *args)}]"
         return element + " != 0" * (value.dtype == bool_)
 
-    def _load(self, number: int) -> str:
-        i, dtype = self.values[number].operand, self.values[number].dtype
+    def _load(self, value: Value) -> str:
+        i, dtype = value.operand, value.dtype
         name = self.names[i]
         if self._is_packed(i):
             pack = f"(GLOBAL const {self._pack_type(dtype)} *)"
@@ -261,14 +256,14 @@ class _Kernel:
             body += [text.format(self._name(n)) for text, n in accumulations]
 
         rows = [n for n in stage.per_row if self.values[n].kind not in ("scalar", "literal")]
-        loads = self._loads(stage)
+        loads = [self.values[number] for number in self._loads(stage)]
         return _Pass(
             row_arrays=[
                 f"{TYPES[self.values[n].dtype]} v{n}[{self.lanes}];" for n in rows if self.lane
             ],
             per_row=[*map(self._define, rows)],
             arrays=[
-                *(self._array(f"{self.names[x.operand]}_loaded", x.dtype) for x in self._at(loads)),
+                *(self._array(f"{self.names[x.operand]}_loaded", x.dtype) for x in loads),
                 *(self._array(f"v{n}_kept", self.values[n].dtype) for n in stage.keeps),
             ],
             loads=[*map(self._load, loads)],
@@ -279,9 +274,6 @@ class _Kernel:
             pack_stores=[f"*(GLOBAL {T} *)&{name}[{at}] = {name}_pack;" for name, T, at in packed],
             reductions=[*map(self._reduction_at, stage.reductions)],
         )
-
-    def _at(self, numbers: Iterable[int]) -> list[Value]:
-        return [self.values[number] for number in numbers]
 
 
 def _reduction(name: str, combiner: str, dtype: DType) -> _Reduction:

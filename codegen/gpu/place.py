@@ -56,8 +56,7 @@ def _sources(steps: Iterable[Iterable[Launch | Gemm]]) -> list[str]:
 
 
 def _arena(plan: Plan, steps: Iterable[Iterable[Launch | Gemm]]) -> tuple[dict[Buffer, int], int]:
-    uses = [[x.buffer for x in launch.operands] for step in steps for launch in step]
-    return plan_arena(uses, {*plan.inputs, *plan.results})
+    return plan_arena(plan, (launch.operands for step in steps for launch in step))
 
 
 class GPUPlace(Place):

@@ -25,11 +25,7 @@ SCAN_RUN = 8
 def launch_axis_step(target: Target, step: AxisStep) -> list[Launch]:
     primitive = step.primitive
     if isinstance(primitive, Scan):
-        operands, (steps, strides) = step.operands, step.axis
-        if primitive.reverse:
-            operands = [Operand(x, at + (steps - 1) * s) for (x, at), s in zip(operands, strides)]
-            strides = tuple(-s for s in strides)
-        return _scan(target, primitive.combiner, operands, step.kept, Axis(steps, strides))
+        return _scan(target, primitive.combiner, step.operands, step.kept, step.axis)
     if isinstance(primitive, Argsort):
         x, out = step.operands
         return _sort(target, x, out, step.kept, step.axis, primitive.descending)[0]

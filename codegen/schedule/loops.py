@@ -13,7 +13,7 @@ from graphops._ir.tensor import Tensor
 from .fusion import Group
 from .layout import Axis, Buffer, Operand, Strides, frame, volume
 from .lower import Write, address
-from .steps import Body, Loop, Value
+from .steps import READS, Body, Loop, Value
 
 
 def as_loop(group: Group, buffer_of: Callable[[Tensor], Buffer | None]) -> Loop:
@@ -121,7 +121,7 @@ class _Writer:
     def _emit(self, value: Value) -> int:
         if value not in self.values:
             self.values[value] = len(self.values)
-            reads = value.kind in ("load", "position", "gather") and self.is_full[-1]
+            reads = value.kind in READS and self.is_full[-1]
             inherits = value.kind != "reduce" and any(self._from_elements[x] for x in value.args)
             self._from_elements.append(reads or inherits)
         return self.values[value]

@@ -2,19 +2,19 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 
-from .layout import Buffer
+from .layout import Buffer, Operand
+from .plan import Plan
 
 ALIGNMENT = 256
 
 
-def plan_arena(
-    uses: Sequence[Iterable[Buffer | None]], external: Collection[Buffer]
-) -> tuple[dict[Buffer, int], int]:
-    """Each temporary's byte offset, and the arena's size, from the buffers of each step."""
+def plan_arena(plan: Plan, uses: Iterable[Iterable[Operand]]) -> tuple[dict[Buffer, int], int]:
+    """Each temporary's byte offset, and the arena's size, from the operands of each launch."""
+    external = {*plan.inputs, *plan.results}
     temporaries = [
-        dict.fromkeys(x for x in step if x is not None and x not in external) for step in uses
+        dict.fromkeys(x for x, _ in step if x is not None and x not in external) for step in uses
     ]
     last_use = {buffer: index for index, step in enumerate(temporaries) for buffer in step}
     ending: defaultdict[int, list[Buffer]] = defaultdict(list)

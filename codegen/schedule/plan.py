@@ -129,8 +129,11 @@ def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
     assert isinstance(primitive, Scan | Argsort | Scatter)
     shape, axis = padded(node.args[0].shape, node.ndim), primitive.axis
     kept = frame(shape, strides, [each for each in range(node.ndim) if each != axis])
-    along = Axis(shape[axis], tuple(own[axis] for own in strides))
-    return AxisStep(operands, primitive, kept, along, node.shape[axis])
+    extent, steps = shape[axis], tuple(own[axis] for own in strides)
+    if isinstance(primitive, Scan) and primitive.reverse:
+        operands = [Operand(x, at + (extent - 1) * s) for (x, at), s in zip(operands, steps)]
+        steps = tuple(-s for s in steps)
+    return AxisStep(operands, primitive, kept, Axis(extent, steps), node.shape[axis])
 
 
 def _find_in_place_updates(plan: Plan, graph: Graph) -> None:

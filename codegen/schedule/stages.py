@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 
 from graphops._ir.primitives.scalars import Map
 
-from .steps import Body
-
-READS = ("load", "position", "gather")
+from .steps import READS, Body
 
 
 @dataclass

@@ -11,6 +11,8 @@ from graphops._ir.primitives.scalars import Map
 
 from .layout import Axis, Buffer, Operand, volume
 
+READS = ("load", "position", "gather")
+
 
 class Value(NamedTuple):
     """One line of scalar code. `args` are the numbers of earlier values.
@@ -48,6 +50,10 @@ class Body(NamedTuple):
     values: tuple[Value, ...]
     # (operand, value)
     stores: tuple[tuple[int, int], ...]
+
+    def operand_name(self, i: int) -> str:
+        written = [operand for operand, _ in self.stores]
+        return f"out{written.index(i)}" if i in written else f"in{i}"
 
 
 @dataclass
@@ -117,7 +123,10 @@ def runs_along_rows(loop: Loop) -> bool:
 
 @dataclass
 class AxisStep(Step):
-    """A scan, sort or scatter along one axis, on which `length` elements of the result are read."""
+    """A scan, sort or scatter along one axis, on which `length` elements of the result are read.
+
+    A reverse scan's operands start at their last element, and its strides are negated.
+    """
 
     primitive: Scan | Argsort | Scatter
     kept: list[Axis]

@@ -9,7 +9,7 @@ import pytest
 
 import graphops as go
 from graphops_codegen.cpu.compiler import FLAGS, named, with_prelude
-from graphops_codegen.cpu.runner import arena_of
+from graphops_codegen.schedule.memory import plan_arena
 
 CC, QEMU = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 MAIN = """
@@ -31,7 +31,7 @@ class Emulated(go.Place):
 
     def compile(self, graph):
         plan, launches = go.CPUPlace()._plan(graph)
-        offsets, arena = arena_of(plan, launches)
+        offsets, arena = plan_arena(plan, (x.operands for x in launches))
         external = [*plan.inputs, *plan.results]
 
         def locate(buffer):

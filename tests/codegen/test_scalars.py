@@ -68,7 +68,7 @@ def test_maths_is_within_three_ulps(dtype):
             assert ulps.max() <= 3, (function.name, x[~edge][ulps.argmax()])
 
 
-@pytest.mark.parametrize("half", _dtypes.HALVES, ids=str)
+@pytest.mark.parametrize("half", [f.float16, f.bfloat16], ids=str)
 def test_halves_convert_exactly_at_every_value_and_every_tie(half):
     every = np.arange(2**16, dtype=np.uint16).view(half)
     with np.errstate(all="ignore"):

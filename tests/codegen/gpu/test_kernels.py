@@ -252,7 +252,7 @@ def test_exact_functions_on_every_pair_of_edge_values(place, dtype):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("half", _dtypes.HALVES, ids=str)
+@pytest.mark.parametrize("half", [f.float16, f.bfloat16], ids=str)
 def test_halves_convert_exactly_at_every_value_and_every_tie(place, half):
     every = np.arange(2**16, dtype=np.uint16).view(half)
     with np.errstate(all="ignore"):
