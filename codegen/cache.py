@@ -1,9 +1,12 @@
 """Compiled code on disk: private to the user, safe in parallel, and checked when read."""
 
 import hashlib
+import math
 import os
 import stat
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import platformdirs
@@ -35,6 +38,19 @@ class DiskCache:
             f"cannot keep compiled kernels in {self.folder}: {cause}; "
             "set GRAPHOPS_CACHE to a folder of your own"
         )
+
+    def obtain(
+        self, keys: dict[str, str], build: Callable[[list[str]], bytes], jobs: int, most: int
+    ) -> dict[str, Path]:
+        """The binary for each source in `keys`. Those missing are built `most` at a time."""
+        paths = {source: path for source, key in keys.items() if (path := self.find(key))}
+        missing = [source for source in keys if source not in paths]
+        count = max(min(jobs, len(missing)), math.ceil(len(missing) / most))
+        batches = [missing[i::count] for i in range(count)]
+        with ThreadPoolExecutor(jobs) as threads:
+            for batch, binary in zip(batches, threads.map(build, batches)):
+                paths |= dict.fromkeys(batch, self.store([keys[x] for x in batch], binary))
+        return paths
 
     def find(self, key: str) -> Path | None:
         """The binary for a key, unless it is missing or damaged."""

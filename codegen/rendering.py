@@ -1,7 +1,7 @@
 """Jinja templates, and preludes cut down to what a kernel uses."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,8 @@ class Prelude:
             for groups in _DEFINED.findall(_ATTRIBUTE.sub("", text))
         }
 
-    def needed_by(self, sources: Iterable[str]) -> str:
+    def before(self, sources: Sequence[str]) -> str:
+        """The sources, after the definitions that they need."""
         chosen: set[int] = set()
         pending = list(sources)
         while pending:
@@ -67,4 +68,4 @@ class Prelude:
                 if self._defining[word] not in chosen:
                     chosen.add(self._defining[word])
                     pending.append(self._paragraphs[self._defining[word]])
-        return "".join(self._paragraphs[index] + "\n\n" for index in sorted(chosen))
+        return "\n".join([*(self._paragraphs[index] + "\n" for index in sorted(chosen)), *sources])

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -34,10 +33,6 @@ def named(source: str, name: str) -> str:
     return _KERNEL_NAME.sub(name, source)
 
 
-def with_prelude(kernels: Sequence[str]) -> str:
-    return prelude().needed_by(kernels) + "\n".join(kernels)
-
-
 class Compiler:
     def __init__(self, command: Sequence[str], program: str) -> None:
         self._command = [program, *FLAGS, *_native_flags(), *command[1:]]
@@ -51,33 +46,20 @@ class Compiler:
 
     def kernels(self, sources: Iterable[str], jobs: int) -> dict[str, int]:
         """A table with the address of each kernel. Those not yet cached are compiled together."""
-        missing: dict[str, str] = {}
-        for source in sources:
-            if source not in self._addresses and source not in missing:
-                key = digest(self._identity, with_prelude([source]))
-                if path := self._disk.find(key):
-                    self._load(path, {source: key})
-                else:
-                    missing[source] = key
-        count = max(min(jobs, len(missing)), -(-len(missing) // KERNELS_PER_FILE))
-        batches = [dict(list(missing.items())[i::count]) for i in range(count)]
-        if batches:
-            with ThreadPoolExecutor(jobs) as threads:
-                list(threads.map(self._build_kernels, batches))
+        unloaded = [x for x in dict.fromkeys(sources) if x not in self._addresses]
+        keys = {x: digest(self._identity, prelude().before([x])) for x in unloaded}
+
+        def build(batch: list[str]) -> bytes:
+            return self._compile(prelude().before([named(x, f"k{keys[x]}") for x in batch]))
+
+        for source, path in self._disk.obtain(keys, build, jobs, KERNELS_PER_FILE).items():
+            function = _open(path)[f"k{keys[source]}"]
+            self._addresses[source] = ctypes.cast(function, ctypes.c_void_p).value or 0
         return self._addresses
 
     def library(self, source: str) -> ctypes.CDLL:
         key = digest(self._identity, source)
         return _open(self._disk.find(key) or self._disk.store([key], self._compile(source)))
-
-    def _build_kernels(self, keys: dict[str, str]) -> None:
-        unit = with_prelude([named(source, f"k{key}") for source, key in keys.items()])
-        self._load(self._disk.store(list(keys.values()), self._compile(unit)), keys)
-
-    def _load(self, path: Path, keys: dict[str, str]) -> None:
-        library = _open(path)
-        for source, key in keys.items():
-            self._addresses[source] = ctypes.cast(library[f"k{key}"], ctypes.c_void_p).value or 0
 
     def _compile(self, source: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:

@@ -64,7 +64,7 @@ def _map(loop: Loop) -> Launch:
     count = len(loop.operands)
     axes = loop.kept or [Axis(1, (1,) * count)]
     lanes = _last_axis(axes, ROW_BLOCK, FLOAT16_TILE if float16 in {*loop.dtypes} else ROW_BLOCK)
-    crossing = [i for i, axis in enumerate(lanes.outer) if _crosses(axis, lanes.axis)]
+    crossing = [i for i, axis in enumerate(lanes.outer) if axis.crosses(lanes.axis)]
     if len(axes) > 2 and lanes.axis.extent < 8:
         lanes = _longest_axis(axes, ROW_BLOCK)
     elif crossing:
@@ -87,10 +87,6 @@ def _map(loop: Loop) -> Launch:
         work=volume(loop.kept) * cost(loop.body.values),
         scalars=loop.scalars,
     )
-
-
-def _crosses(axis: Axis, lanes: Axis) -> bool:
-    return any(abs(own) == 1 and abs(lane) > 8 for own, lane in zip(axis.strides, lanes.strides))
 
 
 def _reduction(loop: Loop) -> Launch:

@@ -13,10 +13,11 @@ from graphops._runtime.profile import KernelRun
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import AxisStep, Loop, MatMul, Step
-from .compiler import find_compiler, named, with_prelude
+from .compiler import find_compiler, named
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import launch_matmul
+from .prelude import prelude
 from .runner import CompiledRunner, runtime
 from .scan_sort import launch_axis_step
 
@@ -56,7 +57,7 @@ class CPUPlace(Place):
 
     def source(self, graph: Graph) -> str:
         sources = dict.fromkeys(launch.source for launch in self._plan(graph)[1])
-        return with_prelude([named(source, f"kernel{i}") for i, source in enumerate(sources)])
+        return prelude().before([named(x, f"kernel{i}") for i, x in enumerate(sources)])
 
     def _bind(
         self, graphs: Sequence[Graph], planned: Sequence[tuple[Plan, list[Launch]]]

@@ -136,9 +136,7 @@ def _vector(loop: Loop, axes: Sequence[Axis]) -> int:
 def _tiled(axes: list[Axis]) -> list[Axis]:
     """In a transpose, a block takes a square, and so uses all of each cache line that it loads."""
     for axis in reversed(axes[:-1]):
-        if any(
-            abs(own) == 1 and abs(lane) > 8 for own, lane in zip(axis.strides, axes[-1].strides)
-        ):
+        if axis.crosses(axes[-1]):
             tiles, insides = zip(_split(axis), _split(axes[-1]))
             tiled = [*(x for x in axes[:-1] if x is not axis), *tiles, *insides]
             return [x for x in tiled if x.extent > 1] if insides[1].extent >= 8 else axes
@@ -147,6 +145,5 @@ def _tiled(axes: list[Axis]) -> list[Axis]:
 
 def _split(axis: Axis) -> tuple[Axis, Axis]:
     tile = math.gcd(axis.extent, TRANSPOSE_TILE)
-    return Axis(axis.extent // tile, tuple(s * tile for s in axis.strides)), Axis(
-        tile, axis.strides
-    )
+    tiles = Axis(axis.extent // tile, tuple(s * tile for s in axis.strides))
+    return tiles, Axis(tile, axis.strides)

@@ -3,7 +3,6 @@
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -14,7 +13,7 @@ from graphops._runtime.place import Graph, Place, Runner, usable_cores
 from graphops._runtime.profile import KernelRun
 
 from ..cache import DiskCache, digest
-from ..schedule.layout import Buffer, ceil_div
+from ..schedule.layout import Buffer
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
 from ..schedule.steps import AxisStep, Loop, MatMul, Step
@@ -113,24 +112,15 @@ class GPUPlace(Place):
 
     def _obtain(self, sources: Sequence[str]) -> None:
         """Load kernels from the cache. Those not yet there are compiled together."""
-        sources = [x for x in sources if x not in self._kernels]
-        if not sources:
-            return
-        disk, target, jobs = DiskCache(), self.target, usable_cores()
-        keys = {x: digest(self._identity, target.with_prelude([x])) for x in sources}
-        paths = {x: disk.find(key) for x, key in keys.items()}
-        missing = [x for x in sources if not paths[x]]
-        count = max(min(jobs, len(missing)), ceil_div(len(missing), KERNELS_PER_UNIT))
+        with_prelude = self.target.with_prelude
+        unloaded = [x for x in sources if x not in self._kernels]
+        keys = {x: digest(self._identity, with_prelude([x])) for x in unloaded}
 
-        def build(batch: list[str]) -> None:
-            unit = target.with_prelude([x.replace("NAME", f"k{keys[x]}") for x in batch])
-            path = disk.store([keys[x] for x in batch], self._build(unit))
-            paths.update(dict.fromkeys(batch, path))
+        def build(batch: list[str]) -> bytes:
+            return self._build(with_prelude([x.replace("NAME", f"k{keys[x]}") for x in batch]))
 
-        with ThreadPoolExecutor(jobs) as threads:
-            list(threads.map(build, (missing[i::count] for i in range(count))))
+        paths = DiskCache().obtain(keys, build, usable_cores(), KERNELS_PER_UNIT)
         for source, path in paths.items():
-            assert path
             self._kernels[source] = self._load(path.read_bytes(), f"k{keys[source]}")
 
     @abstractmethod

@@ -25,7 +25,7 @@ class Target:
     wide: int = 1 << 30
 
     def with_prelude(self, kernels: Sequence[str]) -> str:
-        return _prelude(self.dialect).needed_by(kernels) + "\n".join(kernels)
+        return _prelude(self.dialect).before(kernels)
 
 
 @cache

@@ -34,6 +34,10 @@ class Axis(NamedTuple):
     extent: int
     strides: Strides
 
+    def crosses(self, lanes: "Axis") -> bool:
+        """Whether an operand is contiguous along this axis but not `lanes`, as in a transpose."""
+        return any(abs(a) == 1 and abs(b) > 8 for a, b in zip(self.strides, lanes.strides))
+
 
 def contiguous(shape: Shape) -> Strides:
     """Row-major strides. An axis of size one gets stride 0, so that it broadcasts."""

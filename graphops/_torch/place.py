@@ -1,12 +1,12 @@
 """TorchPlace."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import torch
 
 from .._declare.gradient import GradientDef
@@ -22,7 +22,6 @@ from .._runtime.stepwise import Step, StepwisePlace
 from ..testing._calls.instance import generator, instantiate
 from ..testing._calls.invocation import run
 from ..testing._cases.derive import cases_of
-from ..testing._oracle.precision import format_of
 from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
 from .to_torch import COUNTERPARTS, NoCounterpart
 
@@ -66,8 +65,9 @@ class TorchPlace(StepwisePlace):
 
     def precision(self, op_type: str, dtype: DType) -> int | None:
         """Autograd chains several kernels for most gradients, and each rounds a half result."""
-        is_rounded = is_narrow(dtype) and op_type.endswith("_grad")
-        return 1 - round(math.log2(format_of(dtype).eps)) if is_rounded else None
+        if is_narrow(dtype) and op_type.endswith("_grad"):
+            return int(ml_dtypes.finfo(dtype).nmant) + 1  # type: ignore[no-untyped-call]
+        return None
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import graphops as go
-from graphops_codegen.cpu.compiler import FLAGS, named, with_prelude
+from graphops_codegen.cpu.compiler import FLAGS, named
+from graphops_codegen.cpu.prelude import prelude
 from graphops_codegen.schedule.memory import plan_arena
 
 CC, QEMU = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -52,7 +53,7 @@ class Emulated(go.Place):
         main.append(f"long sizes[] = {{{str([x.nbytes for x in external] + [arena])[1:-1]}}};")
         kernels = [named(x.source, f"k{i}") for i, x in enumerate(launches)]
         (self.folder / "main.c").write_text("\n".join([*main, MAIN]))
-        (self.folder / "kernels.c").write_text(with_prelude(kernels))
+        (self.folder / "kernels.c").write_text(prelude().before(kernels))
         flags = [flag for flag in FLAGS if flag != "-shared"]
         build = [CC, *flags, "-static", "main.c", "kernels.c", "-pthread", "-lm"]
         subprocess.run(build, cwd=self.folder, check=True)

@@ -98,7 +98,8 @@ def edges(dtype):
     if dtype == "bool" or f.is_float(dtype):
         return np.array([*SPECIAL, 1e30, -3e9]).astype(dtype)
     limits = np.iinfo(dtype)
-    return np.array([0, 1, 2, 3, 7, -1, -2, -7, 100, limits.min, limits.max]).astype(dtype)
+    small = np.array([0, 1, 2, 3, 7, -1, -2, -7, 100]).astype(dtype)
+    return np.append(small, np.array([limits.min, limits.max], dtype))
 
 
 @pytest.mark.parametrize("dtype", _dtypes.DTYPES, ids=str)
