@@ -40,6 +40,10 @@ class PlaceError(GraphOpsError, RuntimeError):
     """A place cannot do its work: no compiler, no device, no kernel."""
 
 
+class Unsupported(PlaceError, NotImplementedError):
+    """A valid call that a kernel or a conversion does not cover. A check counts it as a skip."""
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> BadValue:
     """An error that suggests the nearest known name, or lists them when they are few."""
     names = sorted(known)

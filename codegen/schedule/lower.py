@@ -10,20 +10,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphops._dtypes import DType, Scalar
+from graphops._errors import Unsupported
 from graphops._ir.autodiff import CustomGradient
 from graphops._ir.dims import Shape
 from graphops._ir.primitives import scalars
-from graphops._ir.primitives.indexing import Gather, Scatter
+from graphops._ir.primitives.indexing import Argsort, Gather, Scatter
 from graphops._ir.primitives.movement import Affine, Concat, Fold, Reshape, View
-from graphops._ir.primitives.reductions import Contract, Reduce, identity
+from graphops._ir.primitives.reductions import Contract, Reduce, Scan, identity
 from graphops._ir.primitives.scalars import Cast, Const, Iota, Map
-from graphops._ir.tensor import Input, Primitive, Tensor
+from graphops._ir.tensor import Input, Primitive, Tensor, no_rule
 
 from .layout import Buffer, Strides, contiguous, is_injective, restrided
 
 
+class Scheduled(Primitive):
+    """It exists only after lowering."""
+
+    evaluate = gradient = slice_rule = batch_rule = error_bound = cost = no_rule
+
+
 @dataclass(frozen=True)
-class Strided(Primitive):
+class Strided(Scheduled):
     """A way through the memory of its argument, which is never Strided itself."""
 
     offset: int
@@ -31,7 +38,7 @@ class Strided(Primitive):
 
 
 @dataclass(frozen=True)
-class Write(Primitive):
+class Write(Scheduled):
     """Store the first argument into part of a buffer, after any other arguments are complete."""
 
     buffer: Buffer
@@ -40,13 +47,14 @@ class Write(Primitive):
 
 
 @dataclass(frozen=True)
-class BufferValue(Primitive):
+class BufferValue(Scheduled):
     """The contents of a buffer once its arguments, which are Writes, are done."""
 
     buffer: Buffer
 
 
 FUSABLE = (Map, Cast, Reduce, Gather)
+KNOWN = (*FUSABLE, Const, Iota, Reshape, View, Fold, Concat, Contract, Scan, Scatter, Argsort)
 
 
 def address(node: Tensor) -> tuple[Tensor, int, Strides]:
@@ -90,6 +98,10 @@ class Lowering:
 
     def _lower(self, node: Tensor, args: tuple[Tensor, ...]) -> Tensor:
         primitive, shape, dtype = node.primitive, node.shape, node.storage
+        if not isinstance(primitive, KNOWN):
+            raise Unsupported(
+                f"no kernel is generated for the primitive {type(primitive).__name__}"
+            )
         if node.size == 0:
             return self._filled(0, shape, dtype)
         if isinstance(primitive, Concat):
@@ -113,7 +125,7 @@ class Lowering:
             case Contract(axes) if args[0].shape == args[1].shape:
                 # Dot products have no reuse for a matrix kernel to exploit.
                 product = self._node(scalars.mul, args, args[0].shape, dtype)
-                return self._node(Reduce("sum", axes), (product,), shape, dtype)
+                return self._node(Reduce(axes, "sum"), (product,), shape, dtype)
             case Reduce():
                 return self._node(primitive, args, shape, dtype)
             case Gather():

@@ -1,7 +1,7 @@
 """The primitive IR: an immutable DAG of tensors that op bodies are traced into.
 
-Read `tensor`, then the primitives (`scalars`, `movement`, `reductions`, `indexing`), then what is
-done with a graph (`autodiff`, `evaluate`).
+Read `tensor`, then `primitives`, then the passes over a graph, which ask each primitive for its
+rules: `autodiff`, `evaluate`, `chunks` and `rewrite`.
 """
 
 # These modules fill in Tensor's operators.

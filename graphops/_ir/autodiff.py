@@ -8,16 +8,18 @@ from typing import TypeAlias
 
 from .._dtypes import Array, is_float
 from .dims import broadcast_shapes, with_size
-from .primitives.movement import Affine, Fold, broadcast_to, concat
+from .primitives.bases import aligned_axes
+from .primitives.movement import Affine, Fold, Movement, broadcast_to, concat, stacked
 from .primitives.reductions import sum_to
 from .primitives.scalars import astype
-from .tensor import Primitive, Tensor, topological_order
+from .rounding import Format
+from .tensor import Args, SlicedAxes, Tensor, topological_order
 
 Rule: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class CustomGradient(Primitive):
+class CustomGradient(Movement):
     """The value of the first argument, with one gradient rule, or None, per argument."""
 
     rules: tuple[Rule | None, ...]
@@ -28,6 +30,15 @@ class CustomGradient(Primitive):
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor | None:
         rule = self.rules[position]
         return rule(g, node) if rule else None
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes:
+        return aligned_axes(node, axis)
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        return stacked(node, args, count)[0]
+
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        return args[0].error
 
 
 def _mark(value: Tensor, rules: tuple[Rule | None, ...], *others: Tensor) -> Tensor:

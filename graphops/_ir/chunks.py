@@ -1,68 +1,20 @@
 """Axes along which a graph falls apart into independent slices."""
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import TypeAlias
 
 from .dims import Shape, with_size
-from .primitives.indexing import Argsort, Gather, Scatter
-from .primitives.movement import Affine, Concat, Fold, Reshape, View, step_along
-from .primitives.reductions import Contract, Reduce, Scan
 from .tensor import Tensor, placeholder, topological_order
 
 # A tensor and the axis along which it is cut, or None if it is needed whole.
 Cut: TypeAlias = tuple[Tensor, int | None]
 
 
-def slice_rule(node: Tensor, axis: int) -> list[Cut] | None:
-    """For each argument, the axis whose slice `i` is all that slice `i` of `node` reads.
-
-    None if the primitive mixes the slices of `axis`.
-    """
-    if not node.args or node.shape[axis] < 2:
-        return None
-    source = node.args[0]
-    match node.primitive:
-        case Reshape():
-            found = _reshaped_axis(node.shape, axis, source.shape)
-        case View(index):
-            found = _copied_axes(index, node.shape, source.shape).get(axis)
-        case Fold(index):
-            copied = _copied_axes(index, source.shape, node.shape)
-            found = next((own for own, target in copied.items() if target == axis), None)
-        case Gather(along) if along == axis:
-            return [(source, None), (node.args[1], axis)]
-        case Reduce(axes=axes) | Contract(axes=axes) if axis in axes:
-            return None
-        case Scan(axis=at) | Concat(axis=at) | Scatter(axis=at) | Argsort(axis=at) if at == axis:
-            return None
-        case _:
-            return [(arg, _broadcast_axis(node, axis, arg)) for arg in node.args]
-    return None if found is None else [(source, found)]
-
-
-def _broadcast_axis(node: Tensor, axis: int, arg: Tensor) -> int | None:
-    own = axis - node.ndim + arg.ndim
-    return own if own >= 0 and arg.shape[own] == node.shape[axis] else None
-
-
-def _reshaped_axis(shape: Shape, axis: int, source: Shape) -> int | None:
-    for own, size in enumerate(source):
-        if size == shape[axis] and math.prod(source[:own]) == math.prod(shape[:axis]):
-            return own
-    return None
-
-
-def _copied_axes(index: Affine, shape: Shape, source: Shape) -> dict[int, int]:
-    """The axes of a view that are whole axes of its source, and that no other axis moves along."""
-    return {
-        axis: own
-        for axis, step in enumerate(index.steps)
-        for own, size in enumerate(source)
-        if size == shape[axis] and step == step_along(own, len(source))
-        if sum(other[own] != 0 and n > 1 for other, n in zip(index.steps, shape)) == 1
-    }
+def cuts_of(node: Tensor, axis: int) -> list[Cut] | None:
+    """What one slice of the node reads, or None if it cannot be cut along `axis`."""
+    axes = node.primitive.slice_rule(node, axis) if node.args and node.shape[axis] > 1 else None
+    return None if axes is None else [*zip(node.args, axes, strict=True)]
 
 
 def follow_axis(outputs: Sequence[Tensor], x: Tensor, axis: int) -> list[int] | None:
@@ -75,7 +27,7 @@ def follow_axis(outputs: Sequence[Tensor], x: Tensor, axis: int) -> list[int] | 
         if node is x or axes.keys().isdisjoint(node.args):
             continue
         for candidate in range(node.ndim):
-            cuts = slice_rule(node, candidate)
+            cuts = cuts_of(node, candidate)
             if cuts and all(axes.get(arg, own) == own for arg, own in cuts):
                 axes[node] = candidate
                 break
@@ -98,7 +50,7 @@ class Chunks:
             wanted[node][axis] = None
         for node in reversed(topological_order([node for node, _ in roots], stop)):
             for axis in wanted[node]:
-                cuts = None if axis is None or node in stop else slice_rule(node, axis)
+                cuts = None if axis is None or node in stop else cuts_of(node, axis)
                 if axis is None or cuts is None:
                     self.leaves.append((node, axis))
                     continue

@@ -3,29 +3,72 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, TypeAlias
 
 from .._dtypes import Array, DType, Scalar, compute_type
 from .._errors import BadType
 from .dims import Shape
+from .rounding import Format, ValueWithError
+
+# For each argument, the axis along which it is cut, or None if it is needed whole.
+SlicedAxes: TypeAlias = Sequence[int | None]
+Args: TypeAlias = Sequence[ValueWithError]
 
 
 @dataclass(frozen=True)
-class Primitive:
-    """A subclass holds one primitive's parameters, its NumPy meaning and its gradient."""
+class Primitive(ABC):
+    """A subclass holds one primitive's parameters, as a frozen dataclass, and all its rules."""
 
+    @abstractmethod
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         """The value of `node`. Half types arrive and leave as float32 arrays."""
-        raise NotImplementedError
 
+    @abstractmethod
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor | None:
         """The cotangent of argument `position`, given the node's. None means zero.
 
         It may be left in any shape that the argument broadcasts to, and in any float dtype.
         """
+
+    @abstractmethod
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        """The axes whose slice `i` is all that slice `i` of `axis` reads, or None if slices mix."""
+
+    @abstractmethod
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        """`count` of the node, stacked. Each of `args` is such a stack, or the node's own."""
+
+    @abstractmethod
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        """How far from the float64 `value` a sound kernel that computes in `format` may be."""
+
+    @abstractmethod
+    def cost(self, node: Tensor) -> float:
+        """The work, in vectorised additions."""
+
+    def has_padding(self, node: Tensor) -> bool:
+        """Whether some elements may be a constant border, which a kernel need not read."""
+        return False
+
+
+def no_rule(primitive: Primitive, *args: Any, **kwargs: Any) -> NoReturn:
+    """Stands for a rule that no pass can have a reason to ask for."""
+    raise BadType(f"{primitive} has no such rule")
+
+
+class Leaf(Primitive):
+    """It has no arguments, and so no use for the rules that are about them."""
+
+    gradient = slice_rule = batch_rule = no_rule
+
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
         return None
+
+    def cost(self, node: Tensor) -> float:
+        return node.size
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
@@ -107,9 +150,10 @@ Operand: TypeAlias = Tensor | Scalar
 
 
 @dataclass(frozen=True, eq=False)
-class Input(Primitive):
+class Input(Leaf):
     """A value supplied at run time."""
 
+    evaluate = no_rule
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 

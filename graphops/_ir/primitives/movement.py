@@ -24,7 +24,9 @@ from ..dims import (
     surely,
     with_size,
 )
-from ..tensor import Primitive, Tensor
+from ..rounding import Format
+from ..tensor import Args, Input, Primitive, SlicedAxes, Tensor, topological_order
+from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, sum_error
 from .scalars import astype, copy, result_type
 
 
@@ -32,13 +34,42 @@ def _as_shape(sizes: Sequence[int]) -> Shape:
     return tuple(size if size is UNKNOWN else operator.index(size) for size in sizes)
 
 
+class Movement(Primitive):
+    """Each element is one of the arguments', with the error that it had."""
+
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        return None if is_exact(args) else applied(node)(*(arg.radius for arg in args))
+
+    def cost(self, node: Tensor) -> float:
+        return node.size
+
+    def has_padding(self, node: Tensor) -> bool:
+        return node.args[0].primitive.has_padding(node.args[0])
+
+
+def stacked(node: Tensor, args: Sequence[Tensor], count: int) -> list[Tensor]:
+    """The arguments of a batch rule, with those that the stack shares repeated `count` times."""
+    return [
+        broadcast_to(reshape(x, (1, *x.shape)), (count, *x.shape)) if x is own else x
+        for x, own in zip(args, node.args)
+    ]
+
+
 @dataclass(frozen=True)
-class Reshape(Primitive):
+class Reshape(Movement):
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         return args[0].reshape(node.shape)
 
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         return reshape(g, node.args[0].shape)
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        source, before = node.args[0].shape, math.prod(node.shape[:axis])
+        same = (own for own, size in enumerate(source) if size == node.shape[axis])
+        return [own for own in same if math.prod(source[:own]) == before][:1] or None
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        return over_stack(self, node, args, count)
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -92,9 +123,24 @@ class Affine:
         corner: tuple[slice | EllipsisType, ...] = (*(slice(at, None) for at in self.starts), ...)
         return as_strided(array[corner], shape, self.strides(array.strides))
 
+    def copied_axes(self, shape: Shape, source: Shape) -> dict[int, int]:
+        """The view's axes that are whole axes of its source, and that no other axis moves along."""
+        return {
+            axis: own
+            for axis, step in enumerate(self.steps)
+            for own, size in enumerate(source)
+            if size == shape[axis] and step == step_along(own, len(source))
+            if sum(other[own] != 0 and n > 1 for other, n in zip(self.steps, shape)) == 1
+        }
+
+    def batched(self) -> "Affine":
+        """With one more axis in front of both the view and its source."""
+        steps = (step_along(0, len(self.starts) + 1), *((0, *step) for step in self.steps))
+        return Affine((0, *self.starts), steps)
+
 
 @dataclass(frozen=True)
-class View(Primitive):
+class View(Movement):
     index: Affine
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
@@ -103,9 +149,16 @@ class View(Primitive):
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         return fold(g, node.args[0].shape, self.index)
 
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        copied = self.index.copied_axes(node.shape, node.args[0].shape)
+        return [copied[axis]] if axis in copied else None
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        return over_stack(View(self.index.batched()), node, args, count)
+
 
 @dataclass(frozen=True)
-class Fold(Primitive):
+class Fold(Arithmetic):
     """The adjoint of a view: each element is added to the place that the view reads."""
 
     index: Affine
@@ -118,6 +171,22 @@ class Fold(Primitive):
 
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         return view(g, node.args[0].shape, self.index)
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        copied = self.index.copied_axes(node.args[0].shape, node.shape)
+        return [own for own, target in copied.items() if target == axis][:1] or None
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        return over_stack(Fold(self.index.batched()), node, args, count)
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        return sum_error(node, args, format)
+
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array:
+        return applied(node)(args[0].radius) > 0
+
+    def cost(self, node: Tensor) -> float:
+        return node.size
 
 
 def step_along(axis: int, rank: int, step: int = 1) -> tuple[int, ...]:
@@ -225,7 +294,7 @@ def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Concat(Primitive):
+class Concat(Movement):
     axis: int
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
@@ -234,6 +303,16 @@ class Concat(Primitive):
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         start = sum(arg.shape[self.axis] for arg in node.args[:position])
         return narrow(g, self.axis, start, node.args[position].shape[self.axis])
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        return None if axis == self.axis else aligned_axes(node, axis)
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        return over_stack(Concat(self.axis + 1), node, stacked(node, args, count), count)
+
+    def has_padding(self, node: Tensor) -> bool:
+        parts = (topological_order([part]) for part in node.args)
+        return not all(any(isinstance(x.primitive, Input) for x in part) for part in parts)
 
 
 def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ..._dtypes import Array, DType, Scalar, bool_, is_float
+from ..._dtypes import Array, DType, Scalar, bool_, float64, is_float
 from ..._errors import BadDType, BadValue
 from ..dims import Axes, Shape, axes_of, axis_of, broadcast_shapes, padded, surely, with_size
-from ..tensor import Primitive, Tensor
-from .movement import broadcast_to, concat, narrow, reshape, transpose
+from ..rounding import Format, ValueWithError, roundings, total
+from ..tensor import Args, SlicedAxes, Tensor
+from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, sum_error
+from .movement import broadcast_to, concat, narrow, reshape, stacked, transpose
 from .scalars import astype, const, result_type, where
 
 Combiner: TypeAlias = Literal["sum", "prod", "max", "min"]
@@ -46,11 +48,50 @@ def _check_combinable(combiner: Combiner, dtype: DType) -> None:
 
 
 @dataclass(frozen=True)
-class Reduce(Primitive):
+class AlongAxes(Arithmetic):
+    """Each result depends on whole lines along `axes`, and on nothing across them."""
+
+    axes: tuple[int, ...]
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        return None if axis in self.axes else aligned_axes(node, axis)
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        shifted = replace(self, axes=tuple(axis + 1 for axis in self.axes))
+        return over_stack(shifted, node, stacked(node, args, 1), count)
+
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
+        return total(arg.radius.any(self.axes, keepdims=True) for arg in args)
+
+    def cost(self, node: Tensor) -> float:
+        return node.size
+
+
+@dataclass(frozen=True)
+class AlongAxis(Arithmetic):
+    """The same for one `axis`, which the result keeps."""
+
+    axis: int
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes | None:
+        return None if axis == self.axis else aligned_axes(node, axis)
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        shifted = replace(self, axis=self.axis + 1)
+        return over_stack(shifted, node, stacked(node, args, count), count)
+
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
+        return total(arg.radius.any(self.axis, keepdims=True) for arg in args)
+
+    def cost(self, node: Tensor) -> float:
+        return node.size
+
+
+@dataclass(frozen=True)
+class Reduce(AlongAxes):
     """The reduced axes stay, with size one."""
 
     combiner: Combiner
-    axes: tuple[int, ...]
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         (x,) = args
@@ -69,13 +110,42 @@ class Reduce(Primitive):
         winners = (x == node) | (x != x)
         return where(winners, g / reduce("sum", astype(winners, g.dtype), self.axes), 0)
 
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        if self.combiner in ("sum", "prod") or not is_float(node.dtype):
+            return super().error_bound(node, value, args, format)
+        if is_exact(args):
+            return None
+        # The largest error among the elements that could win.
+        x, radius = args[0].value if self.combiner == "max" else -args[0].value, args[0].radius
+        floor = np.max(x - radius, self.axes, keepdims=True, initial=-np.inf)
+        errors = np.where(x + radius < floor, 0, radius)
+        return np.asarray(np.max(errors, self.axes, keepdims=True, initial=0))
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        if self.combiner == "prod":
+            return _product_error(self, node, value, args[0], format)
+        return sum_error(node, args, format, args[0].value.size // node.size)
+
+
+def _product_error(
+    primitive: "Reduce | Scan", node: Tensor, value: Array, x: ValueWithError, format: Format
+) -> Array:
+    factors = np.abs(x.value)
+    add_up = applied(Tensor(replace(primitive, combiner="sum"), (), node.shape, float64))
+    count = add_up(np.ones(factors.shape))
+    relative = add_up(np.where(x.radius > 0, x.radius / factors, 0))
+    relative = np.expm1(relative + roundings(count) * format.eps)
+    # In some order, the large factors come first and overflow, or last and magnify an underflow.
+    peak = applied(node)(np.maximum(factors, 1))
+    return format.unless_overflow(np.abs(value) * relative + count * format.tiny * peak, peak)
+
 
 def reduce(combiner: Combiner, x: Tensor, axes: Axes) -> Tensor:
     _check_combinable(combiner, x.dtype)
     axes = axes_of(axes, x.ndim)
     if not axes:
         return x
-    return Tensor(Reduce(combiner, axes), (x,), _kept(x.shape, axes), x.dtype)
+    return Tensor(Reduce(axes, combiner), (x,), _kept(x.shape, axes), x.dtype)
 
 
 def _kept(shape: Shape, axes: Sequence[int]) -> Shape:
@@ -119,7 +189,7 @@ def shift(x: Tensor, axis: int, reverse: bool, fill: Scalar) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Scan(Primitive):
+class Scan(AlongAxis):
     """Running results along an axis.
 
     "linear" takes two arguments and computes `y[i] = a[i] * y[i - 1] + b[i]`, with `y[0] = b[0]`.
@@ -127,7 +197,6 @@ class Scan(Primitive):
     """
 
     combiner: Literal["sum", "prod", "linear"]
-    axis: int
     reverse: bool
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
@@ -146,26 +215,36 @@ class Scan(Primitive):
         if self.combiner == "sum":
             return scan("sum", g, axis, back)
         factors = shift(node.args[0], axis, back, 0)
-        carried = Tensor(Scan("linear", axis, back), (factors, g), node.shape, node.dtype)
+        carried = Tensor(Scan(axis, "linear", back), (factors, g), node.shape, node.dtype)
         if position == 1:
             return carried
         return carried * shift(node, axis, self.reverse, int(self.combiner == "prod"))
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        if self.combiner == "sum":
+            return sum_error(node, args, format)
+        if self.combiner == "prod":
+            return _product_error(self, node, value, args[0], format)
+        a, b = args
+        run, factors = applied(node), np.abs(a.value) + a.radius
+        size = run(factors, np.abs(b.value))
+        previous = np.roll(size, -1 if self.reverse else 1, self.axis)
+        error = run(factors, b.radius + a.radius * previous + format.rounding(size, 1))
+        return format.unless_overflow(error, size)
 
 
 def scan(combiner: Literal["sum", "prod"], x: Tensor, axis: int, reverse: bool = False) -> Tensor:
     _check_combinable(combiner, x.dtype)
     axis = axis_of(axis, x.ndim)
-    return Tensor(Scan(combiner, axis, reverse), (x,), x.shape, x.dtype) if x.ndim else x
+    return Tensor(Scan(axis, combiner, reverse), (x,), x.shape, x.dtype) if x.ndim else x
 
 
 @dataclass(frozen=True)
-class Contract(Primitive):
+class Contract(AlongAxes):
     """`sum(a * b, axes, keepdims=True)`, computed as matrix products.
 
     Both arguments have the node's rank, and their full size along `axes`.
     """
-
-    axes: tuple[int, ...]
 
     def roles(self, a: Shape, b: Shape) -> tuple[list[int], list[int], list[int], list[int]]:
         """The axes that act as batch, m, n and k of the product [m, k] @ [k, n]."""
@@ -192,6 +271,29 @@ class Contract(Primitive):
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         own, other = node.args[position], node.args[1 - position]
         return contract(g, other, _broadcast_axes(own.shape, node.shape))
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array:
+        a, b = args
+        product, left, right = applied(node), np.abs(a.value), np.abs(b.value)
+        count, size = math.prod(left.shape[axis] for axis in self.axes), product(left, right)
+        error = (roundings(count) + 1) * (format.eps / 2) * size
+        error += np.minimum(size, count * format.tiny)
+        if a.error is not None:
+            error += product(a.error, right + b.radius)
+        if b.error is not None:
+            error += product(left, b.error)
+        return format.unless_overflow(error, size)
+
+    def shaky(self, node: Tensor, args: Args) -> Array | None:
+        # A direct convolution skips its padding, and so never forms 0 * NaN.
+        product, (a, b) = applied(node), (arg.value for arg in args)
+        skipped = product(1.0 * (a == 0), 1.0 * ~np.isfinite(b))
+        skipped += product(1.0 * ~np.isfinite(a), 1.0 * (b == 0))
+        return total([super().shaky(node, args), skipped > 0])
+
+    def cost(self, node: Tensor) -> float:
+        # Matrix products run several times faster than other arithmetic.
+        return node.size * math.prod(node.args[0].shape[axis] for axis in self.axes) / 4
 
 
 def contract(a: Tensor, b: Tensor, axes: Axes) -> Tensor:

@@ -19,6 +19,7 @@ from ..._dtypes import (
     compute_type,
     convert,
     float32,
+    float64,
     int64,
     is_float,
     is_integer,
@@ -27,11 +28,13 @@ from ..._dtypes import (
 )
 from ..._errors import BadDType, BadType, BadValue
 from ..dims import UNKNOWN, broadcast_shapes
-from ..tensor import Operand, Primitive, Tensor
+from ..rounding import Format, ValueWithError, format_of, total
+from ..tensor import Args, Leaf, Operand, Tensor
+from .bases import Elementwise, is_exact
 
 
 @dataclass(frozen=True, eq=False)
-class Const(Primitive):
+class Const(Leaf):
     """A 0-d constant. It keeps the Python value, so a float64 oracle sees all its digits."""
 
     value: Scalar
@@ -45,6 +48,22 @@ class Const(Primitive):
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         return np.array(self.value, node.storage)
+
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        is_small_integer = value == np.rint(value) and np.abs(value) * format.eps <= 1
+        return None if is_small_integer else _conversion_error(node, value, None, format)
+
+
+def _conversion_error(
+    node: Tensor, value: Array, carried: Array | None, format: Format
+) -> Array | None:
+    if carried is None and format.eps <= 2 * format_of(node.storage).eps:
+        kept = convert(value, node.storage).astype(float64)
+        if np.array_equal(kept, value, equal_nan=True):
+            return None
+    size = np.where(np.isfinite(value), np.abs(value), 0)
+    error = format.rounding(size)
+    return format.unless_overflow(error if carried is None else error + carried, size)
 
 
 def const(value: Scalar, dtype: DType) -> Tensor:
@@ -66,7 +85,7 @@ def const(value: Scalar, dtype: DType) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Cast(Primitive):
+class Cast(Elementwise):
     """Convert to the node's storage type."""
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
@@ -74,6 +93,26 @@ class Cast(Primitive):
 
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         return g
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        target = format if node.storage == compute_type(node.dtype) else format_of(node.storage)
+        if is_float(node.args[0].dtype):
+            source = format_of(node.args[0].storage)
+            if source.eps >= target.eps and source.largest <= target.largest:
+                return args[0].error
+        return _conversion_error(node, value, args[0].error, target)
+
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
+        x, radius = args[0].value, args[0].radius
+        if not is_float(node.args[0].dtype):
+            return radius > 0
+        if node.dtype == bool_:
+            return np.asarray((radius > 0) & ~(np.abs(x) > radius))
+        low, high = (convert(np.asarray(x + side * radius), node.dtype) for side in (-1, 1))
+        return np.asarray((low != high) | np.isinf(radius))
+
+    def has_padding(self, node: Tensor) -> bool:
+        return node.args[0].primitive.has_padding(node.args[0])
 
 
 def cast(x: Tensor, dtype: DType | str) -> Tensor:
@@ -105,7 +144,7 @@ Typing = Literal["same", "number", "float", "bits", "compare", "select"]
 
 
 @dataclass(frozen=True)
-class Map(Primitive):
+class Map(Elementwise):
     """One scalar function, applied to broadcast arguments. The table is below.
 
     `rules` has one gradient per argument, as `rule(g, y, *args)`. `c` is the C spelling; without
@@ -148,6 +187,66 @@ class Map(Primitive):
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor | None:
         rule = self.rules[position] if self.rules else None
         return rule(g, node, *node.args) if rule else None
+
+    def cost(self, node: Tensor) -> float:
+        return node.size * (8 if self.costly else 1)
+
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        if is_exact(args) and not self.ulps:
+            return None
+        if self.typing == "select":
+            return _choice_error(*args)
+        return super().error_bound(node, value, args, format)
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        a, b, size = args[0], args[-1], np.abs(value)
+        terms: list[Array | None]
+        match self.name:
+            case _ if is_exact(args):
+                terms = []
+            case "add" | "sub" | "neg" | "abs" | "copy" | "sin" | "cos":
+                terms = [arg.error for arg in args]
+            case "mul":
+                pairs = (a, b), (b, a)
+                terms = [x.error * np.abs(y.value) for x, y in pairs if x.error is not None]
+                terms += [a.radius * b.radius] if len(terms) == 2 else []
+            case "div" if b.error is not None:
+                terms = [(a.radius + size * b.error) / np.maximum(np.abs(b.value) - b.error, 0)]
+            case "div":
+                terms = [a.radius / np.abs(b.value)]
+            case _:
+                terms = [self.carried(node, value, args, is_smooth=bool(self.rules))]
+        if self.ulps:
+            terms.append(format.rounding(size, self.ulps))
+        if self.costly:
+            # Libraries give up on results that are subnormal, as 1 / (1 + exp(100)) does.
+            terms.append(np.minimum(size, format.normal))
+        return total(terms)
+
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
+        if self.typing != "compare" or not is_float(node.args[0].dtype):
+            return super().doubt(node, value, args)
+        a, b = args
+        reach = a.radius + b.radius
+        close = (reach > 0) & ~(np.abs(a.value - b.value) > reach)
+        if self.name in ("eq", "ne"):
+            # Equal to the last bit of float64 means one value met twice, as in x == max(x).
+            close &= (a.value != b.value) | np.isinf(reach)
+        return np.asarray(close)
+
+    def shaky(self, node: Tensor, args: Args) -> Array | None:
+        # A depthwise convolution skips its padding, and so never forms 0 * NaN.
+        factors = zip(node.args, args) if self.name == "mul" else ()
+        zeros = (arg.value == 0 for x, arg in factors if x.primitive.has_padding(x))
+        return total([super().shaky(node, args), *zeros])
+
+
+def _choice_error(condition: ValueWithError, a: ValueWithError, b: ValueWithError) -> Array:
+    error = np.where(condition.value, a.radius, b.radius)
+    if condition.error is None:
+        return error
+    either = np.abs(a.value.astype(float64) - b.value) + np.maximum(a.radius, b.radius)
+    return np.where(condition.error > 0, np.where(np.isnan(either), np.inf, either), error)
 
 
 def _row(
@@ -256,7 +355,7 @@ Tensor.operators |= {
 
 
 @dataclass(frozen=True)
-class Iota(Primitive):
+class Iota(Leaf):
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         return np.arange(node.size, dtype=int64)
 

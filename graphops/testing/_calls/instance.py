@@ -17,7 +17,6 @@ from ..._ir.tensor import topological_order
 from ..._runtime.feeds import as_array
 from .._cases.derive import Case, draws
 from .._cases.values import DUPLICATES, fill, patterns_for
-from .._gradients.numeric import work_of
 from .invocation import Invocation, Traces
 from .judge import call_reference
 
@@ -63,7 +62,8 @@ def instantiate(
             continue
         nodes = topological_order(members(invocation.outputs))
         work = max(
-            (work_of(x) if isinstance(x.primitive, Contract) else x.size for x in nodes), default=0
+            (x.primitive.cost(x) if isinstance(x.primitive, Contract) else x.size for x in nodes),
+            default=0,
         )
         if not case.is_declared and (
             work > MAX_WORK or len(members(invocation.outputs)) > MAX_OUTPUTS

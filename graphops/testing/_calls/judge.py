@@ -11,13 +11,13 @@ from ..._declare.gradient import GradientDef
 from ..._declare.slots import GRAD, BySlot, members
 from ..._dtypes import Array, convert, float64, is_float
 from ..._ir.rewrite import wide_type
+from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.place import Call, Place
-from .._oracle.bounds import ValueWithError
 from .._oracle.compare import SLACK, Comparison, Verdict, allowed, unrounded
 from .._oracle.kinks import Subgradients, has_kinks
 from .._oracle.oracle import Oracle
-from .._oracle.precision import STANDARD, Precision, format_of
+from .._oracle.precision import STANDARD, Precision
 from .invocation import Invocation
 
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..._dtypes import Array, DType, convert, float64, is_float, is_narrow
 from ..._errors import BadDType, BadValue
+from ..._ir.rounding import format_of
 from ..._ir.tensor import placeholder
 from ..._runtime.feeds import as_array
 from .._calls.invocation import cotangent
-from .._oracle.precision import format_of
 from .numeric import step_for
 
 # Multiples of the usual step: shorter for many kinks, longer for a function with fewer digits.

@@ -6,6 +6,8 @@ along its axis. Groups do not interact, so one evaluation moves one position of 
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,10 @@ import numpy as np
 from ..._declare.registry import find_op
 from ..._declare.slots import BySlot, by_slot
 from ..._dtypes import Array, float64, is_float
-from ..._errors import BadDType, BadValue, unknown_name
+from ..._errors import BadDType, BadValue, Unsupported, unknown_name
 from ..._ir.chunks import Chunks, Cut, along, follow_axis
-from ..._ir.primitives.indexing import Argsort
-from ..._ir.primitives.reductions import Contract, reduce
-from ..._ir.primitives.scalars import Map, where
+from ..._ir.primitives.reductions import reduce
+from ..._ir.primitives.scalars import where
 from ..._ir.rewrite import batch, wide_type, widen
 from ..._ir.tensor import Input, Tensor, placeholder, topological_order
 from ..._program.origin import error_context, user_line
@@ -58,10 +59,15 @@ class Objective:
         weights = [g for group in cotangents.values() for g in group]
         return cls(outputs, weights, invocation.feeds, reads_values=invocation.effects.reads_values)
 
-    @property
+    @cached_property
     def place(self) -> Place:
         # A moved input could outgrow a size that was read from data, and kernels trust indices.
-        return ReferencePlace() if self._reads_values else default_place()
+        if not self._reads_values:
+            # The compiler refuses a primitive that it does not know.
+            with suppress(Unsupported):
+                default_place().footprint(Graph([*self.feeds], [y for y, _ in self.terms]))
+                return default_place()
+        return ReferencePlace()
 
 
 class Differences:
@@ -154,7 +160,8 @@ class Differences:
         if not self.terms:
             return 0
         graph = self.graph(2)
-        work = sum(map(work_of, topological_order(graph.outputs))) / 4 + place.footprint(graph)
+        work = sum(x.primitive.cost(x) for x in topological_order(graph.outputs)) / 4
+        work += place.footprint(graph)
         return work * (1 if self._axis is None else self.x.shape[self._axis] / self._thickness)
 
     def slopes(self, place: Place, positions: Array, up: float, down: float) -> Array:
@@ -198,16 +205,6 @@ def step_for(x: Array) -> float:
     sample = np.abs(x.flat[:: x.size // 4096 + 1].astype(float64))
     usable = sample[np.isfinite(sample) & (sample > 0)]
     return float(2.0 ** (round(np.log2(np.median(usable)) if usable.size else 0) - 17))
-
-
-def work_of(node: Tensor) -> float:
-    if isinstance(node.primitive, Contract):
-        # Matrix products run several times faster than other arithmetic.
-        return node.size * math.prod(node.args[0].shape[a] for a in node.primitive.axes) / 4
-    if isinstance(node.primitive, Argsort):
-        # Each round of merging is serial, where other arithmetic is vectorised.
-        return 40 * node.size * node.shape[node.primitive.axis].bit_length()
-    return node.size * (8 if isinstance(node.primitive, Map) and node.primitive.costly else 1)
 
 
 def numeric_gradient(

@@ -9,11 +9,11 @@ from ..._declare.slots import GRAD, BySlot
 from ..._dtypes import Array, float64, is_float
 from ..._ir.primitives.scalars import floor
 from ..._ir.rewrite import substitute, widen
+from ..._ir.rounding import ValueWithError
 from ..._ir.tensor import Tensor, placeholder
 from ..._runtime.place import Place
 from ..._runtime.reference import ReferencePlace
 from .._calls.invocation import Invocation
-from .._oracle.bounds import ValueWithError
 from .._oracle.compare import Comparison, Verdict, outside
 from .._oracle.kinks import nudged, ramp
 from .._oracle.oracle import CHUNK, Oracle

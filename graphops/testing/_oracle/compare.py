@@ -7,10 +7,9 @@ import numpy as np
 
 from ..._dtypes import Array, DType, Scalar, convert, float64, is_float
 from ..._ir.primitives.scalars import Cast
+from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Tensor
-from .bounds import ValueWithError
 from .oracle import Index
-from .precision import format_of
 
 # A kernel may use another formula than the body's, with about as many roundings again.
 SLACK = 2

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..._dtypes import Array, float64, is_float
+from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Tensor, topological_order
-from .bounds import ValueWithError
 from .compare import outside
 from .oracle import Oracle, is_step
-from .precision import format_of
 
 NUDGE = 2.0**-36
 PATIENCE = 12

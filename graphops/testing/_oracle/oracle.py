@@ -11,13 +11,14 @@ from ..._ir.autodiff import CustomGradient
 from ..._ir.chunks import Chunks, along
 from ..._ir.dims import with_size
 from ..._ir.evaluate import evaluate
+from ..._ir.primitives.bases import applied, is_exact, sum_error
 from ..._ir.primitives.movement import Reshape, View
 from ..._ir.primitives.reductions import UFUNCS, Reduce
 from ..._ir.primitives.scalars import Cast, Const, Map
-from ..._ir.rewrite import wide_type
+from ..._ir.rewrite import is_rounding, wide_type
+from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
-from .bounds import ValueWithError, bounded, summed, wide_value
-from .precision import Precision, format_of
+from .precision import Precision
 
 # Elements in a chunk: a few float64 arrays of this size stay in the cache.
 CHUNK = 1 << 15
@@ -123,7 +124,7 @@ class Oracle:
             result = self._step(piece, [part])
             if self.precision and combine is np.add and is_float(node.dtype) and node.size:
                 arithmetic = self.precision.arithmetic(node.dtype)
-                own, _ = summed(piece, [part], arithmetic, x.size // node.size)
+                own = sum_error(piece, [part], arithmetic, x.size // node.size)
                 sure = np.isfinite(result.value + result.radius)
                 result = ValueWithError(
                     result.value, np.where(sure, 0 if own is None else own, result.radius)
@@ -157,9 +158,16 @@ class Oracle:
 
     def _step(self, node: Tensor, args: list[ValueWithError]) -> ValueWithError:
         with np.errstate(all="ignore"):
-            if self.precision:
-                return bounded(node, args, self.precision)
-            return ValueWithError(wide_value(node, *(arg.value for arg in args)))
+            values, is_real = [arg.value for arg in args], is_float(node.dtype)
+            wide = applied(node, wide_type(node.dtype))
+            value = values[0] if is_rounding(node) else np.asarray(wide(*values))
+            if not (self.precision and value.size) or (not is_real and is_exact(args)):
+                return ValueWithError(value)
+            format = self.precision.arithmetic(node.dtype if is_real else float64)
+            error = node.primitive.error_bound(node, value, args, format)
+        if error is not None and np.shape(error) != node.shape:
+            error = np.broadcast_to(error, node.shape)
+        return ValueWithError(value, error)
 
     def _load(self, node: Tensor, known: Known) -> ValueWithError:
         if isinstance(known, ValueWithError):

@@ -3,39 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 
 from ..._dtypes import Array, DType, compute_type, float16, float32, float64
-
-_EXPONENT = np.int64(0x7FF << 52)
-
-
-@dataclass(frozen=True)
-class Format:
-    """A float type: the spacing at 1, the smallest subnormal and normal, and the largest value."""
-
-    eps: float
-    tiny: float
-    normal: float
-    largest: float
-
-    def rounding(self, size: Array, ulps: float = 0.5) -> Array:
-        """The error of rounding values of this size. Underflow loses at most the value."""
-        error: Array = np.minimum(size, max(ulps, 1) * self.tiny)
-        error += (ulps * self.eps) * size
-        return error
-
-    def spacing(self, value: Array) -> Array:
-        """One unit in the last place of each float64 value."""
-        power = (np.asarray(value).view(np.int64) & _EXPONENT).view(float64)
-        return np.asarray(np.maximum(power * self.eps, self.tiny))
-
-
-@cache
-def format_of(dtype: DType) -> Format:
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    return Format(*map(float, (info.eps, info.smallest_subnormal, info.tiny, info.max)))
+from ..._ir.rounding import Format, format_of
 
 
 @dataclass(frozen=True)

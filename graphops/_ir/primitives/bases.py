@@ -1,0 +1,120 @@
+"""The rules that primitives of one kind share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..._dtypes import Array, DType, bool_, float64, is_float
+from ..rounding import Format, roundings, total
+from ..tensor import Args, Primitive, SlicedAxes, Tensor
+
+
+def applied(node: Tensor, dtype: DType = float64) -> Callable[..., Array]:
+    """The node's primitive as a function of arrays, with a result of `dtype`."""
+    return partial(node.primitive.evaluate, Tensor(node.primitive, node.args, node.shape, dtype))
+
+
+def is_exact(args: Args) -> bool:
+    return all(arg.error is None for arg in args)
+
+
+def aligned_axes(node: Tensor, axis: int) -> SlicedAxes:
+    """The slice rule for an axis along which the arguments are broadcast together."""
+    pairs = ((arg, axis - node.ndim + arg.ndim) for arg in node.args)
+    return [own if own >= 0 and x.shape[own] == node.shape[axis] else None for x, own in pairs]
+
+
+def over_stack(primitive: Primitive, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+    """`count` of the node, computed by `primitive`."""
+    return Tensor(primitive, tuple(args), (count, *node.shape), node.dtype, node.storage)
+
+
+class Arithmetic(Primitive):
+    """Computes new values: floats that it rounds, or integers that an error could change."""
+
+    @abstractmethod
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        """The arguments' errors as they reach the result, plus its own rounding."""
+
+    @abstractmethod
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
+        """Where an integer or bool result could differ, given that some argument has an error."""
+
+    def shaky(self, node: Tensor, args: Args) -> Array | None:
+        """Where a result that is NaN or infinite might not be so in a sound kernel."""
+        return total(np.isinf(arg.radius).any() for arg in args)
+
+    def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        if not is_float(node.dtype):
+            doubt = self.doubt(node, value, args)
+            if doubt is None or not doubt.any():
+                return None
+            return np.where(doubt, 1.0 if node.dtype == bool_ else np.inf, 0)
+        error, largest = self.float_error(node, value, args, format), format.largest
+        if error is None or (error.max() < np.inf and max(value.max(), -value.min()) <= largest):
+            return error
+        # NaN and infinity from sure operands are exact.
+        shaky = self.shaky(node, args)
+        special = 0 if shaky is None else np.where(shaky, np.inf, 0)
+        finite = np.where((np.abs(value) > largest) | np.isnan(error), np.inf, error)
+        return np.where(np.isfinite(value), finite, special)
+
+
+class Elementwise(Arithmetic):
+    """A function of one element of each argument. The arguments broadcast."""
+
+    def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes:
+        return aligned_axes(node, axis)
+
+    def batch_rule(self, node: Tensor, args: Sequence[Tensor], count: int) -> Tensor:
+        spread = (
+            x if x is own else x[(slice(None), *[None] * (node.ndim - own.ndim))]
+            for x, own in zip(args, node.args)
+        )
+        return over_stack(self, node, [*spread], count)
+
+    def cost(self, node: Tensor) -> float:
+        return node.size
+
+    def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
+        return total(arg.radius > 0 for arg in args)
+
+    def shaky(self, node: Tensor, args: Args) -> Array | None:
+        return total((x.radius > 0) & ~(x.radius < np.abs(x.value)) for x in args)
+
+    def carried(self, node: Tensor, value: Array, args: Args, *, is_smooth: bool = True) -> Array:
+        """How far the result moves when each argument moves by its error."""
+        function, carried = applied(node), np.zeros(value.shape)
+        for position, (x, error) in enumerate(args):
+            if error is None:
+                continue
+            # A smooth function is probed further out and scaled back, so that float64 sees it move.
+            step = np.maximum(error, np.abs(x) * 2.0**-40) if is_smooth else error
+            step = np.where(error > 0, step, 0)
+            values, moves = [arg.value for arg in args], []
+            for values[position] in (x - step, x + step):
+                moves.append(np.abs(function(*values) - value))
+            # Defined here but on neither side, as a whole power of a negative number is.
+            isolated = np.isnan(moves[0]) & np.isnan(moves[1])
+            move = np.where(isolated | (step == 0), 0, np.maximum(*moves) * (error / step))
+            carried += np.where(np.isinf(error), np.inf, move)
+        return carried
+
+
+def sum_error(
+    node: Tensor, args: Args, format: Format, count: Array | int | None = None
+) -> Array | None:
+    """The error of a primitive that adds up `count` terms of its first argument."""
+    x, *indices = args
+
+    def add_up(terms: Array) -> Array:
+        return applied(node)(terms, *(index.value for index in indices))
+
+    count = add_up(np.ones(x.value.shape)) if count is None else count
+    if is_exact(args) and np.max(count) < 2:
+        return None
+    size = add_up(np.abs(x.value))
+    error = roundings(count) * (format.eps / 2) * size
+    return format.unless_overflow(error if x.error is None else error + add_up(x.error), size)
