@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._declare.registry import all_ops, find_op
 from .._errors import BadValue
-from .._runtime.places import defined, defining_files
+from .._runtime.places import defined
 from .._runtime.stepwise import StepwisePlace
 
 
@@ -44,4 +44,4 @@ def _define_places(path: Path, values: Sequence[object]) -> None:
     if own and not places:
         raise BadValue(f"{path} makes no place of its class; add: place = {own[-1].__name__}()")
     for place in places:
-        defined[place.name], defining_files[place.name] = place, str(path.absolute())
+        defined[place.name], place._defined_in = place, str(path.absolute())

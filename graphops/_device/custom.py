@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -16,12 +17,12 @@ from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType, as_dtype, names
 from .._errors import BadDType, BadType, BadValue, GraphOpsError, PlaceError, unknown_name
 from .._program.origin import user_line
-from .._runtime.place import Call
+from .._runtime.memory import Allocator, DeviceArray, DeviceMemory, HostMemory
+from .._runtime.place import Call, Step
 from .._runtime.places import defined
 from .._runtime.reference import ReferencePlace
-from .._runtime.stepwise import Step, StepwisePlace, dtype_of
+from .._runtime.stepwise import StepwisePlace, dtype_of
 from .kernel import Function, Kernel
-from .memory import Allocator, DeviceArray, DeviceMemory, HostMemory
 from .native import INCLUDE_DIR, NativeFunction
 
 F = TypeVar("F", bound=Function)
@@ -169,6 +170,14 @@ class CustomPlace(StepwisePlace):
         kind = call.op_type, dtype_of(call)
         return step
 
+    def buffer_kernel(self, call: Call) -> Kernel | None:
+        kernel = self._kernels.get((call.op_type, dtype_of(call)))
+        if kernel and isinstance(kernel.function, NativeFunction):
+            # So that the compiler's time does not count toward a time-out. A call reports errors.
+            with suppress(PlaceError):
+                kernel.function.prepare()
+        return kernel and replace(kernel, memory=self._memory)
+
     def holds(self, value: object) -> bool:
         return isinstance(value, DeviceArray) and value.base is self._memory
 
@@ -185,7 +194,6 @@ class CustomPlace(StepwisePlace):
         return self.upload(self.download(value))
 
     def _files(self, op_type: str) -> list[str]:
-        """The files that another process must load to have the kernels of this op."""
         kernels = (k for k in self._kernels.values() if k.op.type in (op_type, f"{op_type}_grad"))
         origins = [*self._memory_origins, *(kernel.origin for kernel in kernels)]
         files = dict.fromkeys(Path(origin.rpartition(":")[0]).absolute() for origin in origins)

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from .._declare.opdef import OpDef
 from .._declare.slots import BySlot, as_given, members
 from .._dtypes import Array, DType, bfloat16
 from .._errors import PlaceError, unknown_name
+from .._runtime.memory import HostMemory
 
 Function: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
 
@@ -31,6 +32,7 @@ class Kernel:
     strided: bool
     in_place: Mapping[str, str]
     precision: int | None
+    memory: HostMemory = field(default_factory=HostMemory)
 
     def __str__(self) -> str:
         return f"the {self.dtype} {self.op.type} kernel of place {self.place}"

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._dtypes import DTYPES
 from .._errors import PlaceError
-from .memory import DeviceArray
+from .._runtime.memory import DeviceArray
 
 INCLUDE_DIR = str(Path(__file__).with_name("templates"))
 _DECLINED = "declined: "

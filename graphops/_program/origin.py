@@ -20,7 +20,8 @@ def user_line() -> str:
 
 
 def with_context(message: object, op_type: str, origin: str) -> str:
-    return f"op {op_type}: {message} (added at {origin})"
+    """A call that a check made up has no line, and its result names the op."""
+    return f"op {op_type}: {message} (added at {origin})" if origin else str(message)
 
 
 @contextmanager

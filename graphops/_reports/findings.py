@@ -1,16 +1,13 @@
 """Everything that one run found, and its JSON form."""
 
-import json
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import get_args
 
 from .._declare.registry import all_ops
 from .._dtypes import DTYPES
 from .._errors import unknown_name
-from ..testing._calls.report import Check, Report, Result
-from ..testing._oracle.compare import Mismatch
+from ..testing._calls.report import Check, Report, Result, report_json
 from .known import KnownFailure
 
 DTYPE_ORDER = [dtype.name for dtype in DTYPES]
@@ -84,35 +81,10 @@ class Findings:
         )
 
     def as_json(self) -> str:
-        document = {
-            "version": 1,
-            "ok": self.ok,
-            "complete": self.is_complete,
-            "errors": self.errors,
-            "now_passing": [*map(vars, self.now_passing)],
-            "results": [{**as_record(r), "known": self.excuse(r)} for r in self.in_order()],
-        }
-        return json.dumps(document, allow_nan=False) + "\n"
-
-
-def as_record(result: Result) -> dict[str, Any]:
-    """JSON has no NaN or infinity, so those become the strings that `float` reads."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, Result | Mismatch):
-            return {name: plain(each) for name, each in vars(value).items()}
-        if isinstance(value, float):
-            return float(value) if math.isfinite(value) else str(value)
-        return value
-
-    return plain(result)  # type: ignore[no-any-return]
-
-
-def from_record(record: dict[str, Any]) -> Result:
-    mismatch = record["mismatch"]
-    if mismatch:
-        numbers = {key: mismatch[key] for key in ("got", "expected", "bound")}
-        mismatch = Mismatch(
-            **mismatch | {key: float(x) for key, x in numbers.items() if isinstance(x, str)}
+        return report_json(
+            [replace(result, known=self.excuse(result)) for result in self.in_order()],
+            ok=self.ok,
+            complete=self.is_complete,
+            errors=self.errors,
+            now_passing=[*map(vars, self.now_passing)],
         )
-    return replace(Result(**record), share=float(record["share"]), mismatch=mismatch)

@@ -14,9 +14,9 @@ from typing import Any
 import pytest
 
 from .._errors import GraphOpsError
-from ..testing._calls.report import Result
+from ..testing._calls.report import Result, as_record, from_record
 from .files import report_paths, write_reports
-from .findings import DTYPE_ORDER, Findings, as_record, from_record
+from .findings import DTYPE_ORDER, Findings
 from .known import KnownFailure, read_known_failures
 
 _GENERATED = re.compile(

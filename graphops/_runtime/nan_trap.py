@@ -8,8 +8,8 @@ import numpy as np
 from .._declare.slots import BySlot
 from .._dtypes import Array, is_float
 from .._errors import BadValue
-from .place import Call
-from .stepwise import Step, Wrapper, alone
+from .place import Call, Step
+from .stepwise import Wrapper
 
 
 class FoundNaN(BadValue, FloatingPointError):
@@ -20,7 +20,7 @@ class NanTrap(Wrapper):
     """Runs any place op by op, and looks at every output."""
 
     def step(self, call: Call) -> Step:
-        inner = alone(self.place, call)
+        inner = self.place.step(call)
 
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
             outputs = inner(inputs, key)

@@ -3,17 +3,19 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeAlias
 
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
-from .._declare.slots import BySlot
+from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType
 from .._errors import BadValue
 from .._ir.effects import Check, Effects
-from .._ir.tensor import Tensor, topological_order
+from .._ir.evaluate import evaluate
+from .._ir.tensor import Tensor, placeholder, topological_order
+from .memory import HostMemory
 from .profile import KernelRun
 
 
@@ -69,6 +71,27 @@ def verify(checks: Sequence[Check], values: Sequence[Array]) -> None:
 # Takes the inputs and returns the outputs, as the place's arrays. Each output is C-contiguous and
 # has memory of its own. It raises if a check fails, and then has changed no input.
 Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+# Takes one op's inputs and, if it draws random numbers, their key. Gives every output, in memory
+# of its own. Inputs and outputs are the place's arrays, and the key is NumPy's.
+Step: TypeAlias = Callable[[BySlot[Any], Array | None], BySlot[Any]]
+
+
+class BufferKernel(Protocol):
+    """A kernel that works in buffers which the checker lays out, guards and poisons in `memory`."""
+
+    @property
+    def memory(self) -> HostMemory: ...
+
+    @property
+    def strided(self) -> bool: ...
+
+    @property
+    def in_place(self) -> Mapping[str, str]: ...
+
+    def __call__(
+        self, inputs: BySlot[Any], outputs: BySlot[Any], attrs: Mapping[str, Any]
+    ) -> BySlot[Array | None]:
+        """The arrays that it gave back, with None for each output that it filled."""
 
 
 class Place(ABC):
@@ -77,6 +100,8 @@ class Place(ABC):
     name = "unnamed"
     # Whether it runs a Graph's `calls`, and so needs a tensor of its own for every output.
     is_stepwise = False
+    # The file that made it, if the command line loaded one.
+    _defined_in = ""
 
     @abstractmethod
     def compile(self, graph: Graph) -> Runner:
@@ -85,6 +110,27 @@ class Place(ABC):
     def compile_all(self, graphs: Sequence[Graph]) -> list[Runner]:
         """A compiler overrides this to share its start-up cost among many graphs."""
         return [*map(self.compile, graphs)]
+
+    def step(self, call: Call) -> Step:
+        """How to run one call by itself: by default, as a Graph of its own."""
+        runners: list[Runner] = []
+
+        def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
+            # Tracing waits for the first values, because an output's shape may depend on them.
+            if not runners:
+                runners.append(self.compile(_retraced(self, call, inputs)))
+            keys = [] if key is None else [self.upload(key)]
+            results = iter(runners[0]([*members(inputs), *keys]))
+            return {slot: [next(results) for _ in ys] for slot, ys in call.outputs.items()}
+
+        return step
+
+    def require_kernel(self, call: Call) -> None:  # noqa: B027 - a compiler runs any call
+        """Raise if the place cannot run the call."""
+
+    def buffer_kernel(self, call: Call) -> BufferKernel | None:
+        """The call's kernel, if the checker may probe its use of memory."""
+        return None
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         """The dtypes in which this place has a kernel for the op, or for `<type>_grad`."""
@@ -126,5 +172,24 @@ class Place(ABC):
     def duplicate(self, value: Any) -> Any:
         return value.copy()
 
+    def _files(self, op_type: str) -> list[str]:
+        """The files that another process must load to have the kernels of this op."""
+        return [self._defined_in] if self._defined_in else []
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def _retraced(place: Place, call: Call, values: BySlot[Any]) -> Graph:
+    inputs = {slot: [placeholder(x.shape, x.dtype) for x in xs] for slot, xs in values.items()}
+
+    def reader(x: Tensor) -> Array:
+        return evaluate([x], dict(zip(members(inputs), map(place.download, members(values)))))[0]
+
+    effects = Effects(reader)
+    outputs = call.definition.trace(inputs, call.attrs, effects)
+    # The walk has made the checks already.
+    effects.reader, effects.checks = None, []
+    own = replace(call, inputs=inputs, outputs=outputs, effects=effects)
+    keys = [effects.rng_key] if effects.draws else []
+    return Graph([*members(inputs), *keys], members(outputs), [own])

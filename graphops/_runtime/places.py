@@ -11,7 +11,6 @@ from .reference import ReferencePlace
 
 # By name: every CustomPlace, and the other places that a file on the command line has made.
 defined: dict[str, Place] = {}
-defining_files: dict[str, str] = {}
 
 
 def place_factory(name: str) -> Callable[..., Place]:

@@ -4,25 +4,19 @@ import time
 import warnings
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .._declare.gradient import GradientDef
 from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType, names
 from .._errors import PlaceError
-from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
-from .._ir.tensor import Tensor, placeholder, topological_order
+from .._ir.tensor import Tensor, topological_order
 from .._program.origin import error_context, with_context
-from .place import Call, Graph, Place, Runner, verify
+from .place import BufferKernel, Call, Graph, Place, Runner, Step, verify
 from .places import default_place
 from .profile import KernelRun
-
-# Takes one op's inputs and, if it draws random numbers, their key. Gives every output, in memory
-# of its own. Inputs and outputs are the place's arrays, and the key is NumPy's.
-Step: TypeAlias = Callable[[BySlot[Any], Array | None], BySlot[Any]]
 
 
 class StepwisePlace(Place):
@@ -96,7 +90,7 @@ class _Walk:
             key = self._on_host([effects.rng_key], values)[0] if effects.draws else None
             arguments = {slot: [values[x] for x in xs] for slot, xs in call.inputs.items()}
             with error_context(call.op_type, call.origin):
-                results = outputs_of(self.place, call, step(arguments, key))
+                results = step(arguments, key)
                 _require_types(self.place, call, results)
             for slot, tensors in call.outputs.items():
                 values.update(zip(tensors, results[slot], strict=True))
@@ -117,8 +111,7 @@ class _Walk:
         return evaluate(tensors, {x: self.place.download(values[x]) for x in known})
 
 
-def outputs_of(place: Place, call: Call, results: Any) -> BySlot[Any]:
-    """What a step has returned, if that is a list of the right length for each output."""
+def _require_types(place: Place, call: Call, results: Any) -> None:
     for slot, tensors in call.outputs.items():
         group = results.get(slot) if isinstance(results, Mapping) else None
         if not isinstance(group, list | tuple) or len(group) != len(tensors):
@@ -126,12 +119,7 @@ def outputs_of(place: Place, call: Call, results: Any) -> BySlot[Any]:
                 f"a step of place {place.name} must return a dict in which {slot!r} is a list "
                 f"of length {len(tensors)}"
             )
-    return dict(results)
-
-
-def _require_types(place: Place, call: Call, results: BySlot[Any]) -> None:
-    for slot, tensors in call.outputs.items():
-        got, due = ([(y.dtype, [*y.shape]) for y in ys] for ys in (results[slot], tensors))
+        got, due = ([(y.dtype, [*y.shape]) for y in ys] for ys in (group, tensors))
         if got != due:
             raise PlaceError(
                 f"place {place.name} gave {_spelt(got)} for {slot}, expected {_spelt(due)}"
@@ -142,38 +130,6 @@ def _spelt(types: Sequence[tuple[DType, list[int]]]) -> str:
     return ", ".join(f"{dtype}{shape}" for dtype, shape in types)
 
 
-def alone(place: Place, call: Call) -> Step:
-    """Run a call at any place, as a Graph of its own."""
-    if isinstance(place, StepwisePlace):
-        return place.step(call)
-    runners: list[Runner] = []
-
-    def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
-        # Tracing waits for the first values, because an output's shape may depend on them.
-        if not runners:
-            runners.append(place.compile(_retraced(place, call, inputs)))
-        keys = [] if key is None else [place.upload(key)]
-        results = iter(runners[0]([*members(inputs), *keys]))
-        return {slot: [next(results) for _ in ys] for slot, ys in call.outputs.items()}
-
-    return step
-
-
-def _retraced(place: Place, call: Call, values: BySlot[Any]) -> Graph:
-    inputs = {slot: [placeholder(x.shape, x.dtype) for x in xs] for slot, xs in values.items()}
-
-    def reader(x: Tensor) -> Array:
-        return evaluate([x], dict(zip(members(inputs), map(place.download, members(values)))))[0]
-
-    effects = Effects(reader)
-    outputs = call.definition.trace(inputs, call.attrs, effects)
-    # The walk has made the checks already.
-    effects.reader, effects.checks = None, []
-    own = replace(call, inputs=inputs, outputs=outputs, effects=effects)
-    keys = [effects.rng_key] if effects.draws else []
-    return Graph([*members(inputs), *keys], members(outputs), [own])
-
-
 class Wrapper(StepwisePlace):
     """Has another place's name, kernels and memory, and changes how each op is run."""
 
@@ -181,8 +137,13 @@ class Wrapper(StepwisePlace):
         self.place, self.name = place, place.name
 
     def require_kernel(self, call: Call) -> None:
-        if isinstance(self.place, StepwisePlace):
-            self.place.require_kernel(call)
+        self.place.require_kernel(call)
+
+    def buffer_kernel(self, call: Call) -> BufferKernel | None:
+        return self.place.buffer_kernel(call)
+
+    def _files(self, op_type: str) -> list[str]:
+        return self.place._files(op_type)
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         return self.place.supported_dtypes(op_type)
@@ -224,8 +185,8 @@ class Fallback(Wrapper):
 
     def step(self, call: Call) -> Step:
         if has_kernel(self, call):
-            return alone(self.place, call)
-        on_cpu, kind = alone(default_place(), call), (call.op_type, dtype_of(call).name)
+            return self.place.step(call)
+        on_cpu, kind = default_place().step(call), (call.op_type, dtype_of(call).name)
 
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
             if kind not in self.fallbacks:

@@ -17,8 +17,8 @@ from .._dtypes import Array, DType, is_narrow
 from .._errors import GraphOpsError, PlaceError
 from .._ir.dims import Shape
 from .._ir.tensor import Tensor
-from .._runtime.place import Call
-from .._runtime.stepwise import Step, StepwisePlace
+from .._runtime.place import Call, Step
+from .._runtime.stepwise import StepwisePlace
 from ..testing._calls.instance import generator, instantiate
 from ..testing._calls.invocation import run
 from ..testing._cases.derive import cases_of

@@ -15,11 +15,11 @@ from .._declare.registry import find_op, is_installed
 from .._dtypes import DType, as_dtype, is_float, names
 from .._errors import BadDType, BadValue, PlaceError, unknown_name
 from .._runtime.place import Graph, Place, Runner
-from .._runtime.places import as_place, defining_files
+from .._runtime.places import as_place
 from ._calls.instance import Instance, Refused, generator, instantiate
 from ._calls.invocation import Invocation, Traces
 from ._calls.judge import answers, judge_body, judge_kernel, oracle_for, precision_of
-from ._calls.probe import REPEATS, Fault, foreign, probe, skip_reason
+from ._calls.probe import REPEATS, Fault, probe, skip_reason
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._calls.watch import watcher
 from ._cases.derive import Case, cases_of, resized, sizes
@@ -134,7 +134,7 @@ class Job:
         return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
 
     def failure(self, case: str, verdict: Verdict | None = None) -> Result:
-        files = [*_source_file(self.op), *_place_files(self.place, self.op)]
+        files = [*_source_file(self.op), *self.place._files(self.op.type)]
         words = ["graphops", "check", *dict.fromkeys(files), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
         replay = shlex.join([*words, "--seed", str(self.seed)])
@@ -156,9 +156,9 @@ class CaseRun:
             self.invocation = self.invocation.backward(
                 self.invocation.cotangents(rng), with_saved=is_kernel
             )
-            # A CustomPlace's kernels are always asked for every output.
-            has_subsets = len(self.invocation.outputs) > 1 and not foreign(job.place)
-            if is_kernel and case.id == "sample0" and has_subsets:
+            has_subsets = is_kernel and case.id == "sample0" and len(self.invocation.outputs) > 1
+            # A kernel that is given buffers is always asked for every output.
+            if has_subsets and not job.place.buffer_kernel(self.invocation.call):
                 self.requests += [[slot] for slot in self.invocation.outputs]
         self.runners: Sequence[Runner | None] = [None] * len(self.requests)
 
@@ -184,7 +184,7 @@ class CaseRun:
             verdict = judge_body(invocation, strict, self.instance.reference)
         elif job.op.reference is None:
             verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
-        repeats = REPEATS.get(self.case.id, 1) if foreign(job.place) else 1
+        repeats = REPEATS.get(self.case.id, 1) if job.place.buffer_kernel(invocation.call) else 1
         if repeats > 1:
             verdict |= Verdict(note=f"{self.case.id} is repeated {repeats} times, to find races")
         for wanted, runner in zip(self.requests, self.runners):
@@ -208,12 +208,6 @@ def _source_file(op: OpDef) -> list[str]:
     """The file that the command line must load to know the op."""
     path = None if is_installed(op) else inspect.getsourcefile(op.body)
     return [os.path.abspath(path)] if path and os.path.isfile(path) else []
-
-
-def _place_files(place: Place, op: OpDef) -> list[str]:
-    if custom := foreign(place):
-        return custom._files(op.type)
-    return [defining_files[place.name]] if place.name in defining_files else []
 
 
 def select_cases(op: OpDef, patterns: Sequence[str]) -> list[Case]:

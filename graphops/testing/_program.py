@@ -18,7 +18,7 @@ from .._runtime.places import as_place
 from .._runtime.pruned_program import PrunedProgram
 from .._runtime.reference import ReferencePlace
 from .._runtime.scope import Scope, global_scope
-from .._runtime.stepwise import StepwisePlace, has_kernel, kernel_name
+from .._runtime.stepwise import has_kernel, kernel_name
 from ._calls.invocation import KEY, cotangent
 from ._calls.judge import Answer, judge_kernel, precision_of
 from ._calls.report import Check, Report, Result
@@ -70,22 +70,20 @@ def check_grad(
 
     fetches = [x.name for x in (*ys, *dxs)]
     pruned = PrunedProgram(ReferencePlace(), block, {*feed, *(g.name for g in weights)}, fetches)
-    # Traced on host arrays, but with each op's outputs kept apart if the place runs op by op.
-    tracer = ReferencePlace()
-    tracer.is_stepwise = place.is_stepwise
-    partition = Partition(tracer, pruned.ops, fetches)
+    partition = Partition(place, pruned.ops, fetches)
     arrays = [
         KEY if n is RNG_KEY else as_array(values[n], block.var(n).dtype) for n in partition.inputs
     ]
-    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], arrays)
+    uploaded = [place.upload(x.copy()) for x in arrays]
+    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], uploaded)
     feeds, tensors = dict(zip(graph.inputs, arrays)), dict(zip(partition.inputs, graph.inputs))
     outputs, derived = graph.outputs[: len(ys)], graph.outputs[len(ys) :]
 
     blank = Result("program", place.name, xs[0].dtype.name, "gradient", "feed", "skip")
     lacking = dict.fromkeys(kernel_name(c) for c in graph.calls if not has_kernel(place, c))
-    if isinstance(place, StepwisePlace) and lacking:
+    if lacking:
         return Report((replace(blank, reason=f"there is no kernel for {', '.join(lacking)}"),))
-    results = place.compile(graph)([place.upload(x.copy()) for x in arrays])[len(ys) :]
+    results = place.compile(graph)(uploaded)[len(ys) :]
     given = [
         Answer(f"{x.name}@GRAD", dx, place.download(got), tensors[x.name])
         for x, dx, got in zip(xs, derived, results)

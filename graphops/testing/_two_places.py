@@ -1,49 +1,42 @@
 """Finding the first op of a Program at which a place goes wrong."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
+from .._declare.gradient import GradientDef
 from .._declare.slots import BySlot
 from .._dtypes import Array
 from .._program.program import Program
 from .._runtime.executor import Executor, Fetches
-from .._runtime.place import Call, Place
+from .._runtime.place import Call, Place, Step
 from .._runtime.places import as_place
 from .._runtime.scope import Scope, global_scope
-from .._runtime.stepwise import Step, StepwisePlace, alone, has_kernel, kernel_name
+from .._runtime.stepwise import StepwisePlace, dtype_of, has_kernel, kernel_name
 from ._calls.invocation import KEY, Invocation
 from ._calls.judge import answers, judge_kernel, oracle_for, precision_of
 from ._calls.probe import Fault, probe, skip_reason
+from ._calls.report import Check, Report, Result
 from ._oracle.compare import Verdict
 
 
-@dataclass
-class PlaceComparison:
+@dataclass(frozen=True, repr=False)
+class PlaceComparison(Report):
     """`op` is the type of the first op to go out of bounds, and `skipped` those not compared."""
 
     place: str
     reference: str
-    op: str | None = None
-    problem: str = ""
-    compared: int = 0
-    share: float = 0.0
-    skipped: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def ok(self) -> bool:
-        return self.op is None and self.compared > 0
-
-    def __bool__(self) -> bool:
-        return self.ok
+    op: str | None
+    problem: str
+    compared: int
+    share: float
+    skipped: dict[str, str]
 
     def __str__(self) -> str:
         agreed = f"{self.compared} ops agree on {self.place} and {self.reference}"
         lines = [self.problem, f"{agreed} ({self.share:.0%} of bound)"]
         lines += [f"not compared: {kernel}, as {why}" for kernel, why in self.skipped.items()]
         return "\n".join(filter(None, lines))
-
-    __repr__ = __str__
 
 
 def compare_places(
@@ -63,21 +56,25 @@ def compare_places(
     comparing = _ComparingPlace(as_place(place), as_place(reference))
     held, copy = global_scope() if scope is None else scope, Scope()
     copy.update({name: held[name] for name in program.global_block().vars if name in held})
+    op, problem = None, ""
     try:
         Executor(comparing).run(program, feed, fetch_list, scope=copy)
     except Fault as fault:
-        comparing.outcome.problem = str(fault)
-    return comparing.outcome
+        op, problem = comparing.results[-1].op, str(fault)
+    results, names = tuple(comparing.results), (comparing.place.name, comparing.name)
+    shares = [result.share for result in results if result.status in ("pass", "no evidence")]
+    share = max(shares, default=0.0)
+    return PlaceComparison(results, *names, op, problem, len(shares), share, comparing.skipped)
 
 
 class _ComparingPlace(StepwisePlace):
     def __init__(self, place: Place, reference: Place) -> None:
         self.place, self.reference, self.name = place, reference, reference.name
-        self.outcome = PlaceComparison(place.name, reference.name)
+        self.results: list[Result] = []
+        self.skipped: dict[str, str] = {}
 
     def require_kernel(self, call: Call) -> None:
-        if isinstance(self.reference, StepwisePlace):
-            self.reference.require_kernel(call)
+        self.reference.require_kernel(call)
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Array], key: Array | None) -> BySlot[Array]:
@@ -88,12 +85,20 @@ class _ComparingPlace(StepwisePlace):
                 else f"{x.name} has no such kernel"
                 for x in (self.place, self.reference)
             )
+            check: Check = "gradient" if isinstance(call.definition, GradientDef) else "forward"
+            op, dtype, case = call.op_type, dtype_of(call).name, f"op{len(self.results)}"
+            blank = Result(op, self.place.name, dtype, check, case, "skip")
             if why := next(filter(None, reasons), ""):
-                self.outcome.skipped[kernel_name(call)] = why
+                self.skipped[kernel_name(call)] = why
+                self.results.append(replace(blank, reason=why))
                 return self._unjudged(call, inputs)
-            self._judged(self.place, call, invocation)
-            results = self._judged(self.reference, call, invocation)
-            self.outcome.compared += 1
+            verdict, results = _judged(self.place, call, invocation)
+            if not verdict.problem:
+                other, results = _judged(self.reference, call, invocation)
+                verdict |= other
+            self.results.append(blank.judged(verdict))
+            if verdict.problem:
+                raise Fault(verdict)
             return results
 
         return step
@@ -101,20 +106,18 @@ class _ComparingPlace(StepwisePlace):
     def _unjudged(self, call: Call, inputs: BySlot[Array]) -> BySlot[Array]:
         place = self.reference
         values = {slot: [*map(place.upload, xs)] for slot, xs in inputs.items()}
-        results = alone(place, call)(values, KEY if call.effects.draws else None)
+        results = place.step(call)(values, KEY if call.effects.draws else None)
         return {slot: [*map(place.download, ys)] for slot, ys in results.items()}
 
-    def _judged(self, place: Place, call: Call, invocation: Invocation) -> BySlot[Array]:
-        try:
-            results = probe(place, invocation)
-        except Exception as error:
-            verdict = Verdict(str(error) or repr(error))
-        else:
-            oracle = oracle_for(invocation, precision_of(place, invocation))
-            verdict = judge_kernel(answers(invocation, results), oracle, invocation.feeds)
-        if verdict.problem:
-            self.outcome.op = op = call.op_type
-            where = f"op {op} (added at {call.origin}) is the first to go wrong, on {place.name}"
-            raise Fault(Verdict(f"{where}, given {invocation}:\n  {verdict.problem}"))
-        self.outcome.share = max(self.outcome.share, verdict.share)
-        return results
+
+def _judged(place: Place, call: Call, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
+    try:
+        results = probe(place, invocation)
+    except Exception as error:
+        verdict, results = Verdict(str(error) or repr(error)), {}
+    else:
+        oracle = oracle_for(invocation, precision_of(place, invocation))
+        verdict = judge_kernel(answers(invocation, results), oracle, invocation.feeds)
+    where = f"op {call.op_type} (added at {call.origin}) is the first to go wrong, on {place.name}"
+    problem = verdict.problem and f"{where}, given {invocation}:\n  {verdict.problem}"
+    return replace(verdict, problem=problem), results

@@ -19,6 +19,14 @@ def test_the_declared_samples(op_type):
         assert report.ok, report
 
 
+@pytest.mark.parametrize("op_type", OPS)
+def test_the_first_sample_in_every_dtype(op_type):
+    for dtype in OPS[op_type].dtypes:
+        for place in ("reference", "cpu")[: 1 + (dtype.name in ("bfloat16", "int32"))]:
+            report = check_op(op_type, place, [dtype], cases="sample0")
+            assert report.ok, report
+
+
 generated = {"__name__": __name__}
 generate_tests(generated, OPS)
 globals().update({name: pytest.mark.full(c) for name, c in generated.items() if name != "__name__"})

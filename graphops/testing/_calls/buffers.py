@@ -8,11 +8,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ..._declare.slots import BySlot, members
-from ..._device.kernel import Kernel
-from ..._device.memory import HostMemory, dense_strides
 from ..._dtypes import Array, DType, bool_, uint8
 from ..._errors import PlaceError
 from ..._ir.dims import Shape
+from ..._runtime.memory import HostMemory, dense_strides
+from ..._runtime.place import BufferKernel
 from .invocation import Invocation
 from .watch import watcher
 
@@ -103,13 +103,12 @@ class GuardedBuffers:
 
     def __init__(
         self,
-        kernel: Kernel,
-        memory: HostMemory,
+        kernel: BufferKernel,
         invocation: Invocation,
         layouts: Mapping[str, Layout] | Layout = "dense",
         shared: Mapping[str, str] | None = None,
     ) -> None:
-        self.kernel, self.invocation = kernel, invocation
+        self.kernel, self.invocation, memory = kernel, invocation, kernel.memory
 
         def buffers(tensors: BySlot[Any]) -> BySlot[Buffer]:
             each = dict.fromkeys(tensors, layouts) if isinstance(layouts, str) else layouts

@@ -9,11 +9,11 @@ from ..._declare.gradient import gradient_of
 from ..._declare.opdef import OpDef
 from ..._declare.slots import BySlot, members
 from ..._dtypes import Array, convert, float64, int64, is_float
+from ..._ir.autodiff import alias
 from ..._ir.effects import Effects
 from ..._ir.evaluate import evaluate
 from ..._ir.tensor import Tensor, placeholder
 from ..._runtime.place import Call, Graph, Place, Runner, verify
-from ..._runtime.stepwise import StepwisePlace, outputs_of
 from .._oracle.compare import unrounded
 from .._oracle.oracle import Oracle
 from .watch import watcher
@@ -35,9 +35,10 @@ class Trace:
     ) -> None:
         feeds = {**dict(zip(members(inputs), members(arrays))), rng_key: KEY}
         effects = Effects(lambda x: evaluate([x], feeds)[0], rng_key)
-        self.call = Call(
-            definition, inputs, definition.trace(inputs, attrs, effects), attrs, effects, "a check"
-        )
+        self.outputs = definition.trace(inputs, attrs, effects)
+        # Two outputs may be one tensor, as in the gradient of a sum, yet a kernel computes both.
+        apart = {slot: [*map(alias, ys)] for slot, ys in self.outputs.items()}
+        self.call = Call(definition, inputs, apart, attrs, effects, "")
         effects.reader = None
         self.graphs: dict[tuple[str, ...], Graph] = {}
         self.gradients: Traces = {}
@@ -74,9 +75,10 @@ class Invocation:
             rng_key = forward.effects.rng_key if forward else placeholder((), int64)
             traces[key] = Trace(definition, inputs, arrays, self.attrs, rng_key)
         self._trace = traces[key]
-        self.inputs: BySlot[Tensor] = self._trace.call.inputs
-        self.outputs: BySlot[Tensor] = self._trace.call.outputs
-        self.effects: Effects = self._trace.call.effects
+        self.call: Call = self._trace.call
+        self.inputs: BySlot[Tensor] = self.call.inputs
+        self.effects: Effects = self.call.effects
+        self.outputs: BySlot[Tensor] = self._trace.outputs
         self.feeds = dict(zip(members(self.inputs), members(arrays)))
         if self.effects.draws:
             self.feeds[self.effects.rng_key] = KEY
@@ -85,8 +87,8 @@ class Invocation:
 
     def graph(self, wanted: Collection[str] | None = None) -> Graph:
         """The Graph for some of the output slots, by default all."""
-        selected = self.selected(wanted)
-        graph = Graph(list(self.feeds), members(selected), [self._trace.call])
+        selected = {slot: self.call.outputs[slot] for slot in self.selected(wanted)}
+        graph = Graph(list(self.feeds), members(selected), [self.call])
         return self._trace.graphs.setdefault(tuple(selected), graph)
 
     def selected(self, wanted: Collection[str] | None) -> BySlot[Tensor]:
@@ -154,18 +156,10 @@ def run(
     runner: Runner | None = None,
 ) -> BySlot[Array]:
     """Run the place under test once. It gets copies of the inputs."""
-    graph, selected = invocation.graph(wanted), invocation.selected(wanted)
-    if isinstance(place, StepwisePlace):
-        # By slot, because two outputs may be one tensor of the Graph, as in the gradient of a sum.
-        [call], key = graph.calls, KEY if invocation.effects.draws else None
-        place.require_kernel(call)
-        inputs = {
-            slot: [place.upload(x.copy()) for x in xs] for slot, xs in invocation.arrays.items()
-        }
-        with watcher.get().running(""):
-            outputs = outputs_of(place, call, place.step(call)(inputs, key))
-            return {slot: [*map(place.download, outputs[slot])] for slot in selected}
-    runner = runner or place.compile(graph)
+    runner, selected = (
+        runner or place.compile(invocation.graph(wanted)),
+        invocation.selected(wanted),
+    )
     with watcher.get().running(""):
         results = iter(runner([place.upload(x.copy()) for x in invocation.feeds.values()]))
         return {slot: [place.download(next(results)) for _ in ys] for slot, ys in selected.items()}

@@ -10,13 +10,11 @@ import numpy as np
 
 from ..._declare.gradient import GradientDef
 from ..._declare.slots import BySlot, members
-from ..._device.custom import CustomPlace
-from ..._device.memory import HostMemory
-from ..._device.native import NativeFunction
 from ..._dtypes import Array
 from ..._errors import GraphOpsError
-from ..._runtime.place import Place, Runner
-from ..._runtime.stepwise import StepwisePlace, Wrapper, dtype_of, has_kernel, kernel_name
+from ..._runtime.memory import HostMemory
+from ..._runtime.place import BufferKernel, Place, Runner
+from ..._runtime.stepwise import has_kernel, kernel_name
 from .._cases.values import DUPLICATES
 from .._oracle.compare import Verdict
 from .buffers import HUGE, GuardedBuffers, Layout
@@ -37,18 +35,13 @@ class Fault(AssertionError):
         self.verdict = verdict
 
 
-def foreign(place: Place) -> CustomPlace | None:
-    while isinstance(place, Wrapper):
-        place = place.place
-    return place if isinstance(place, CustomPlace) else None
-
-
 def skip_reason(place: Place, invocation: Invocation) -> str:
     """Why the place's kernel cannot be judged on this invocation, if it cannot."""
-    [call] = invocation.graph().calls
-    if isinstance(place, StepwisePlace) and not has_kernel(place, call):
+    call = invocation.call
+    if not has_kernel(place, call):
         return f"it needs a {kernel_name(call)} kernel"
-    if foreign(place) and invocation.effects.draws and not isinstance(call.definition, GradientDef):
+    draws = invocation.effects.draws and not isinstance(call.definition, GradientDef)
+    if draws and place.buffer_kernel(call):
         return "a device draws its own random numbers, so no value can be expected"
     return ""
 
@@ -61,8 +54,8 @@ def probe(
     repeats: int = 1,
 ) -> BySlot[Array]:
     """The place's results. Raises if a foreign kernel misuses memory or keeps state."""
-    if custom := foreign(place):
-        return Probe(custom, invocation, wanted, repeats).results()
+    if kernel := place.buffer_kernel(invocation.call):
+        return Probe(place, kernel, invocation, wanted, repeats).results()
     return run(place, invocation, wanted, runner)
 
 
@@ -82,19 +75,19 @@ class Probe:
 
     def __init__(
         self,
-        place: CustomPlace,
+        place: Place,
+        kernel: BufferKernel,
         invocation: Invocation,
         wanted: Collection[str] | None,
         repeats: int,
     ) -> None:
-        self.place, self.invocation, self.wanted, self.repeats = place, invocation, wanted, repeats
-        [call] = invocation.graph().calls
-        place.require_kernel(call)
-        self.kernel = place._kernels[invocation.definition.type, dtype_of(call)]
-        if isinstance(self.kernel.function, NativeFunction):
-            # So that the compiler's time does not count toward a time-out.
-            self.kernel.function.prepare()
-        self.buffers = partial(GuardedBuffers, self.kernel, place._memory, invocation)
+        self.kernel, self.invocation, self.wanted, self.repeats = (
+            kernel,
+            invocation,
+            wanted,
+            repeats,
+        )
+        self.buffers = partial(GuardedBuffers, kernel, invocation)
         self.oracle = cache(lambda each: oracle_for(each, precision_of(place, each)))
         op = invocation.definition
         # The inputs that can take other values. Those of a gradient must agree with saved outputs.
@@ -186,7 +179,7 @@ class Probe:
                     self.buffers({slot: "broadcast"}),
                 )
                 yield from new_values(text, buffers, {slot: [x.copy() for x in rows]})
-        if watcher.get().survives_crashes and type(self.place._memory) is HostMemory:
+        if watcher.get().survives_crashes and type(self.kernel.memory) is HostMemory:
             for layout, side in (("page end", "after"), ("page start", "before")):
                 text = f"with a protected page just {side} each buffer"
                 yield same_values(text, self.buffers(layout))

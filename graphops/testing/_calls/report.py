@@ -1,9 +1,11 @@
 """What the checks found, as plain records."""
 
+import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from textwrap import indent
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .._oracle.compare import Mismatch, Verdict
 
@@ -34,6 +36,8 @@ class Result:
     mismatch: Mismatch | None = None
     smallest: str = ""
     replay: str = ""
+    # The reason that is on file for a known failure.
+    known: str = ""
 
     def judged(self, verdict: Verdict) -> "Result":
         status: Status = (
@@ -76,7 +80,7 @@ def summary(results: Sequence[Result]) -> str:
     return status if results else "-"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """`ok` means that nothing failed, and that something passed which could have failed."""
 
@@ -99,7 +103,41 @@ class Report:
             _describe([r for r in self.results if (r.op, r.place) == op]) for op in ops
         )
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return str(self)
+
+    def as_json(self) -> str:
+        """The document that `graphops check --report FILE.json` writes."""
+        return report_json(self.results, ok=self.ok)
+
+
+def report_json(results: Iterable[Result], **run: object) -> str:
+    document = {"version": 1, "ok": False, "complete": True, "errors": [], "now_passing": []}
+    records = [*map(as_record, results)]
+    return json.dumps({**document, **run, "results": records}, allow_nan=False) + "\n"
+
+
+def as_record(result: Result) -> dict[str, Any]:
+    """JSON has no NaN or infinity, so those become the strings that `float` reads."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Result | Mismatch):
+            return {name: plain(each) for name, each in vars(value).items()}
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        return value
+
+    return plain(result)  # type: ignore[no-any-return]
+
+
+def from_record(record: dict[str, Any]) -> Result:
+    mismatch = record["mismatch"]
+    if mismatch:
+        numbers = {key: mismatch[key] for key in ("got", "expected", "bound")}
+        mismatch = Mismatch(
+            **mismatch | {key: float(x) for key, x in numbers.items() if isinstance(x, str)}
+        )
+    return replace(Result(**record), share=float(record["share"]), mismatch=mismatch)
 
 
 def _describe(results: Sequence[Result]) -> str:

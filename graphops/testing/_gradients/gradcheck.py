@@ -15,6 +15,7 @@ from ..._ir.rounding import format_of
 from ..._ir.tensor import placeholder
 from ..._runtime.feeds import as_array
 from .._calls.invocation import cotangent
+from .._calls.report import Report, Result, Status
 from .numeric import step_for
 
 # Multiples of the usual step: shorter for many kinks, longer for a function with fewer digits.
@@ -25,23 +26,24 @@ ONE_BY_ONE = 256
 AIM, COARSEST = 0.01, 0.1
 # The elements that the evaluations for one input's groups may read in all.
 BUDGET = 1 << 24
+STATUSES: dict[str, Status] = {"wrong": "fail", "too noisy": "no evidence", "pass": "pass"}
 
 
-@dataclass(frozen=True)
-class GradientReport:
+class Finding(NamedTuple):
+    status: Literal["wrong", "too noisy", "pass"]
+    reason: str
+    input: int | None = None
+    position: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class GradientReport(Report):
     """For a wrong gradient, `input` and `index` name the element."""
 
     status: Literal["wrong", "too noisy", "pass"]
     reason: str
-    input: int | None = None
-    index: tuple[int, ...] | None = None
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "pass"
-
-    def __bool__(self) -> bool:
-        return self.ok
+    input: int | None
+    index: tuple[int, ...] | None
 
     def __str__(self) -> str:
         return f"{self.status}: {self.reason}"
@@ -78,7 +80,12 @@ def gradcheck(
         function = _Function(fn, vjp, inputs, rng)
         reports = [_Search(function, position, rng).run() for position in positions]
     faults = [r for status in ("wrong", "too noisy") for r in reports if r.status == status]
-    return faults[0] if faults else GradientReport("pass", "; ".join(r.reason for r in reports))
+    found = faults[0] if faults else Finding("pass", "; ".join(r.reason for r in reports))
+    name, dtype = getattr(fn, "__name__", "function"), inputs[positions[0]].dtype.name
+    result = Result(
+        name, "python", dtype, "gradient", "arrays", STATUSES[found.status], found.reason
+    )
+    return GradientReport((result,), *found)
 
 
 class _Function:
@@ -211,7 +218,7 @@ class _Search:
         bound = 6 * noise + 1.5 * jumps + _rounding(self.x.dtype) * np.linalg.norm(sizes * own)
         return Slope(float(gradient @ own), float(weights @ slopes), float(bound))
 
-    def run(self) -> GradientReport:
+    def run(self) -> Finding:
         size, name = self.x.size, f"input {self.position}"
         count = size if size <= ONE_BY_ONE else 1
         while True:
@@ -233,16 +240,14 @@ class _Search:
                 if resolution > COARSEST
                 else "mostly sit at kinks or are not finite"
             )
-            return GradientReport(
-                "too noisy", f"the differences for {name} {problem}", self.position
-            )
+            return Finding("too noisy", f"the differences for {name} {problem}", self.position)
         how = "element by element" if count == size else f"along {count} random direction(s)"
         reason = f"{name} agrees {how}, to {resolution:.1g} of a typical element"
         if self.left_out:
             reason += f", leaving out {self.left_out:,} outputs at kinks or not finite"
-        return GradientReport("pass", reason)
+        return Finding("pass", reason)
 
-    def _locate(self, start: int, stop: int, slope: Slope) -> GradientReport:
+    def _locate(self, start: int, stop: int, slope: Slope) -> Finding:
         while stop - start > 1:
             middle = (start + stop) // 2
             # Slopes add up, so the first half often tells which one holds the disagreement.
@@ -259,11 +264,11 @@ class _Search:
         name = f"input {self.position}"
         if slope.excess <= 1:
             reason = f"{name} disagrees along a random direction, but at no one element"
-            return GradientReport("too noisy", reason, self.position)
+            return Finding("too noisy", reason, self.position)
         index = tuple(map(int, np.unravel_index(start, self.x.shape)))
         got, expected, bound = (value / self.direction[start] for value in slope)
         reason = (
             f"the gradient of {name} at {list(index)} is {got:.9g}, "
             f"expected {expected:.9g}, bound {abs(bound):.3g}"
         )
-        return GradientReport("wrong", reason, self.position, index)
+        return Finding("wrong", reason, self.position, index)

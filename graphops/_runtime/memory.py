@@ -1,4 +1,4 @@
-"""Where a CustomPlace keeps its arrays: in NumPy's memory, or in the device's own."""
+"""Memory that kernels are handed: NumPy's, or a device's own."""
 
 import math
 import operator
