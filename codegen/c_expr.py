@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphops._dtypes import DTYPES, DType, bool_, float32, is_float, is_narrow, saturating_type
-from graphops._ir.primitives import scalars
-from graphops._ir.primitives.reductions import identity
-from graphops._ir.primitives.scalars import Map
+from graphops.backend import DTYPES, Map, identity, is_narrow, saturating_type, scalars
+from graphops.formula import DType, bool_, float32, is_float
 
 from .schedule.steps import Value
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
-from graphops._errors import PlaceError
+from graphops.backend import PlaceError
 
 
 def digest(*parts: str | bytes) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from graphops._dtypes import DTYPES
+from graphops.backend import DTYPES
 
 _NUMBERS = [row for row in DTYPES.values() if row.kind != "bool"]
 _WORD = re.compile(r"\w+")

@@ -4,7 +4,7 @@ Provisional: these names follow the IR, and may change with it.
 """
 
 from ._declare.slots import members
-from ._dtypes import compute_type, convert, uint8
+from ._dtypes import DTYPES, compute_type, convert, is_narrow, saturating_type, uint8
 from ._errors import BadValue, OutOfMemory, PlaceError, Unsupported
 from ._ir.autodiff import CustomGradient
 from ._ir.dims import Shape, padded, with_size
@@ -26,7 +26,7 @@ __all__ = [  # noqa: RUF022 - by topic
     "Argsort", "Cast", "Concat", "Const", "Contract", "CustomGradient", "Fold", "Gather", "Input",
     "Iota", "Map", "Reduce", "Reshape", "Scan", "Scatter", "View", "scalars",
     "Affine", "Shape", "UFUNCS", "identity", "padded", "topological_order", "with_size",
-    "compute_type", "convert", "uint8",
+    "DTYPES", "compute_type", "convert", "is_narrow", "saturating_type", "uint8",
     "BadValue", "OutOfMemory", "PlaceError", "Unsupported",
 ]
 # fmt: on

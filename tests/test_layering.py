@@ -1,6 +1,7 @@
 """Imports run one way, between packages and between modules."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # Each part of graphops may import only those before it.
 ORDER = """
-    _errors _dtypes _ir formula _declare initializer _program ops optimizer _runtime backend
+    _errors _dtypes _ir formula _declare initializer _program ops _runtime optimizer backend
     _device _saving testing._cases testing._oracle testing._calls testing._gradients testing
     _torch torch _paddle _compat _reports _cli _pytest_plugin __main__
 """.split()  # noqa: SIM905
@@ -71,6 +72,6 @@ def test_the_checker_asks_a_place_and_never_tests_its_kind():
         for node in ast.walk(ast.parse(FILES[module].read_text())):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
                 kinds = ast.unparse(node.args[1])
-                assert not any(x in kinds for x in ("Place", "Wrapper", "Fallback")), module
+                assert not re.search(r"(Place|Wrapper|Fallback)\b", kinds), module
     readers = [module for module, x in FILES.items() if ".is_stepwise" in x.read_text()]
     assert readers == ["graphops._runtime.partition"]

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from graphops._errors import PlaceError
+from graphops.backend import PlaceError
 
 from ..cache import DiskCache, digest
 from .prelude import prelude

@@ -6,7 +6,7 @@ costs more than tanh. So a contiguous float16 operand passes through a float32 b
 
 from collections.abc import Collection
 
-from graphops._dtypes import float16, float32
+from graphops.formula import float16, float32
 
 from ..schedule.steps import Body, Value
 

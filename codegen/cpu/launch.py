@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from graphops._dtypes import Scalar
+from graphops.formula import Scalar
 
 from ..schedule.layout import Axis, Buffer, Operand, ceil_div
 

@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphops._dtypes import float16, uint8
+from graphops.backend import uint8
+from graphops.formula import float16
 
 from ..schedule.layout import Axis, Buffer, Operand, ceil_div, stride_class, volume
 from ..schedule.steps import Loop, cost, runs_along_rows

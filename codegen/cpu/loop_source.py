@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphops._dtypes import DType, bool_, is_float
+from graphops.formula import DType, bool_, is_float
 
 from ..c_expr import TYPES, Reducer, expression, memory_type, reducer
 from ..rendering import reindented, render

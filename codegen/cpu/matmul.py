@@ -8,7 +8,7 @@ same order, however the result is cut into tasks.
 from collections.abc import Sequence
 from functools import cache
 
-from graphops._dtypes import DType
+from graphops.formula import DType
 
 from ..c_expr import TYPES, cast
 from ..rendering import reindented, render

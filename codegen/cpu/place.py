@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graphops._errors import BadValue
-from graphops._runtime.place import Graph, Place, Runner, usable_cores
-from graphops._runtime.profile import KernelRun
+from graphops import Place
+from graphops.backend import BadValue, Graph, KernelRun, Runner, usable_cores
 
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan

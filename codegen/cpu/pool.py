@@ -6,8 +6,8 @@ from collections import deque
 
 import numpy as np
 
-from graphops._dtypes import Array, DType
-from graphops._ir.dims import Shape
+from graphops.backend import Shape
+from graphops.formula import Array, DType
 
 # The C library's allocator reuses smaller blocks well enough.
 SMALLEST_BYTES = 1 << 16

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 
-from graphops._dtypes import DTYPES, is_narrow
-from graphops._ir.primitives.reductions import UFUNCS
+from graphops.backend import DTYPES, UFUNCS, is_narrow
 
 from ..c_expr import reducer
 from ..rendering import Prelude, render

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphops._dtypes import Array, uint8
-from graphops._runtime.place import Graph, verify
+from graphops.backend import Graph, uint8, verify
+from graphops.formula import Array
 
 from ..schedule.layout import Buffer
 from ..schedule.memory import plan_arena

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from graphops._dtypes import DType, compute_type, is_float
-from graphops._ir.primitives.indexing import Argsort, Scatter
+from graphops.backend import Argsort, Scatter, compute_type
+from graphops.formula import DType, is_float
 
 from ..c_expr import cast, memory_type, reducer
 from ..rendering import reindented, render

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from graphops._dtypes import Array, DType, bfloat16, float16, float32, float64
-from graphops._errors import GraphOpsError, OutOfMemory, PlaceError
-from graphops._ir.dims import Shape
+from graphops import GraphOpsError
+from graphops.backend import OutOfMemory, PlaceError, Shape
+from graphops.formula import Array, DType, bfloat16, float16, float32, float64
 
 from .launch import Launch
 from .loop import VECTOR_BYTES

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphops._dtypes import DType, Scalar, convert, is_float
+from graphops.backend import convert
+from graphops.formula import DType, Scalar, is_float
 
 from ..c_expr import TYPES, memory_type
 from ..rendering import reindented, render

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from graphops._dtypes import DType, bool_, float32, int32, int64, is_float
-from graphops._ir.primitives import scalars
+from graphops.backend import scalars
+from graphops.formula import DType, bool_, float32, int32, int64, is_float
 
 from ..c_expr import TYPES, expression, memory_type, reducer
 from ..rendering import render

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from graphops._dtypes import DType, is_float
-from graphops._ir.primitives import scalars
+from graphops.backend import scalars
+from graphops.formula import DType, is_float
 
 from ..c_expr import TYPES, cast
 from ..rendering import render

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graphops._dtypes import Array, DType, float64
-from graphops._errors import BadValue, OutOfMemory, PlaceError
-from graphops._ir.dims import Shape
+from graphops.backend import BadValue, OutOfMemory, PlaceError, Shape
+from graphops.formula import Array, DType, float64
 
 from .launch import Launch
 from .matmul import Gemm

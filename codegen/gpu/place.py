@@ -6,11 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
-from graphops._dtypes import DType, uint8
-from graphops._errors import BadValue, PlaceError
-from graphops._ir.dims import Shape
-from graphops._runtime.place import Graph, Place, Runner, usable_cores
-from graphops._runtime.profile import KernelRun
+from graphops import Place
+from graphops.backend import (
+    BadValue,
+    Graph,
+    KernelRun,
+    PlaceError,
+    Runner,
+    Shape,
+    uint8,
+    usable_cores,
+)
+from graphops.formula import DType
 
 from ..cache import DiskCache, digest
 from ..schedule.layout import Buffer

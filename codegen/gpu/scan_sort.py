@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from graphops._dtypes import DType, compute_type, float64, int64, is_float
-from graphops._ir.primitives.indexing import Argsort, Scatter
-from graphops._ir.primitives.reductions import Scan
+from graphops.backend import Argsort, Scan, Scatter, compute_type
+from graphops.formula import DType, float64, int64, is_float
 
 from ..c_expr import TYPES, cast, memory_type, reducer
 from ..rendering import render

@@ -12,11 +12,8 @@ anchor follow it.
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from graphops._ir.dims import Shape
-from graphops._ir.primitives.indexing import Gather
-from graphops._ir.primitives.reductions import Reduce
-from graphops._ir.primitives.scalars import Const, Iota, Map
-from graphops._ir.tensor import Input, Tensor
+from graphops.backend import Const, Gather, Input, Iota, Map, Reduce, Shape
+from graphops.formula import Tensor
 
 from .lower import FUSABLE, BufferValue, Strided, Write, address
 

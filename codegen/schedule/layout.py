@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphops._dtypes import DType
-from graphops._ir.dims import Shape
+from graphops.backend import Shape
+from graphops.formula import DType
 
 Strides = tuple[int, ...]
 

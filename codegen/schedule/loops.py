@@ -2,13 +2,18 @@
 
 from collections.abc import Callable
 
-from graphops._dtypes import DType, Scalar, compute_type, int64, is_float
-from graphops._ir.dims import padded, with_size
-from graphops._ir.primitives import scalars
-from graphops._ir.primitives.indexing import Gather
-from graphops._ir.primitives.reductions import Reduce
-from graphops._ir.primitives.scalars import Cast, Const, Map
-from graphops._ir.tensor import Tensor
+from graphops.backend import (
+    Cast,
+    Const,
+    Gather,
+    Map,
+    Reduce,
+    compute_type,
+    padded,
+    scalars,
+    with_size,
+)
+from graphops.formula import DType, Scalar, Tensor, int64, is_float
 
 from .fusion import Group
 from .layout import Axis, Buffer, Operand, Strides, frame, volume

@@ -9,16 +9,32 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphops._dtypes import DType, Scalar
-from graphops._errors import Unsupported
-from graphops._ir.autodiff import CustomGradient
-from graphops._ir.dims import Shape
-from graphops._ir.primitives import scalars
-from graphops._ir.primitives.indexing import Argsort, Gather, Scatter
-from graphops._ir.primitives.movement import Affine, Concat, Fold, Reshape, View
-from graphops._ir.primitives.reductions import Contract, Reduce, Scan, identity
-from graphops._ir.primitives.scalars import Cast, Const, Iota, Map
-from graphops._ir.tensor import Input, Primitive, Tensor, no_rule
+from graphops.backend import (
+    Affine,
+    Argsort,
+    Cast,
+    Concat,
+    Const,
+    Contract,
+    CustomGradient,
+    Fold,
+    Gather,
+    Input,
+    Iota,
+    Map,
+    Primitive,
+    Reduce,
+    Reshape,
+    Scan,
+    Scatter,
+    Shape,
+    Unsupported,
+    View,
+    identity,
+    no_rule,
+    scalars,
+)
+from graphops.formula import DType, Scalar, Tensor
 
 from .layout import Buffer, Strides, contiguous, is_injective, restrided
 

@@ -4,13 +4,20 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from graphops._declare.slots import members
-from graphops._ir.dims import padded
-from graphops._ir.primitives.indexing import Argsort, Scatter
-from graphops._ir.primitives.reductions import Contract, Scan
-from graphops._ir.primitives.scalars import Const, Iota
-from graphops._ir.tensor import Input, Tensor, topological_order
-from graphops._runtime.place import Graph
+from graphops.backend import (
+    Argsort,
+    Const,
+    Contract,
+    Graph,
+    Input,
+    Iota,
+    Scan,
+    Scatter,
+    members,
+    padded,
+    topological_order,
+)
+from graphops.formula import Tensor
 
 from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame

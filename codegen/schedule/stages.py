@@ -7,7 +7,7 @@ of stage `s + 1`, and stores the elements of stage `s`. Softmax has three: max, 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graphops._ir.primitives.scalars import Map
+from graphops.backend import Map
 
 from .steps import READS, Body
 

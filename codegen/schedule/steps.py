@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphops._dtypes import DType, Scalar
-from graphops._ir.primitives.indexing import Argsort, Scatter
-from graphops._ir.primitives.reductions import Scan
-from graphops._ir.primitives.scalars import Map
+from graphops.backend import Argsort, Map, Scan, Scatter
+from graphops.formula import DType, Scalar
 
 from .layout import Axis, Buffer, Operand, volume
 
