@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import wraps
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -11,11 +12,22 @@ from typing import Any, NoReturn
 
 import pytest
 
+from .._errors import Unsupported
+
 
 def unsupported(what: str) -> NoReturn:
     """Skip. Unlike unittest's, pytest's skip is not caught by `assertRaises(Exception)`."""
     __tracebackhide__ = True
     pytest.skip(f"graphops does not support {what}", allow_module_level=True)
+
+
+@contextmanager
+def skip_unsupported() -> Iterator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except Unsupported as error:
+        pytest.skip(str(error), allow_module_level=True)
 
 
 class Stub(ModuleType):

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from ... import ops, optimizer
-from ..._dtypes import FLOATS, DType, float32, is_float, names
+from ..._dtypes import FLOATS, is_float, names
 from ..._errors import BadDType, BadType, BadValue
 from ..._program.parameters import create_parameter
 from ..._program.variable import Variable
 from ..stubs import unsupported
-from .dtypes import dtype_of
-from .static import dygraph, mode
+from .static import dtype_or_default, dygraph, mode
 
 Function = Callable[..., Any]
 # The parameters that take tensors. Paddle also takes one for most others, as graphops does not.
@@ -79,17 +78,12 @@ def _floats(x: Any) -> Any:
     return x
 
 
-def _dtype(spelling: Any) -> DType:
-    dtype = dtype_of(spelling)
-    return float32 if dtype is None else dtype
-
-
 def _cast(x: Any, dtype: Any) -> Any:
-    return x if dtype is None else ops.cast(x, out_dtype=_dtype(dtype))
+    return x if dtype is None else ops.cast(x, out_dtype=dtype_or_default(dtype))
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return ops.fill_constant(shape=shape, value=fill_value, dtype=_dtype(dtype))
+    return ops.fill_constant(shape=shape, value=fill_value, dtype=dtype_or_default(dtype))
 
 
 def _assign(x: Any, output: Variable | None = None) -> Any:
@@ -141,8 +135,12 @@ _TENSOR: dict[str, Function] = {
     "mean": _reduction("reduce_mean"),
     "ones": lambda shape, dtype=None: _full(shape, 1, dtype),
     "pow": lambda x, y: x**y,
-    "rand": lambda shape, dtype=None: ops.uniform_random(shape=shape, min=0, dtype=_dtype(dtype)),
-    "randn": lambda shape, dtype=None: ops.gaussian_random(shape=shape, dtype=_dtype(dtype)),
+    "rand": lambda shape, dtype=None: ops.uniform_random(
+        shape=shape, min=0, dtype=dtype_or_default(dtype)
+    ),
+    "randn": lambda shape, dtype=None: ops.gaussian_random(
+        shape=shape, dtype=dtype_or_default(dtype)
+    ),
     "reshape": lambda x, shape: ops.reshape(x, shape=shape),
     "stack": lambda x, axis=0: ops.stack(x, axis=axis),
     "sum": lambda x, axis=None, dtype=None, keepdim=False: _reduction("sum")(

@@ -13,7 +13,7 @@ from ..._runtime.executor import Executor
 from ..._runtime.scope import Scope, ScopeTensor, scope_guard
 from ...optimizer import Optimizer
 from ..session import chosen_place
-from .dtypes import encoder
+from .bfloat16 import encoder
 from .modules import FALLBACKS, MODULES
 from .places import Device
 from .static import mode

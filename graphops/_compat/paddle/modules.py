@@ -7,10 +7,12 @@ import numpy as np
 
 from ... import testing
 from ..._dtypes import ALL, bfloat16
+from ..._paddle import dtypes
 from ..._program import backward, parameters, program, variable
 from ..._runtime import rng, scope
 from ..stubs import unsupported
-from . import cases, dtypes, functions, helpers, op_test, places, static
+from . import cases, functions, helpers, op_test, places, static
+from .bfloat16 import convert_float_to_uint16
 
 
 def _named(*members: Any) -> dict[str, Any]:
@@ -97,7 +99,7 @@ _PADDLE = {
 
 _OP_TEST = {
     **_named(op_test.OpTest, helpers.randomize_probability, helpers.skip_check_grad_ci),
-    **_named(dtypes.convert_float_to_uint16, testing.convert_uint16_to_float),
+    **_named(convert_float_to_uint16, testing.convert_uint16_to_float),
     "paddle_static_guard": static.static_guard,
     "skip_check_inplace_ci": helpers.skip_check_grad_ci,
 }

@@ -10,15 +10,15 @@ from ..._declare.slots import GRAD, members
 from ..._dtypes import Array, convert, float64, is_float
 from ..._errors import BadValue
 from ..._ir.tensor import Tensor
+from ..._paddle.translate import translate
 from ..._runtime.feeds import as_array
 from ..._runtime.place import Place
 from ...testing._calls.invocation import Invocation, run
 from ...testing._op_test import Description, Names, _locate, _mean_cotangents
 from ...testing._oracle.compare import Verdict
-from ..stubs import unsupported
-from .dtypes import as_fetched, encoder
+from ..stubs import skip_unsupported, unsupported
+from .bfloat16 import as_fetched, encoder
 from .places import Device, resolve
-from .translate import translate
 
 __unittest = True
 
@@ -141,7 +141,8 @@ class OpTest(testing.OpTest):
                     unsupported("LoD tensors")
                 if np.iscomplexobj(value[0] if isinstance(value, tuple) else value):
                     unsupported("complex tensors")
-        return translate(description)
+        with skip_unsupported():
+            return Description(*translate(*description))
 
     def _invocation(self) -> tuple[Description, Invocation]:
         try:

@@ -5,14 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ..._dtypes import DType, float32
+from ..._paddle.dtypes import dtype_of
 from ..._program import program
 from ..._program.program import Program
 from ..._program.variable import Variable
 from ..._runtime import executor
 from ..._runtime.rng import seed
 from ..._runtime.scope import Scope
-from ..stubs import unsupported
-from .dtypes import as_fetched, dtype_of
+from ..stubs import skip_unsupported, unsupported
+from .bfloat16 import as_fetched
 from .places import resolve
 
 
@@ -57,12 +59,18 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         yield
 
 
+def dtype_or_default(spelling: Any) -> DType:
+    with skip_unsupported():
+        dtype = dtype_of(spelling)
+    return float32 if dtype is None else dtype
+
+
 def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: int = 0) -> Variable:
     if lod_level:
         unsupported("LoD tensors")
     # Paddle lets a name be declared again.
     program.default_main_program().global_block().vars.pop(name, None)
-    x = program.data(name, shape, dtype_of("float32" if dtype is None else dtype))
+    x = program.data(name, shape, dtype_or_default(dtype))
     x.stop_gradient = True
     return x
 

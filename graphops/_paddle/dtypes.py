@@ -1,14 +1,12 @@
-"""Paddle's dtype codes, and bfloat16 carried as uint16."""
+"""Paddle's dtype codes."""
 
 from enum import IntEnum
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ..._dtypes import Array, DType, as_dtype, bfloat16
-from ..._errors import BadDType
-from ..stubs import unsupported
+from .._dtypes import DType, as_dtype, bfloat16
+from .._errors import BadDType, Unsupported
 
 
 class VarType(IntEnum):
@@ -48,19 +46,5 @@ def dtype_of(spelling: Any) -> DType | None:
         return None
     dtype = var_type(spelling).dtype
     if dtype.kind == "c":
-        unsupported(dtype.name)
+        raise Unsupported(f"graphops does not support {dtype.name}")
     return as_dtype(dtype)
-
-
-# Whether the running test has made any real bfloat16 data.
-encoder = SimpleNamespace(was_used=False)
-
-
-def convert_float_to_uint16(float_list: Any, data_format: str = "NCHW") -> Array:
-    """The top half of each float32. It truncates, as Paddle's does, so tests get the same data."""
-    encoder.was_used = True
-    return np.asarray(np.array(float_list, np.float32).view(np.uint32) >> 16).astype(np.uint16)
-
-
-def as_fetched(array: Array) -> Array:
-    return array.view(np.uint16) if array.dtype == bfloat16 else array

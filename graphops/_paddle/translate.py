@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._declare.attributes import Attribute, alternatives, is_sequence
-from ..._declare.opdef import OpDef
-from ..._declare.registry import find_op
-from ..._dtypes import float64, is_float
-from ..._errors import BadValue, unknown_name
-from ..._runtime.feeds import as_array
-from ...testing._op_test import Description
-from ..stubs import unsupported
+from .._declare.attributes import Attribute, alternatives, is_sequence
+from .._declare.registry import find_op
+from .._dtypes import float64, is_float
+from .._errors import BadValue, Unsupported, unknown_name
+from .._runtime.feeds import as_array
 from .dtypes import dtype_of
+
+# By slot, the name and the value of each variable.
+Named = dict[str, list[tuple[str, Any]]]
 
 # Inputs that override attributes. Where several give the same one, the later wins.
 TENSOR_ATTRIBUTES = {
@@ -82,19 +82,16 @@ class IgnoredAttribute(UserWarning):
     """A test sets an attribute that its op does not have."""
 
 
-def declared(op_type: str) -> OpDef:
+def translate(
+    op_type: str, inputs: Named, attrs: dict[str, Any], outputs: Named
+) -> tuple[str, Named, dict[str, Any], Named]:
     try:
-        return find_op(op_type)
+        op = find_op(op_type)
     except BadValue:
-        pass
-    unsupported(f"the op {op_type}")
-
-
-def translate(description: Description) -> Description:
-    op = declared(description.op_type)
+        raise Unsupported(f"graphops does not support the op {op_type}") from None
     slots = {slot.name for slot in op.inputs}
     attributes = {attribute.name: attribute for attribute in op.attributes}
-    inputs, attrs = dict(description.inputs), _merge_values(description.attrs)
+    inputs, attrs = dict(inputs), _merge_values(attrs)
 
     for slot, names in TENSOR_ATTRIBUTES.items():
         for name in attributes.keys() & names.split():
@@ -123,8 +120,8 @@ def translate(description: Description) -> Description:
             attrs[name] = None
 
     extra = BOOKKEEPING_OUTPUTS - {slot.name for slot in op.outputs}
-    outputs = {slot: pairs for slot, pairs in description.outputs.items() if slot not in extra}
-    return Description(op.type, inputs, attrs, outputs)
+    outputs = {slot: pairs for slot, pairs in outputs.items() if slot not in extra}
+    return op.type, inputs, attrs, outputs
 
 
 def _merge_values(given: dict[str, Any]) -> dict[str, Any]:

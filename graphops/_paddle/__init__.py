@@ -1,0 +1,1 @@
+"""Paddle's conventions for ops and dtypes. Nothing here needs Paddle or pytest."""
