@@ -110,7 +110,8 @@ def translate(
         attrs |= {"global_pooling": False, "ksize": shape[1:-1] if layout == "NHWC" else shape[2:]}
 
     for name in sorted(attrs.keys() - attributes.keys()):
-        if attrs.pop(name) not in (None, False) and name not in SWITCHES:
+        del attrs[name]
+        if name not in SWITCHES:
             problem = unknown_name("attribute", name, attributes)
             warnings.warn(f"op {op.type} ignores an {problem}", IgnoredAttribute, stacklevel=1)
     for name in attrs:

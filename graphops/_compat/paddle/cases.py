@@ -69,7 +69,8 @@ def create_test_class(
     for name, case in classes.items():
         siblings = _siblings.setdefault((test_class, name.rpartition("_")[0]), [])
         siblings.append(case)
-        if issubclass(case, unittest.TestCase):
+        # Every file is written for float32, so an error there is the file's own.
+        if issubclass(case, unittest.TestCase) and case.in_type_str != "float32":
             case.setUp = _guarded(case, siblings)
         func_globals[name] = unittest.skipIf(excluded, f"it is not for {version.name}")(case)
 

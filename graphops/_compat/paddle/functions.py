@@ -12,7 +12,8 @@ import numpy as np
 
 from ... import ops, optimizer
 from ..._dtypes import FLOATS, is_float, names
-from ..._errors import BadDType, BadType, BadValue
+from ..._errors import BadDType, BadType, BadValue, unknown_name
+from ..._paddle.names import KEYWORDS
 from ..._program.parameters import create_parameter
 from ..._program.variable import Variable
 from ..stubs import unsupported
@@ -33,8 +34,11 @@ def _api(path: str, function: Function) -> Function:
         if not (mode.is_static or _has_variable([*args, *kwargs.values()])):
             dygraph()
         signature = inspect.signature(function)
-        if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
-            unsupported(f"{unknown[0]} in {path}")
+        unknown = kwargs.keys() - signature.parameters.keys()
+        if typos := unknown - KEYWORDS:
+            raise BadType(f"{path}: {unknown_name('keyword', min(typos), signature.parameters)}")
+        if unknown:
+            unsupported(f"{min(unknown)} in {path}")
         if len(args) > len(signature.parameters):
             unsupported(f"{len(args)} arguments in {path}")
         for parameter, value in signature.bind(*args, **kwargs).arguments.items():

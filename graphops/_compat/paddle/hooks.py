@@ -6,21 +6,24 @@ from pathlib import Path
 
 import pytest
 
+from ..._paddle.names import KEYWORDS, MEMBERS
 from ..._program.operator import Operator
 from ..._program.program import Block, Program, program_guard
 from ..._program.variable import Variable
-from ..._runtime.executor import Executor
 from ..._runtime.scope import Scope, ScopeTensor, scope_guard
 from ...optimizer import Optimizer
 from ..session import chosen_place
 from .bfloat16 import encoder
 from .modules import FALLBACKS, MODULES
 from .places import Device
-from .static import mode
+from .static import Executor, mode
 
 _IS_STATIC = pytest.StashKey[bool]()
 # Paddle's classes of these names have more members.
 _SMALLER = (Block, Executor, Operator, Optimizer, Program, Scope, ScopeTensor, Variable)
+_BAD_KEYWORD = re.compile(
+    rf"((?:{'|'.join(MEMBERS)})\.\w+)\(\) got an unexpected keyword argument '(\w+)"
+)
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -86,10 +89,11 @@ def pytest_runtest_makereport(
 
 
 def _missing_member(error: BaseException) -> str | None:
-    if isinstance(error, AttributeError) and isinstance(error.obj, _SMALLER):
-        return f"{type(error.obj).__name__}.{error.name}"
-    owners = "|".join(cls.__name__ for cls in _SMALLER)
-    keyword = re.match(
-        rf"((?:{owners})\.\w+)\(\) got an unexpected keyword argument '(\w+)", str(error)
-    )
-    return f"{keyword[2]} in {keyword[1]}" if keyword and isinstance(error, TypeError) else None
+    """None for a name that Paddle lacks too."""
+    if isinstance(error, AttributeError):
+        owners = [cls.__name__ for cls in _SMALLER if isinstance(error.obj, cls)]
+        if any(error.name in MEMBERS[owner] for owner in owners):
+            return f"{type(error.obj).__name__}.{error.name}"
+    if isinstance(error, TypeError) and (match := _BAD_KEYWORD.match(str(error))):
+        return f"{match[2]} in {match[1]}" if match[2] in KEYWORDS else None
+    return None

@@ -41,7 +41,7 @@ def test_a_file_in_paddles_form_ends_as_it_expects(tmp_path):
     )
     assert "1 deselected" in result.stdout and "ERROR" not in result.stdout, result.stdout
     rows = [*map(json.loads, (tmp_path / "outcomes").read_text().splitlines())]
-    assert len(rows) == 34
+    assert len(rows) == 45
     for name, outcome, message, expected, words in rows:
         assert outcome == expected and words in message, f"{name}: {message}"
 
@@ -84,6 +84,14 @@ def test_the_chosen_place_is_the_device(tmp_path):
     assert "1 failed, 1 passed, 1 skipped" in result.stdout, result.stdout
     assert "square, float32, on mydev: Out[5] is wrong in 3 of 5" in result.stdout
     assert "mydev has no float32 square_grad kernel" in result.stdout
+
+
+def test_paddles_conventions_need_neither_pytest_nor_the_checker():
+    code = """
+import sys, graphops._paddle.names, graphops._paddle.translate
+assert not {"pytest", "graphops._compat", "graphops.testing"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_without_the_option_nothing_is_imported_or_replaced(tmp_path):

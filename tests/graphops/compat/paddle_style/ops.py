@@ -61,6 +61,11 @@ class TestSpelling(OpTest):
         with self.assertWarnsRegex(UserWarning, "did you mean 'keep_dim'"):
             self.check("reduce_sum", {"X": X}, {"keep_dims": True}, {"Out": X.sum(0)})
 
+    def test_a_misspelt_attribute_warns_whatever_its_value(self):
+        for value in (0, False, None, np.zeros(2)):
+            with self.assertWarnsRegex(UserWarning, "'axsi'; did you mean 'axis'"):
+                self.check("concat", {"X": [("a", X)]}, {"axsi": value}, {"Out": X})
+
     def test_customized(self):
         self.op_type, self.inputs, self.attrs = "randperm", {}, {"n": 5, "dtype": 2}
         self.outputs, seen = {"Out": np.zeros(5)}, []
@@ -83,6 +88,10 @@ class TestSpelling(OpTest):
     @expect("skipped", "the op warpctc")
     def test_unknown_op(self):
         self.check("warpctc", {"X": X}, {}, {"Out": X})
+
+    @expect("skipped", "complex64")
+    def test_complex_dtype_code(self):
+        self.check("cast", {"X": X}, {"out_dtype": 23}, {"Out": X})
 
     @expect("skipped", "LoD")
     def test_lod(self):
@@ -147,9 +156,10 @@ class IntegersOnly(XPUOpTestWrapper):
 for name in ("float16", "bfloat16", "float64"):
     create_test_class(globals(), Square, name)
 create_test_class(globals(), Careless, "bfloat16")
-for name in ("float32", "int32"):
+for name in ("float32", "float64", "int32"):
     create_test_class(globals(), IntegersOnly, name)
-globals()["TestIntegers_float32"].expected = "skipped", "setUp does not work in float32"
+globals()["TestIntegers_float32"].expected = "failed", "Unsupported dtype"
+globals()["TestIntegers_float64"].expected = "skipped", "setUp does not work in float64"
 
 
 class Net(paddle.nn.Layer):
@@ -215,6 +225,34 @@ class TestApi(unittest.TestCase):
     @expect("skipped", "lod_level in Block.create_var")
     def test_missing_keyword(self):
         paddle.static.Program().global_block().create_var("x", lod_level=1)
+
+    @expect("skipped", "Executor.close")
+    def test_missing_member_of_the_executor(self):
+        paddle.static.Executor(NPU).close()
+
+    @expect("skipped", "out in paddle.add")
+    def test_missing_keyword_of_a_function(self):
+        paddle.add(paddle.ones([2]), paddle.ones([2]), out=None)
+
+    @expect("skipped", "complex64")
+    def test_complex_data(self):
+        paddle.static.data("x", [2], "complex64")
+
+    @expect("failed", "no attribute 'clonee'")
+    def test_misspelt_member(self):
+        paddle.static.Program().clonee()
+
+    @expect("failed", "no attribute 'numpy'")
+    def test_member_of_another_class(self):
+        paddle.static.Program().numpy()
+
+    @expect("failed", "argument 'for_tset'")
+    def test_misspelt_keyword(self):
+        paddle.static.Program().clone(for_tset=True)
+
+    @expect("failed", "'axsi'; did you mean 'axis'")
+    def test_misspelt_keyword_of_a_function(self):
+        paddle.sum(paddle.ones([2]), axsi=0)
 
     @expect("skipped", "FLAGS_npu_big_shape_test")
     @check_run_big_shape_test()
