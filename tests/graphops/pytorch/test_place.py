@@ -12,14 +12,14 @@ torch = pytest.importorskip("torch", reason="needs the torch extra")
 
 from graphops._torch.to_torch import COUNTERPARTS  # noqa: E402
 
-PAGE = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+DIFFERENCES = (DOCS / "pytorch-differences.md").read_text()
 REPRODUCER = re.compile(r"^\|[^|]*\|[^|]*\| `(.*)` \| (.*) \| (.*) \|$", re.MULTILINE)
 ONE_OF_EACH_KIND = "elementwise_div conv2d layer_norm split top_k_v2 gather momentum fill_constant"
 
 
-def ops_named_in(heading):
+def ops_named_in(section):
     """The op types in the first column of a section's tables."""
-    section = PAGE.partition(f"# {heading}\n")[2].partition("\n## ")[0]
     cells = " ".join(re.findall(r"^\| ([^|]*)\|", section, re.MULTILINE))
     return set(re.findall(r"`(\w+)`", cells))
 
@@ -35,7 +35,7 @@ def test_samples(op_type):
 def test_every_disagreement_with_pytorch_is_documented(op_type):
     report = check_op(op_type, go.TorchPlace())
     assert any(r.status == "pass" and r.check == "forward" for r in report.results), report
-    assert not report.failures or op_type in ops_named_in("What the audit finds"), report
+    assert not report.failures or op_type in ops_named_in(DIFFERENCES), report
 
 
 def grad(function, x):
@@ -43,7 +43,7 @@ def grad(function, x):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("code", "gives", "right"), REPRODUCER.findall(PAGE))
+@pytest.mark.parametrize(("code", "gives", "right"), REPRODUCER.findall(DIFFERENCES))
 def test_each_reproducer_gives_what_the_page_says(code, gives, right):
     names = {"torch": torch, "F": torch.nn.functional, "t": torch.tensor, "grad": grad}
     names |= {"h": lambda *xs: torch.tensor(xs).half(), "nan": np.nan, "NaN": np.nan, "inf": np.inf}
@@ -57,7 +57,10 @@ def test_each_reproducer_gives_what_the_page_says(code, gives, right):
 
 
 def test_every_op_without_a_counterpart_is_documented():
-    assert all_ops().keys() - COUNTERPARTS.keys() == ops_named_in("TorchPlace")
+    section = (
+        (DOCS / "pytorch.md").read_text().partition("## TorchPlace\n")[2].partition("\n## ")[0]
+    )
+    assert all_ops().keys() - COUNTERPARTS.keys() == ops_named_in(section)
     assert COUNTERPARTS.keys() <= all_ops().keys()
 
 
