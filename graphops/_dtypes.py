@@ -138,7 +138,7 @@ def convert(array: Array, dtype: DType) -> Array:
         array = array.astype(compute_type(array.dtype), copy=False)
         if is_float(array.dtype) and is_integer(dtype):
             array = _truncate(array, saturating_type(dtype))
-        elif dtype == bfloat16 and array.dtype != float32:
+        elif is_narrow(dtype) and array.dtype != float32:
             array = _to_float32_rounding_to_odd(array.astype(float64, copy=False))
         return array.astype(dtype, copy=False)
 

@@ -102,6 +102,9 @@ def outside(got: Array, right: ValueWithError) -> Array:
         if wrong.any():
             may_overflow = np.sign(wide) * expected + bound > format_of(got.dtype).largest
             same = (np.isnan(wide) & np.isnan(expected)) | (np.isinf(wide) & may_overflow)
+            if np.isnan(convert(np.array(np.inf), got.dtype)):
+                # A type with no infinity overflows to NaN.
+                same |= np.isnan(wide) & (np.abs(expected) + bound > format_of(got.dtype).largest)
             wrong = np.asarray(wrong & ~same & ~np.isinf(bound))
     return wrong
 
