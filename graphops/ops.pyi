@@ -229,6 +229,12 @@ def bitwise_and(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
     Appends the op `bitwise_and`, and returns Out.
     """
 
+def bitwise_left_shift(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+    """x << y. A count that is negative, or not below the dtype's width, gives 0.
+
+    Appends the op `bitwise_left_shift`, and returns out.
+    """
+
 def bitwise_not(x: Variable, *, out: _Targets = None) -> Variable:
     """X with every bit flipped. For bool it is the logical negation.
 
@@ -239,6 +245,12 @@ def bitwise_or(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
     """X | Y, bit by bit.
 
     Appends the op `bitwise_or`, and returns Out.
+    """
+
+def bitwise_right_shift(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+    """x >> y, keeping the sign. A count that is negative or too large leaves only the sign.
+
+    Appends the op `bitwise_right_shift`, and returns out.
     """
 
 def bitwise_xor(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
@@ -422,6 +434,14 @@ def gather_nd(x: Variable, index: Variable, *, out: _Targets = None) -> Variable
     """Out[i] = X[tuple(Index[i])]: the last axis of Index holds coordinates.
 
     Appends the op `gather_nd`, and returns Out.
+    """
+
+def index_put(x: Variable, indices: Sequence[Variable], value: Variable, *, accumulate: bool = False, out: _Targets = None) -> Variable:
+    """x after `x[*indices] = value`, for integer indices, which broadcast as `value` does.
+
+    Of several values for one element the last wins, or with `accumulate` all are added to it.
+
+    Appends the op `index_put`, and returns out.
     """
 
 def index_sample(x: Variable, index: Variable, *, out: _Targets = None) -> Variable:
@@ -1045,6 +1065,78 @@ def topk(x: Variable, *, k: int = 1, axis: int = -1, largest: bool = True, sorte
     Appends the op `top_k_v2`, and returns Out, Indices.
     """
 
+def acos(x: Variable, *, out: _Targets = None) -> Variable:
+    """The inverse cosine, in radians. Integers give float32.
+
+    Appends the op `acos`, and returns Out.
+    """
+
+def acosh(x: Variable, *, out: _Targets = None) -> Variable:
+    """The inverse hyperbolic cosine. Integers give float32.
+
+    Appends the op `acosh`, and returns Out.
+    """
+
+def asin(x: Variable, *, out: _Targets = None) -> Variable:
+    """The inverse sine, in radians. Integers give float32.
+
+    Appends the op `asin`, and returns Out.
+    """
+
+def asinh(x: Variable, *, out: _Targets = None) -> Variable:
+    """The inverse hyperbolic sine. Integers give float32.
+
+    Appends the op `asinh`, and returns Out.
+    """
+
+def atan(x: Variable, *, out: _Targets = None) -> Variable:
+    """The inverse tangent, in radians. Integers give float32.
+
+    Appends the op `atan`, and returns Out.
+    """
+
+def atan2(x1: Variable, x2: Variable, *, out: _Targets = None) -> Variable:
+    """The angle of the point (X2, X1), from -pi to pi. The two broadcast.
+
+    Appends the op `atan2`, and returns Out.
+    """
+
+def atanh(x: Variable, *, out: _Targets = None) -> Variable:
+    """The inverse hyperbolic tangent. Integers give float32.
+
+    Appends the op `atanh`, and returns Out.
+    """
+
+def cos(x: Variable, *, out: _Targets = None) -> Variable:
+    """The cosine of X radians. Integers give float32.
+
+    Appends the op `cos`, and returns Out.
+    """
+
+def cosh(x: Variable, *, out: _Targets = None) -> Variable:
+    """The hyperbolic cosine. Integers give float32.
+
+    Appends the op `cosh`, and returns Out.
+    """
+
+def sin(x: Variable, *, out: _Targets = None) -> Variable:
+    """The sine of X radians. Integers give float32.
+
+    Appends the op `sin`, and returns Out.
+    """
+
+def sinh(x: Variable, *, out: _Targets = None) -> Variable:
+    """The hyperbolic sine. Integers give float32.
+
+    Appends the op `sinh`, and returns Out.
+    """
+
+def tan(x: Variable, *, out: _Targets = None) -> Variable:
+    """The tangent of X radians. Integers give float32.
+
+    Appends the op `tan`, and returns Out.
+    """
+
 def abs(x: Variable, *, out: _Targets = None) -> Variable:
     """|X|. The gradient at 0 is 0.
 
@@ -1055,12 +1147,6 @@ def assign(x: Variable, *, out: _Targets = None) -> Variable:
     """A copy of X.
 
     Appends the op `assign`, and returns Out.
-    """
-
-def atan(x: Variable, *, out: _Targets = None) -> Variable:
-    """The inverse tangent, in radians. Integers give float32.
-
-    Appends the op `atan`, and returns Out.
     """
 
 def cast(x: Variable, *, out_dtype: DTypeLike, out: _Targets = None) -> Variable:
@@ -1084,16 +1170,22 @@ def clip(x: Variable, *, min: float = float("-inf"), max: float = float("inf"), 
     Appends the op `clip`, and returns Out.
     """
 
-def cos(x: Variable, *, out: _Targets = None) -> Variable:
-    """The cosine of X radians. Integers give float32.
+def erf(x: Variable, *, out: _Targets = None) -> Variable:
+    """The error function. Integers give float32.
 
-    Appends the op `cos`, and returns Out.
+    Appends the op `erf`, and returns Out.
     """
 
 def exp(x: Variable, *, out: _Targets = None) -> Variable:
     """e ** X. Integers give float32.
 
     Appends the op `exp`, and returns Out.
+    """
+
+def expm1(x: Variable, *, out: _Targets = None) -> Variable:
+    """e ** X - 1, accurate for small X. Integers give float32.
+
+    Appends the op `expm1`, and returns Out.
     """
 
 def floor(x: Variable, *, out: _Targets = None) -> Variable:
@@ -1168,12 +1260,6 @@ def sign(x: Variable, *, out: _Targets = None) -> Variable:
     Appends the op `sign`, and returns Out.
     """
 
-def sin(x: Variable, *, out: _Targets = None) -> Variable:
-    """The sine of X radians. Integers give float32.
-
-    Appends the op `sin`, and returns Out.
-    """
-
 def sqrt(x: Variable, *, out: _Targets = None) -> Variable:
     """The square root. Integers give float32.
 
@@ -1184,4 +1270,10 @@ def square(x: Variable, *, out: _Targets = None) -> Variable:
     """X * X.
 
     Appends the op `square`, and returns Out.
+    """
+
+def trunc(x: Variable, *, out: _Targets = None) -> Variable:
+    """X rounded toward zero. The gradient is 0.
+
+    Appends the op `trunc`, and returns Out.
     """

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from graphops import draw, op, sample
 from graphops import formula as f
-from graphops import op, sample
 from graphops.formula import Tensor
 
 from .binary import SAMPLES, aligned, broadcasting
@@ -14,11 +14,13 @@ from .binary import SAMPLES, aligned, broadcasting
 _TIES = sample(np.array([[0.0], [1.0], [2.0]]), np.array([0.0, 1.0, 2.0]))
 _EXTREMES = sample(np.array([0.0, -1.5, np.nan, np.inf, -np.inf], np.float32))
 _PAIRS = [sample((3, 7), (3, 7)), sample((4, 1), (3, 1, 5))]
+_SHIFTS = [sample(draw((3, 7), -99, 99), draw((7,), 0, 7)), *_PAIRS]
 _BITS = (f.bool_, *f.INTEGERS)
 
 comparison = partial(op, inputs=["X", "Y"], dtypes=f.ALL, grad=False, samples=[*SAMPLES, _TIES])
 logical = partial(op, inputs=["X", "Y"], dtypes=f.ALL, grad=False, samples=[*_PAIRS, _TIES])
 bitwise = partial(op, inputs=["X", "Y"], dtypes=_BITS, grad=False, samples=_PAIRS)
+shift = partial(bitwise, inputs=["x", "y"], outputs="out", dtypes=f.INTEGERS, samples=_SHIFTS)
 predicate = partial(op, dtypes=f.ALL, grad=False, samples=[sample((3, 7)), _EXTREMES])
 
 
@@ -152,6 +154,24 @@ def bitwise_not(x: Tensor) -> Tensor:
 
 
 bitwise_not.reference(np.invert)
+
+
+@shift()
+def bitwise_left_shift(x: Tensor, y: Tensor) -> Tensor:
+    """x << y. A count that is negative, or not below the dtype's width, gives 0."""
+    return f.where(y < 0, 0, x * 2 ** f.astype(y, f.result_type(x, y)))
+
+
+bitwise_left_shift.reference(np.left_shift)
+
+
+@shift()
+def bitwise_right_shift(x: Tensor, y: Tensor) -> Tensor:
+    """x >> y, keeping the sign. A count that is negative or too large leaves only the sign."""
+    return x >> y
+
+
+bitwise_right_shift.reference(np.right_shift)
 
 
 @predicate(type="isnan_v2")

@@ -200,6 +200,41 @@ def _(x: Array, index: Array, updates: Array) -> Array:
     return out[0]
 
 
+@op(
+    inputs=["x", slot("indices", f.INDICES), "value"],
+    outputs="out",
+    dtypes=f.ALL,
+    samples=[
+        sample((6, 4), [draw((7,), -6, 6)], (7, 4)),
+        sample((3, 4, 5), [draw((6, 1), 0, 3), draw((2,), -4, 4)], (5,), accumulate=True),
+    ],
+)
+def index_put(
+    x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False
+) -> Tensor:
+    """x after `x[*indices] = value`, for integer indices, which broadcast as `value` does.
+
+    Of several values for one element the last wins, or with `accumulate` all are added to it.
+    """
+    shape = f.broadcast_shapes(*(index.shape for index in indices))
+    columns = [f.broadcast_to(f.cast(index, f.int64), shape)[..., None] for index in indices]
+    merged, position = as_rows(x, f.concat(columns, len(shape)))
+    rows, index = rows_of(f.broadcast_to(value, (*shape, *merged.shape[1:])), position, merged)
+    if accumulate:
+        return x + f.reshape(f.scatter_add(rows, index, 0, merged.shape[0]), x.shape)
+    return f.reshape(f.put_along_axis(merged, index, rows, 0), x.shape)
+
+
+@index_put.reference
+def _(x: Array, indices: list[Array], value: Array, *, accumulate: bool) -> Array:
+    out = x.copy()
+    if accumulate:
+        np.add.at(out, tuple(indices), value)
+    else:
+        out[tuple(indices)] = value
+    return out
+
+
 def true_positions(mask: Tensor) -> Tensor:
     """The row-major positions at which a bool tensor is True."""
     ones = f.cast(f.reshape(mask, [-1]), f.int64)

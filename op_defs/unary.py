@@ -126,6 +126,24 @@ def exp(x: Tensor) -> Tensor:
 exp.reference(np.exp)
 
 
+@real()
+def expm1(x: Tensor) -> Tensor:
+    """e ** X - 1, accurate for small X. Integers give float32."""
+    return f.custom_gradient(f.expm1(x), (x, lambda g, y: g * f.exp(x)))
+
+
+expm1.reference(np.expm1)
+
+
+@real()
+def erf(x: Tensor) -> Tensor:
+    """The error function. Integers give float32."""
+    return f.erf(x)
+
+
+erf.reference(np.vectorize(math.erf, otypes=[float]))
+
+
 @real(domain=POSITIVE)
 def log(x: Tensor) -> Tensor:
     """The natural logarithm. Integers give float32."""
@@ -170,33 +188,6 @@ def log1p(x: Tensor) -> Tensor:
 log1p.reference(np.log1p)
 
 
-@real()
-def sin(x: Tensor) -> Tensor:
-    """The sine of X radians. Integers give float32."""
-    return f.sin(x)
-
-
-sin.reference(np.sin)
-
-
-@real()
-def cos(x: Tensor) -> Tensor:
-    """The cosine of X radians. Integers give float32."""
-    return f.cos(x)
-
-
-cos.reference(np.cos)
-
-
-@real()
-def atan(x: Tensor) -> Tensor:
-    """The inverse tangent, in radians. Integers give float32."""
-    return f.atan2(x, 1)
-
-
-atan.reference(np.arctan)
-
-
 @unary(dtypes=f.NUMBERS)
 def floor(x: Tensor) -> Tensor:
     """The largest whole number that is not above X. The gradient is 0."""
@@ -213,6 +204,15 @@ def ceil(x: Tensor) -> Tensor:
 
 
 ceil.reference(lambda x: np.ceil(x) if x.dtype.kind == "f" else x)
+
+
+@unary(dtypes=f.NUMBERS)
+def trunc(x: Tensor) -> Tensor:
+    """X rounded toward zero. The gradient is 0."""
+    return f.where(x < 0, ceil(x), floor(x))
+
+
+trunc.reference(lambda x: np.trunc(x) if x.dtype.kind == "f" else x)
 
 
 @op(samples=[sample((3, 7)), sample((3, 7), decimals=1), sample(draw((9,), -99, 99), decimals=-1)])

@@ -79,8 +79,8 @@ def _prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Any:
 
 
 _SAME_NAME = """
-    abs atan bitwise_not ceil cos exp floor log log10 log1p log2 logical_not reciprocal relu rsqrt
-    sigmoid sign sin sqrt square tanh
+    abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp expm1 floor log log10
+    log1p log2 logical_not reciprocal relu rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc
 """
 _BINARY = {
     "elementwise_add": torch.add,
@@ -92,6 +92,9 @@ _BINARY = {
     "elementwise_pow": torch.pow,
     "elementwise_max": torch.maximum,
     "elementwise_min": torch.minimum,
+    "atan2": torch.atan2,
+    "bitwise_left_shift": torch.bitwise_left_shift,
+    "bitwise_right_shift": torch.bitwise_right_shift,
     "equal": torch.eq,
     "not_equal": torch.ne,
     "less_than": torch.lt,

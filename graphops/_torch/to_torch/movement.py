@@ -144,6 +144,9 @@ ROWS: Rows = {
     "tril_triu": lambda x, diagonal, lower: x.tril(diagonal) if lower else x.triu(diagonal),
     "gather": _select,
     "gather_nd": _gather_nd,
+    "index_put": lambda x, indices, value, accumulate: x.index_put(
+        indices, value.to(x.dtype), accumulate
+    ),
     "index_sample": lambda x, index: x.gather(1, index.long()),
     "index_select": lambda x, index, dim: _select(x, index, dim),
     "lookup_table_v2": _embedding,
