@@ -10,14 +10,10 @@ import numpy as np
 from .._declare.opdef import OpDef
 from .._declare.slots import BySlot, as_given, members
 from .._dtypes import Array, DType, bfloat16
-from .._errors import PlaceError, unknown_name
+from .._errors import PlaceError, Unsupported, unknown_name
 from .._runtime.memory import HostMemory
 
 Function: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
-
-
-class Declined(PlaceError, NotImplementedError):
-    """The kernel does not cover this call. A check counts that as a skip."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Kernel:
         try:
             returned = self.function(given, filled, dict(attrs))
         except NotImplementedError as error:
-            raise Declined(f"{self} does not cover this call: {error}") from None
+            raise Unsupported(f"{self} does not cover this call: {error}") from None
         except PlaceError as error:
             raise PlaceError(f"{self}: {error}") from None
         except (Exception, SystemExit) as error:

@@ -14,7 +14,7 @@ from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import GRAD, BySlot, members
 from .._dtypes import Array, DType, is_narrow
-from .._errors import GraphOpsError, PlaceError
+from .._errors import GraphOpsError, PlaceError, Unsupported
 from .._ir.dims import Shape
 from .._ir.tensor import Tensor
 from .._runtime.place import Call, Step
@@ -23,7 +23,7 @@ from ..testing._calls.instance import generator, instantiate
 from ..testing._calls.invocation import run
 from ..testing._cases.derive import cases_of
 from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
-from .to_torch import COUNTERPARTS, NoCounterpart
+from .to_torch import COUNTERPARTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class TorchPlace(StepwisePlace):
                 raise
             except Exception as error:
                 if isinstance(error, NotImplementedError) or self.excuses(call, error):
-                    raise NoCounterpart(f"PyTorch declines this call: {error}") from None
+                    raise Unsupported(f"PyTorch declines this call: {error}") from None
                 raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
             return {
                 slot: [TorchArray(self.kept(x, y)) for x, y in zip(results[slot], ys, strict=True)]
@@ -203,7 +203,7 @@ def _has_kernel(device: torch.device, op: OpDef, dtype: DType) -> bool:
                     invocation.cotangents(generator(0)), with_saved=False
                 )
             run(_Unprobed(device), invocation)
-        except NoCounterpart:
+        except Unsupported:
             continue
         except GraphOpsError:
             # Any other trouble is for a run or a check to report.

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
+from ..._torch.from_aten.schema import Op, name_of, overloads, parameters
 from ..stubs import unsupported
 from . import internals
-from .internals import Op, name_of, parameters
 from .kernels import KERNELS
 from .memory import on_device, resize
 
@@ -30,7 +30,7 @@ def install() -> None:
     internals.register_fallback(_call)
     internals.register_sparse_fallback(lambda *args, **kwargs: unsupported("sparse tensors"))
     for packet in {name.partition(".")[0] for name in KERNELS}:
-        for op in (*internals.overloads(packet), *internals.overloads(f"{packet}_")):
+        for op in (*overloads(packet), *overloads(f"{packet}_")):
             if internals.has_generic_kernel(op) and name_of(_functional(op)) in KERNELS:
                 internals.register(op, partial(_call, op))
 
@@ -85,7 +85,7 @@ def _functional(op: Op) -> Op:
     base = packet.replace("__i", "__", 1) if packet.startswith("__") else packet.removesuffix("_")
     if base == packet and not any(p.is_out for p in parameters(op)):
         return op
-    for other in (*internals.overloads(f"{base}_functional"), *internals.overloads(base)):
+    for other in (*overloads(f"{base}_functional"), *overloads(base)):
         if not any(p.is_out for p in parameters(other)) and _inputs(other) == _inputs(op):
             return other
     return op

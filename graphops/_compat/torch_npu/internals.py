@@ -1,24 +1,15 @@
-"""Every use of PyTorch's private interface. It may change in any release."""
+"""The device's uses of PyTorch's private interface. It may change in any release."""
 
 import functools
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import torch
 
-from ..._errors import PlaceError
+from ..._torch.from_aten.schema import Op, find_op
 
-SUPPORTED = "2.13"
 KEY = "PrivateUse1"
-
-if not torch.__version__.startswith(f"{SUPPORTED}."):
-    raise PlaceError(
-        f"the npu device relies on private calls of PyTorch {SUPPORTED}, and this is "
-        f"{torch.__version__}; run: pip install 'torch=={SUPPORTED}.*'"
-    )
-
-Op: TypeAlias = Any
 # These only change a tensor's sizes, strides or storage, so the CPU's kernels serve any device.
 _VIEWS = (
     "view",
@@ -35,39 +26,6 @@ _VIEWS = (
 # A registration lasts as long as its Library.
 _aten = torch.library.Library("aten", "IMPL")
 _every_op = torch.library.Library("_", "IMPL")
-
-
-class Parameter(NamedTuple):
-    name: str
-    type: str
-    default: Any
-    is_keyword: bool
-    is_out: bool
-
-
-def find_op(name: str) -> Op:
-    """The overload for a name such as `tanh` or `add.Tensor`."""
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
-
-
-def name_of(op: Op) -> str:
-    return str(op.name()).removeprefix("aten::")
-
-
-def overloads(packet: str) -> list[Op]:
-    """Those that reach a device, which TorchScript's `add.int` does not."""
-    found = getattr(torch.ops.aten, packet, None)
-    ops = [getattr(found, name) for name in found.overloads()] if found else []
-    return [op for op in ops if torch._C._dispatch_has_kernel(op.name())]
-
-
-@functools.cache
-def parameters(op: Op) -> list[Parameter]:
-    return [
-        Parameter(x.name, str(x.type), x.default_value, x.kwarg_only, x.is_out)
-        for x in op._schema.arguments
-    ]
 
 
 def has_generic_kernel(op: Op) -> bool:

@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 
+from ..._torch.from_aten.schema import find_op
 from ..session import chosen_place
 from ..stubs import install_modules
 from . import dispatch, internals, launch, memory, modules
@@ -20,7 +21,7 @@ def _add_device() -> None:
     """PyTorch allows this once in a process, and has no way back."""
     internals.add_device(modules.NPU)
     for name, function in memory.KERNELS.items():
-        internals.register(internals.find_op(name), function)
+        internals.register(find_op(name), function)
     dispatch.install()
 
 

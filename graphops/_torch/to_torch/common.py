@@ -5,15 +5,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ..._errors import PlaceError
-
 Function: TypeAlias = Callable[..., Any]
 Rows: TypeAlias = dict[str, Function]
 Tensor: TypeAlias = torch.Tensor
-
-
-class NoCounterpart(PlaceError, NotImplementedError):
-    pass
 
 
 def only_if(condition: object, what: str) -> None:

@@ -73,10 +73,11 @@ def into_targets(x, y):
 # Each takes two tensors [3, 4] with values in (-1, 1).
 FUNCTIONS = {
     "declared": each("tanh", "exp", "sigmoid", "abs", "floor", "round", "sign", "relu", "atan"),
-    "formulas": each("neg", "erf", "erfc", "tan", "asin", "acos", "sinh", "cosh", "asinh", "atanh"),
+    "analytic": each("neg", "erf", "erfc", "tan", "asin", "acos", "sinh", "cosh", "asinh", "atanh"),
+    "shrinking": lambda x, y: (F.softshrink(x, 0.3), F.hardshrink(y, 0.4)),
     "arithmetic": lambda x, y: (x.add(y, alpha=3), 2 - x, x / y, x.abs() ** y, 2**x, x % 0.3),
     "rounding": lambda x, y: (x.div(y, rounding_mode="trunc"), (9 * x).fmod(2), (9 * x).trunc()),
-    "integers": lambda x, y: [(9 * x).int() // 2, (9 * x).char() << 1, (9 * x).long() | 5],
+    "integers": lambda x, y: [(9 * x).int() // 2, (9 * x).char() << 1, (9 * x).long() >> 2 | 5],
     "promotion": lambda x, y: (x.half() * 1e5, (x > 0) + 1, x.int() + y.double(), x.half() > 0.1),
     "choice": lambda x, y: (x.where(x > y, y), x.clamp(-0.5, 0.2), x.fmax(y), x.maximum(y)),
     "reductions": lambda x, y: (x.sum(), x.mean(0, True), x.prod(1), x.var(1), *x.max(1)),
@@ -123,6 +124,52 @@ def test_values_and_gradients_equal_the_cpus(name):
         pytest.fail(str(skipped))
 
 
+def along_an_axis(x, y):
+    picks = torch.zeros(x.shape, dtype=torch.int64, device=x.device)
+    return x.gather(0, picks), x.scatter(0, picks, 3), x.scatter_add(0, picks, y)
+
+
+def put(x, y):
+    rows = torch.arange(len(x) if x.ndim else 1, device=x.device)
+    x, y = torch.atleast_1d(x, y)
+    return x[rows.int()], x.index_put((rows,), y), x.index_put((rows,), y, accumulate=True)
+
+
+def squared_error(x, y):
+    backward = torch.ops.aten.mse_loss_backward
+    return backward(y, x, y, 0), backward(x.new_ones(()), x, y, 1), backward(y, x, y, 2)
+
+
+# Converters that take several ops, and the dtypes that they are tried in besides the floats.
+WHOLE = [torch.uint8, torch.int32]
+COMPOSED = {
+    "unary": (each("neg", "exp2", "erfc", "signbit", "trunc", "sinh", "asinh", "acosh"), WHOLE),
+    "choice": (lambda x, y: (x.fmax(y), x.fmin(y)), [*WHOLE, torch.bool]),
+    "remainder": (lambda x, y: (x.fmod(y.abs() + 1), x.fmod(-3.0), x.atan2(y)), WHOLE),
+    "variance": (lambda x, y: (x.var(correction=0), x.var(-1, keepdim=True)), []),
+    "search": (
+        lambda x, y: [torch.searchsorted(x.flatten().sort()[0], z) for z in (y, 2.5)],
+        WHOLE,
+    ),
+    "range": (lambda x, y: [torch.arange(9, 0, -2, dtype=x.dtype, device=x.device)], WHOLE),
+    "along an axis": (along_an_axis, WHOLE),
+    "put": (put, WHOLE),
+    "squared error": (squared_error, []),
+}
+
+
+@pytest.mark.filterwarnings("ignore:var..:UserWarning")
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)], ids=str)
+@pytest.mark.parametrize("name", COMPOSED)
+def test_compositions_equal_the_cpus_in_each_dtype_and_rank(name, shape):
+    function, others = COMPOSED[name]
+    torch.manual_seed(1)
+    for dtype in (torch.float16, torch.float64, *others):
+        x, y = torch.randint(-9, 9, (2, *shape)).to(dtype)
+        results = [z.cpu() for z in function(x.npu(), y.npu())]
+        torch.testing.assert_close(results, list(function(x, y)), equal_nan=True)
+
+
 def test_out_is_resized_and_its_views_follow():
     x, out = torch.tensor([0.0, 1, 2]), torch.zeros(1).npu()
     view = out[:1]
@@ -145,6 +192,7 @@ def test_in_place_forms_write_through_views():
         (lambda x: x + torch.ones(2), RuntimeError, "same device"),
         (lambda x: x.add_(x.new_ones(2, 2)), RuntimeError, "shape"),
         (lambda x: x[torch.tensor([2])], IndexError, "out of range"),
+        (lambda x: x.gather(0, torch.tensor([-1]).npu()), IndexError, "out of range"),
         (lambda x: x.to("npu:1"), RuntimeError, "npu:0"),
         (lambda x: torch.searchsorted(x, x, side="middle"), RuntimeError, "middle"),
         (lambda x: x.half().random_(0, 5000), pytest.skip.Exception, "5000 in float16"),

@@ -1,15 +1,14 @@
 """Matrix products, convolutions, pooling and normalisation."""
 
-from collections.abc import Callable
 from typing import Any
 
-from .... import ops
-from ...._program.backward import gradients
-from ...._program.variable import Variable
-from ...stubs import unsupported
-from .table import composite, programs
+from ... import ops
+from ..._errors import Unsupported
+from ..._program.backward import gradients
+from ..._program.variable import Variable
+from .table import converters, derived
 
-programs(
+converters(
     {
         "mm dot": ops.matmul,
         "bmm": ops.bmm,
@@ -17,16 +16,6 @@ programs(
         "addr": lambda c, a, b, beta, alpha: ops.addr(c, a, b, beta=beta, alpha=alpha),
     }
 )
-
-
-@composite("addmv")
-def _addmv(c: Any, matrix: Any, vector: Any, beta: float, alpha: float) -> Any:
-    return c.unsqueeze(-1).addmm(matrix, vector[:, None], beta=beta, alpha=alpha)[:, 0]
-
-
-@composite("addbmm")
-def _addbmm(c: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
-    return c.addmm(a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
 
 
 def _convolution(
@@ -43,7 +32,7 @@ def _convolution(
     window: dict[str, Any] = {"strides": strides, "paddings": paddings, "dilations": dilations}
     if transposed:
         if x.ndim != 4:
-            unsupported("a transposed convolution of volumes")
+            raise Unsupported("a transposed convolution of volumes")
         y = ops.conv2d_transpose(x, weight, output_padding=output_padding, groups=groups, **window)
     else:
         y = (ops.conv2d if x.ndim == 4 else ops.conv3d)(x, weight, groups=groups, **window)
@@ -76,7 +65,7 @@ def _average(
     divisor: int | None,
 ) -> Any:
     if divisor is not None:
-        unsupported("divisor_override in avg_pool2d")
+        raise Unsupported("divisor_override in avg_pool2d")
     return ops.pool2d(
         _images(x),
         pooling_type="avg",
@@ -94,7 +83,7 @@ def _adaptive_average(x: Variable, size: Any) -> Any:
 
 def _grid_sample(x: Variable, grid: Variable, mode: int, padding: int, align_corners: bool) -> Any:
     if mode == 2:
-        unsupported("bicubic grid sampling")
+        raise Unsupported("bicubic grid sampling")
     return ops.grid_sample(
         x,
         grid,
@@ -110,40 +99,27 @@ def _layer_norm(x: Variable, shape: list[int], weight: Any, bias: Any, epsilon: 
     return y, mean, ops.rsqrt(variance + epsilon)
 
 
-def _backward(forward: Callable[..., Any], inputs: int = 1) -> Callable[..., Any]:
-    """The kernel that takes the output's gradient, and then the arguments of `forward`."""
-
-    def build(g: Variable, *args: Any) -> Any:
-        for x in args[:inputs]:
-            x.stop_gradient = False
-        y = forward(*args)
-        results = gradients([y], args[:inputs], [ops.reshape(g, shape=y.shape)])
-        return tuple(results) if inputs > 1 else results[0]
-
-    return build
-
-
-programs(
+converters(
     {
         "convolution_overrideable": _convolution,
         "convolution_backward_overrideable": _convolution_backward,
     },
     infers=True,
 )
-programs(
+converters(
     {
         # Its decomposition would round halves at each step.
-        "mish_backward": _backward(ops.mish),
+        "mish_backward": derived(ops.mish),
         # PyTorch's generic kernel would give a half input the dtype of its weights.
         "native_layer_norm": _layer_norm,
         "avg_pool2d": _average,
-        "avg_pool2d_backward": _backward(_average),
+        "avg_pool2d_backward": derived(_average),
         "_adaptive_avg_pool2d adaptive_avg_pool2d": _adaptive_average,
-        "_adaptive_avg_pool2d_backward": lambda g, x: _backward(_adaptive_average)(
+        "_adaptive_avg_pool2d_backward": lambda g, x: derived(_adaptive_average)(
             g, x, g.shape[-2:]
         ),
         "grid_sampler_2d grid_sampler_3d": _grid_sample,
-        "grid_sampler_2d_backward grid_sampler_3d_backward": _backward(
+        "grid_sampler_2d_backward grid_sampler_3d_backward": derived(
             lambda *args: _grid_sample(*args[:-1]), inputs=2
         ),
     }

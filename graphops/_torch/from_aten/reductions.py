@@ -6,12 +6,10 @@ from typing import Any
 
 import torch
 
-from .... import formula as f
-from .... import ops
-from ...._program.variable import Variable
-from ....formula import Tensor
-from ..launch import own_dtype
-from .table import composite, formulas, programs
+from ... import formula as f
+from ... import ops
+from ..._program.variable import Variable
+from .table import converters, own_dtype, unrounded
 
 
 def _reducing(builder: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,7 +35,7 @@ def _foreach_norm(xs: list[Variable], ord: float, dtype: torch.dtype | None) -> 
     return ops.foreach_norm(xs, ord=ord, dtype=dtype and own_dtype(dtype))
 
 
-programs(
+converters(
     {
         "sum.dim_IntList": _reducing(ops.sum),
         "mean.dim": _reducing(ops.reduce_mean),
@@ -52,7 +50,7 @@ programs(
     },
     promoted=(0,),
 )
-programs(
+converters(
     {
         "max amax": _reducing(ops.max),
         "min amin": _reducing(ops.min),
@@ -78,22 +76,11 @@ def _norm(x: Variable, ord: float, dims: list[int]) -> Any:
     return ops.p_norm(ops.flatten(moved, start_axis=len(kept)), porder=ord)
 
 
-def _variance(x: Tensor, dim: list[int] | None, correction: float | None, keepdim: bool) -> Tensor:
-    axes = f.axes_of(dim or None, x.ndim)
+def _variance(x: Variable, dim: list[int] | None, correction: float | None, keepdim: bool) -> Any:
+    x, axes = unrounded(x), f.axes_of(dim or None, x.ndim)
     count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    return f.sum((x - f.mean(x, axes, keepdims=True)) ** 2, axes) / max(count, 0)
+    deviations = x - ops.reduce_mean(x, dim=axes, keep_dim=True)
+    return ops.sum(ops.square(deviations), dim=axes) / max(count, 0)
 
 
-formulas({"var.correction": _variance})
-
-
-@composite("equal")
-def _equal(x: torch.Tensor, y: torch.Tensor) -> bool:
-    return x.shape == y.shape and bool((x == y).all())
-
-
-@composite("kthvalue")
-def _kth_value(x: torch.Tensor, k: int, dim: int, keepdim: bool) -> tuple[torch.Tensor, ...]:
-    values, positions = x.topk(k, dim, largest=False)
-    picked = (torch.atleast_1d(y).narrow(dim, k - 1, 1) for y in (values, positions))
-    return tuple((y if keepdim and x.ndim else y.squeeze(dim)).clone() for y in picked)
+converters({"var.correction": _variance})
