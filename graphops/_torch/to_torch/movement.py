@@ -86,6 +86,13 @@ def _scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool) -> Ten
     return x.index_fill(0, ids, 0).index_add(0, ids, updates)
 
 
+def _index_put(x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool) -> Tensor:
+    if not accumulate:
+        places = torch.arange(x.numel()).view(x.shape)[tuple(indices)]
+        only_if(len(places.unique()) == places.numel(), "an order among values for one element")
+    return x.index_put(indices, value.to(x.dtype), accumulate)
+
+
 def _embedding(ids: Tensor, table: Tensor, *, padding_idx: int) -> Tensor:
     rows = F.embedding(ids.long(), table)
     return rows.masked_fill((ids == padding_idx)[..., None], 0)
@@ -144,9 +151,7 @@ ROWS: Rows = {
     "tril_triu": lambda x, diagonal, lower: x.tril(diagonal) if lower else x.triu(diagonal),
     "gather": _select,
     "gather_nd": _gather_nd,
-    "index_put": lambda x, indices, value, accumulate: x.index_put(
-        indices, value.to(x.dtype), accumulate
-    ),
+    "index_put": _index_put,
     "index_sample": lambda x, index: x.gather(1, index.long()),
     "index_select": lambda x, index, dim: _select(x, index, dim),
     "lookup_table_v2": _embedding,
