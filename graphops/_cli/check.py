@@ -25,6 +25,7 @@ from .._reports.known import DEFAULT_FILE, KnownFailure, read_known_failures
 from .._runtime.places import as_place, defined
 from ..testing._calls.report import Result, status_of
 from ..testing._check import Job, jobs_for, select_cases
+from ..testing._options import Options
 from .isolation import Event, Found, Planned, in_process, isolated
 from .targets import op_types
 
@@ -133,7 +134,9 @@ def _plan(options: argparse.Namespace) -> tuple[list[Job], list[str]]:
             dtypes = dtypes and [dtype for dtype in dtypes if as_dtype(dtype) in op.dtypes]
             if dtypes == [] or (options.case and not select_cases(op, patterns)):
                 continue
-        jobs += [job for s in seeds for job in jobs_for(op.type, place, dtypes, s, patterns)]
+        jobs += [
+            job for s in seeds for job in jobs_for(op.type, place, dtypes, Options(s, patterns))
+        ]
     return jobs, rejections
 
 

@@ -62,11 +62,11 @@ class _Task:
         job = jobs[self.job]
         if self.done:
             rest = (case.id for case in job.cases if case.id not in self.done)
-            job = replace(job, patterns=tuple(rest))
+            job = replace(job, options=replace(job.options, cases=tuple(rest)))
         results = job.results()
         if self.hangs >= HANGS_PER_JOB:
             reason = f"the kernel has hung in {HANGS_PER_JOB} other cases"
-            results = (job.result(case, "skip", reason) for case in job.patterns)
+            results = (job.result(case, "skip", reason) for case in job.options.cases)
         yield from (Found(self.job, result) for result in results)
         yield Finished(self.job)
 

@@ -18,32 +18,31 @@ from .._runtime.place import Graph, Place, Runner
 from .._runtime.places import as_place
 from ._calls.instance import Instance, Refused, generator, instantiate
 from ._calls.invocation import Invocation, Traces
-from ._calls.judge import answers, judge_body, judge_kernel, oracle_for, precision_of
+from ._calls.judge import judge_body, judge_results
 from ._calls.probe import REPEATS, Fault, probe, skip_reason
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._calls.watch import watcher
 from ._cases.derive import Case, cases_of, resized, sizes
 from ._gradients.rule import QUICK, judge_rule
+from ._options import Options
 from ._oracle.compare import Verdict
-from ._oracle.precision import STANDARD
 
 SHRINKING_STEPS = 40
 
 
 @dataclass(frozen=True)
 class Job:
-    """One check of one op in one dtype, over the cases that match any of `patterns`."""
+    """One check of one op in one dtype, over the cases that match the options."""
 
     op: OpDef
     place: Place
     dtype: DType
     check: Check
-    seed: int = 0
-    patterns: tuple[str, ...] = ("*",)
+    options: Options
 
     @property
     def cases(self) -> list[Case]:
-        cases = select_cases(self.op, self.patterns)
+        cases = select_cases(self.op, self.options.cases)
         if self.check == "second order":
             return [case for case in cases if case.is_declared]
         return [case for case in cases if self.check == "forward" or case.suits_gradients]
@@ -74,6 +73,7 @@ class Job:
             watcher.get().expect(self.failure(case_run.case.id))
             try:
                 verdict = case_run.judge()
+                verdict = verdict.strictly() if self.options.strict else verdict
             except NotImplementedError as error:
                 yield self.result(case_run.case.id, "skip", f"the place declines: {error}")
                 continue
@@ -86,7 +86,7 @@ class Job:
                 yield self.result(case_run.case.id).judged(verdict)
 
     def _prepare(self, case: Case, traces: Traces | None = None) -> "CaseRun | None":
-        instance = instantiate(self.op, case, self.dtype, self.seed, traces)
+        instance = instantiate(self.op, case, self.dtype, self.options.seed, traces)
         if instance is None:
             return None
         if self.check != "forward" and not (
@@ -137,7 +137,7 @@ class Job:
         files = [*_source_file(self.op), *self.place._files(self.op.type)]
         words = ["graphops", "check", *dict.fromkeys(files), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
-        replay = shlex.join([*words, "--seed", str(self.seed)])
+        replay = shlex.join([*words, "--seed", str(self.options.seed)])
         result = replace(self.result(case, "fail"), replay=replay)
         return result.judged(verdict) if verdict else result
 
@@ -151,7 +151,7 @@ class CaseRun:
         # The sets of output slots that the place is asked for. None is all of them.
         self.requests: list[Sequence[str] | None] = [None] if job.check in KERNEL_CHECKS else []
         if job.check in ("gradient", "second order"):
-            rng = generator(job.seed, job.op.type, case.id, "cotangents")
+            rng = generator(job.options.seed, job.op.type, case.id, "cotangents")
             is_kernel = job.check == "gradient"
             self.invocation = self.invocation.backward(
                 self.invocation.cotangents(rng), with_saved=is_kernel
@@ -169,19 +169,16 @@ class CaseRun:
     def judge(self) -> Verdict:
         job, invocation = self.job, self.invocation
         if job.check in RULE_CHECKS:
-            rng = generator(job.seed, job.op.type, self.case.id, job.check)
+            rng = generator(job.options.seed, job.op.type, self.case.id, job.check)
             try:
                 return judge_rule(
                     invocation, invocation.cotangents(rng), invocation.varying, QUICK, rng
                 )
             except Exception as error:
                 return Verdict(f"the gradient could not be derived: {error!r}")
-        precision = precision_of(job.place, invocation)
-        oracle = oracle_for(invocation, precision)
         verdict = Verdict()
         if job.check == "forward" and self.instance.reference is not None:
-            strict = oracle if precision == STANDARD else oracle_for(invocation)
-            verdict = judge_body(invocation, strict, self.instance.reference)
+            verdict = judge_body(invocation, self.instance.reference)
         elif job.op.reference is None:
             verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
         repeats = REPEATS.get(self.case.id, 1) if job.place.buffer_kernel(invocation.call) else 1
@@ -191,7 +188,9 @@ class CaseRun:
             if verdict.problem:
                 break
             try:
-                given = answers(invocation, probe(job.place, invocation, wanted, runner, repeats))
+                results = probe(
+                    job.place, invocation, wanted, runner, repeats, job.options.in_place
+                )
             except Fault as fault:
                 return fault.verdict
             except NotImplementedError:
@@ -200,7 +199,7 @@ class CaseRun:
                 if isinstance(error, PlaceError):
                     return Verdict(str(error))
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
-            verdict |= judge_kernel(given, oracle, invocation.feeds, complete=wanted is None)
+            verdict |= judge_results(job.place, invocation, results, complete=wanted is None)
         return verdict
 
 
@@ -215,14 +214,10 @@ def select_cases(op: OpDef, patterns: Sequence[str]) -> list[Case]:
 
 
 def jobs_for(
-    op_type: str,
-    place: Place,
-    dtypes: Iterable[Any] | None = None,
-    seed: int = 0,
-    patterns: Sequence[str] = ("*",),
+    op_type: str, place: Place, dtypes: Iterable[Any] | None, options: Options
 ) -> list[Job]:
     """The kernels' checks for each dtype, then those of the one gradient rule behind them."""
-    op = find_op(op_type)
+    op, patterns = find_op(op_type), options.cases
     if isinstance(op, GradientDef):
         raise BadValue(f"{op_type} is checked as a part of {op.forward.type}")
     listed = [dtypes] if isinstance(dtypes, str) else dtypes
@@ -232,14 +227,18 @@ def jobs_for(
     if "*" not in patterns and not select_cases(op, patterns):
         raise unknown_name(f"case of {op_type}", " ".join(patterns), (c.id for c in cases_of(op)))
 
-    floats = [dtype for dtype in chosen if is_float(dtype) and op.differentiable_inputs]
+    floats = [
+        dtype
+        for dtype in chosen
+        if is_float(dtype) and op.differentiable_inputs and options.backward
+    ]
     checks: list[tuple[DType, Check]] = []
     for dtype in chosen:
         checks += [(dtype, check) for check in KERNEL_CHECKS[: 1 + (dtype in floats)]]
     if implemented := [d for d in floats if d in place.supported_dtypes(f"{op_type}_grad")]:
         widest = max(implemented, key=lambda dtype: dtype.itemsize)
         checks += [(widest, check) for check in RULE_CHECKS]
-    return [Job(op, place, dtype, check, seed, tuple(patterns)) for dtype, check in checks]
+    return [Job(op, place, dtype, check, options) for dtype, check in checks]
 
 
 def check_op(
@@ -249,14 +248,15 @@ def check_op(
     seed: int = 0,
     *,
     cases: str | Sequence[str] = "*",
+    **switches: Any,
 ) -> Report:
     """Check an op's body, its gradient rule and a place's kernels, on generated cases.
 
     `cases` selects by id, with shell wildcards: "sample*" is the declared samples alone.
     """
-    patterns = [cases] if isinstance(cases, str) else cases
-    jobs = jobs_for(op_type, as_place(place), dtypes, seed, patterns)
+    options = Options(seed, cases, **switches)
+    jobs = jobs_for(op_type, as_place(place), dtypes, options)
     results = tuple(result for job in jobs for result in job.results())
     if not results:
-        raise BadValue(f"op {op_type} accepts no case that matches {' '.join(patterns)}")
-    return Report(results)
+        raise BadValue(f"op {op_type} accepts no case that matches {' '.join(options.cases)}")
+    return Report.of(results)

@@ -14,6 +14,7 @@ from .._runtime.place import Place
 from .._runtime.places import as_place
 from ._calls.report import Report, status_of
 from ._check import Job, jobs_for
+from ._options import Options
 
 
 def generate_tests(
@@ -23,6 +24,7 @@ def generate_tests(
     *,
     seed: int = 0,
     cases: str | Sequence[str] = "*",
+    **switches: Any,
 ) -> None:
     """Add a class `Test_<op>_<dtype>` to `namespace` for each op, by default all, and dtype."""
     place = as_place(place)
@@ -31,9 +33,7 @@ def generate_tests(
         raise BadValue("generate_tests was given no op")
     for op_type in op_types:
         methods: dict[str, dict[str, Any]] = {}
-        for job in jobs_for(
-            op_type, place, None, seed, [cases] if isinstance(cases, str) else cases
-        ):
+        for job in jobs_for(op_type, place, None, Options(seed, cases, **switches)):
             own = methods.setdefault(f"Test_{op_type}_{job.dtype}", {})
             own[f"test_{job.check.replace(' ', '_')}"] = _as_test(job)
         for name, own in methods.items():
@@ -43,7 +43,7 @@ def generate_tests(
 def _as_test(job: Job) -> Callable[[unittest.TestCase], None]:
     def test(self: unittest.TestCase) -> None:
         __tracebackhide__ = True
-        report = Report(tuple(job.results()))
+        report = Report.of([*job.results()])
         # For `pytest --graphops-report`.
         vars(self)["graphops_results"] = report.results
         status = status_of(report.results)

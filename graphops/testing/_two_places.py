@@ -14,7 +14,7 @@ from .._runtime.places import as_place
 from .._runtime.scope import Scope, global_scope
 from .._runtime.stepwise import StepwisePlace, dtype_of, has_kernel, kernel_name
 from ._calls.invocation import KEY, Invocation
-from ._calls.judge import answers, judge_kernel, oracle_for, precision_of
+from ._calls.judge import judge_results
 from ._calls.probe import Fault, probe, skip_reason
 from ._calls.report import Check, Report, Result
 from ._oracle.compare import Verdict
@@ -116,8 +116,7 @@ def _judged(place: Place, call: Call, invocation: Invocation) -> tuple[Verdict, 
     except Exception as error:
         verdict, results = Verdict(str(error) or repr(error)), {}
     else:
-        oracle = oracle_for(invocation, precision_of(place, invocation))
-        verdict = judge_kernel(answers(invocation, results), oracle, invocation.feeds)
+        verdict = judge_results(place, invocation, results)
     where = f"op {call.op_type} (added at {call.origin}) is the first to go wrong, on {place.name}"
     problem = verdict.problem and f"{where}, given {invocation}:\n  {verdict.problem}"
     return replace(verdict, problem=problem), results

@@ -16,6 +16,7 @@ from ..._ir.tensor import Tensor, placeholder
 from ..._runtime.place import Call, Graph, Place, Runner, verify
 from .._oracle.compare import unrounded
 from .._oracle.oracle import Oracle
+from .._oracle.precision import Precision
 from .watch import watcher
 
 # Random ops draw from this key, so that a place and the oracle see the same numbers.
@@ -64,6 +65,7 @@ class Invocation:
     ) -> None:
         self.definition = definition
         self.arrays = arrays
+        self.oracles: dict[Precision, Oracle] = {}
         self.attrs = definition.parse_attrs(attrs)
         traces = {} if traces is None else traces
         key = repr(

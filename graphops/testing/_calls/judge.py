@@ -53,7 +53,18 @@ def oracle_for(invocation: Invocation, precision: Precision = STANDARD) -> Oracl
     outputs = members(invocation.outputs)
     has_float64 = any(x.dtype == float64 for x in (*invocation.feeds, *outputs))
     precision = replace(precision, has_float64=has_float64)
-    return Oracle([*map(unrounded, outputs)], invocation.feeds, precision, invocation.effects.saved)
+    if precision not in invocation.oracles:
+        roots, saved = [*map(unrounded, outputs)], invocation.effects.saved
+        invocation.oracles[precision] = Oracle(roots, invocation.feeds, precision, saved)
+    return invocation.oracles[precision]
+
+
+def judge_results(
+    place: Place, invocation: Invocation, results: BySlot[Array], *, complete: bool = True
+) -> Verdict:
+    """The verdict on what a place gave for a call."""
+    oracle = oracle_for(invocation, precision_of(place, invocation))
+    return judge_kernel(answers(invocation, results), oracle, invocation.feeds, complete=complete)
 
 
 def judge_kernel(
@@ -129,7 +140,7 @@ def call_reference(invocation: Invocation) -> BySlot[Array]:
     }
 
 
-def judge_body(invocation: Invocation, oracle: Oracle, reference: BySlot[Array]) -> Verdict:
+def judge_body(invocation: Invocation, reference: BySlot[Array]) -> Verdict:
     """Hold the body to the op's independent reference.
 
     This tests the formula. A plain reference may cancel digits that the body keeps, so it is
@@ -141,7 +152,7 @@ def judge_body(invocation: Invocation, oracle: Oracle, reference: BySlot[Array])
             return Verdict(f"the body gives {slot} the shapes {own}, and the reference {other}")
     floats = [x.astype(float64) for x in invocation.feeds.values() if is_float(x.dtype)]
     scale = max([1.0, *(np.abs(x).max(initial=0, where=np.isfinite(x)) for x in floats)])
-    verdict = Verdict()
+    verdict, oracle = Verdict(), oracle_for(invocation)
     for name, y, expected, _ in answers(
         invocation, {slot: reference[slot] for slot in invocation.outputs}
     ):

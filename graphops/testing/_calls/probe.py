@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import chain, combinations
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from .._cases.values import DUPLICATES
 from .._oracle.compare import Verdict
 from .buffers import HUGE, GuardedBuffers, Layout
 from .invocation import Invocation, run
-from .judge import answers, judge_kernel, oracle_for, precision_of
+from .judge import judge_results
 from .watch import watcher
 
 # By case id. Colliding indices are where updates race.
@@ -52,6 +52,7 @@ def probe(
     wanted: Collection[str] | None = None,
     runner: Runner | None = None,
     repeats: int = 1,
+    in_place: bool = False,
 ) -> BySlot[Array]:
     """The place's results. Raises if a foreign kernel misuses memory or keeps state."""
     if kernel := place.buffer_kernel(invocation.call):
@@ -88,7 +89,7 @@ class Probe:
             repeats,
         )
         self.buffers = partial(GuardedBuffers, kernel, invocation)
-        self.oracle = cache(lambda each: oracle_for(each, precision_of(place, each)))
+        self.place = place
         op = invocation.definition
         # The inputs that can take other values. Those of a gradient must agree with saved outputs.
         own = op.upstream.values() if isinstance(op, GradientDef) else None
@@ -204,10 +205,8 @@ class Probe:
         return all(a.tobytes() == b.tobytes() for a, b in pairs)
 
     def _judge(self, invocation: Invocation, results: BySlot[Array]) -> Verdict:
-        given = answers(invocation, self._selected(results))
-        return judge_kernel(
-            given, self.oracle(invocation), invocation.feeds, complete=self.wanted is None
-        )
+        selected, complete = self._selected(results), self.wanted is None
+        return judge_results(self.place, invocation, selected, complete=complete)
 
 
 def _types(tensors: BySlot[Any], slot: str) -> list[object]:

@@ -3,18 +3,20 @@
 import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from textwrap import indent
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
-from .._oracle.compare import Mismatch, Verdict
+from .._oracle.compare import Grade, Mismatch, Verdict
 
-Status: TypeAlias = Literal["fail", "pass", "no evidence", "skip", "not implemented"]
+Status: TypeAlias = Literal[
+    "fail", "pass", "no evidence", "skip", "unsupported", "not implemented", "dropped"
+]
 # The kernels under test, and then the op's own derivatives against finite differences.
 Check: TypeAlias = Literal["forward", "gradient", "rule", "second order"]
 
 # The status that stands for a group of results is the first of these among them.
-PRECEDENCE: tuple[Status, ...] = ("fail", "pass", "no evidence", "skip", "not implemented")
+PRECEDENCE: tuple[Status, ...] = get_args(Status)
 KERNEL_CHECKS: tuple[Check, ...] = ("forward", "gradient")
 RULE_CHECKS: tuple[Check, ...] = ("rule", "second order")
 FAILURES_SHOWN = 5
@@ -38,6 +40,12 @@ class Result:
     replay: str = ""
     # The reason that is on file for a known failure.
     known: str = ""
+    # None if the case was not judged.
+    grade: Grade | None = None
+    ulps: float = 0.0
+    # The call's inputs and attributes in words, and its sizes by name.
+    call: str = ""
+    sizes: dict[str, int] = field(default_factory=dict, hash=False)
 
     def judged(self, verdict: Verdict) -> "Result":
         status: Status = (
@@ -53,6 +61,8 @@ class Result:
             note=verdict.note,
             share=verdict.share,
             mismatch=verdict.mismatch,
+            grade=verdict.grade,
+            ulps=verdict.ulps,
         )
 
     def __str__(self) -> str:
@@ -85,6 +95,13 @@ class Report:
     """`ok` means that nothing failed, and that something passed which could have failed."""
 
     results: tuple[Result, ...]
+    # The derived cases that were never run, with the reason for each.
+    dropped: tuple[Result, ...] = field(default=(), kw_only=True)
+
+    @staticmethod
+    def of(results: Sequence[Result]) -> "Report":
+        kept = tuple(result for result in results if result.status != "dropped")
+        return Report(kept, dropped=tuple(r for r in results if r.status == "dropped"))
 
     @property
     def ok(self) -> bool:
@@ -137,7 +154,12 @@ def from_record(record: dict[str, Any]) -> Result:
         mismatch = Mismatch(
             **mismatch | {key: float(x) for key, x in numbers.items() if isinstance(x, str)}
         )
-    return replace(Result(**record), share=float(record["share"]), mismatch=mismatch)
+    return replace(
+        Result(**record),
+        share=float(record["share"]),
+        ulps=float(record["ulps"]),
+        mismatch=mismatch,
+    )
 
 
 def _describe(results: Sequence[Result]) -> str:

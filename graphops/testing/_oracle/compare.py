@@ -1,7 +1,8 @@
 """Judging an array, element by element, and describing how it is wrong."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from .oracle import Index
 # A kernel may use another formula than the body's, with about as many roundings again.
 SLACK = 2
 MAP_SHAPE = (16, 32)
+
+Grade: TypeAlias = Literal["accurate", "imprecise", "non-finite", "wrong"]
+# From best to worst.
+GRADES: tuple[Grade, ...] = get_args(Grade)
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,18 @@ class Verdict:
     # Whether an answer of all zeros would have failed.
     is_evidence: bool = False
     note: str = ""
+    grade: Grade = "accurate"
+    # The largest error, in units in the last place of the output's dtype.
+    ulps: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.problem and self.grade == "accurate":
+            object.__setattr__(self, "grade", "wrong")
+
+    def strictly(self) -> "Verdict":
+        """With imprecision as a failure."""
+        is_excused = self.grade == "imprecise" and not self.problem
+        return replace(self, problem=f"imprecise: {self.mismatch}") if is_excused else self
 
     def __or__(self, other: "Verdict") -> "Verdict":
         first = self if self.problem else other
@@ -68,6 +85,8 @@ class Verdict:
             max(self.share, other.share),
             self.is_evidence or other.is_evidence,
             "; ".join(notes),
+            max(self.grade, other.grade, key=GRADES.index),
+            max(self.ulps, other.ulps),
         )
 
 

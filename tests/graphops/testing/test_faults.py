@@ -5,10 +5,11 @@ from planted import CONTROLS, FAULTS, Kernel, operands_cut_to_ten_bits
 
 from graphops.testing._calls.report import KERNEL_CHECKS, Report
 from graphops.testing._check import jobs_for
+from graphops.testing._options import Options
 
 
 def results(kernel, seed=0):
-    for job in jobs_for(kernel.op, kernel, [kernel.dtype], seed):
+    for job in jobs_for(kernel.op, kernel, [kernel.dtype], Options(seed)):
         if job.check in KERNEL_CHECKS:
             yield from job.results()
 

@@ -23,6 +23,7 @@ def test_chunks_give_the_values_and_bounds_of_the_whole(op_type, monkeypatch):
         whole = [*map(oracle_for(invocation).whole, roots)]
         with monkeypatch.context() as patch:
             patch.setattr("graphops.testing._oracle.oracle.CHUNK", 2)
+            invocation.oracles.clear()
             pieced = [*map(oracle_for(invocation).whole, roots)]
         for a, b in zip(whole, pieced):
             np.testing.assert_allclose(b.value, a.value, rtol=1e-12, atol=1e-14)

@@ -1,0 +1,31 @@
+"""What a user can choose about a run of generated cases."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._errors import BadValue
+
+
+@dataclass(frozen=True)
+class Options:
+    """`check_op` says what each one means."""
+
+    seed: int = 0
+    cases: Sequence[str] = ("*",)
+    shapes: Sequence[Any] = ()
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+    strict: bool = False
+    finite: bool = False
+    backward: bool = True
+    in_place: bool = False
+    fail_fast: bool = False
+    budget: float | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.cases, str):
+            object.__setattr__(self, "cases", (self.cases,))
+        if self.budget is not None and not (
+            isinstance(self.budget, int | float) and self.budget > 0
+        ):
+            raise BadValue(f"the budget must be a number of seconds above 0, got {self.budget!r}")
