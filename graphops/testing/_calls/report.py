@@ -43,6 +43,9 @@ class Result:
     # None if the case was not judged.
     grade: Grade | None = None
     ulps: float = 0.0
+    # The elements compared, and those of them for which any answer would pass.
+    elements: int = 0
+    unjudged: int = 0
     # The call's inputs and attributes in words, and its sizes by name.
     call: str = ""
     sizes: dict[str, int] = field(default_factory=dict, hash=False)
@@ -63,6 +66,8 @@ class Result:
             mismatch=verdict.mismatch,
             grade=verdict.grade,
             ulps=verdict.ulps,
+            elements=verdict.elements,
+            unjudged=verdict.unjudged,
         )
 
     def __str__(self) -> str:

@@ -66,6 +66,9 @@ class Verdict:
     grade: Grade = "accurate"
     # The largest error, in units in the last place of the output's dtype.
     ulps: float = 0.0
+    # The elements compared, and those of them for which any answer would pass.
+    elements: int = 0
+    unjudged: int = 0
 
     def __post_init__(self) -> None:
         if self.problem and self.grade == "accurate":
@@ -87,6 +90,8 @@ class Verdict:
             "; ".join(notes),
             max(self.grade, other.grade, key=GRADES.index),
             max(self.ulps, other.ulps),
+            self.elements + other.elements,
+            self.unjudged + other.unjudged,
         )
 
 
@@ -135,7 +140,7 @@ class Comparison:
         self.name, self.got = name, got
         self._share = 0.0
         self._is_evidence = False
-        self._count = 0
+        self._count = self._unjudged = 0
         self._worst: tuple[float, tuple[int, ...], Scalar, float] = (-1, (), 0, 0)
         # For the wrong elements, the extremes of each coordinate, value and got / expected.
         self._extremes: list[Array] = []
@@ -149,6 +154,7 @@ class Comparison:
         got = np.asarray(self.got[index])
         with np.errstate(all="ignore"):
             wrong = outside(got, right)
+            self._unjudged += int(np.count_nonzero(np.isinf(right.radius)))
             if not self._is_evidence:
                 self._is_evidence = bool(outside(np.zeros_like(got), right).any())
             if right.error is None and not wrong.any():
@@ -178,6 +184,9 @@ class Comparison:
                 self._misses += [np.count_nonzero(x > 0) for x in (miss, -miss, outward, -outward)]
 
     def verdict(self) -> Verdict:
+        return replace(self._findings(), elements=self.got.size, unjudged=self._unjudged)
+
+    def _findings(self) -> Verdict:
         if not self._count:
             return Verdict(self._bias(), None, self._share, self._is_evidence)
         _, index, expected, bound = self._worst
