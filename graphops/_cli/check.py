@@ -23,7 +23,7 @@ from .._reports.files import report_paths, write_reports
 from .._reports.findings import Findings
 from .._reports.known import DEFAULT_FILE, KnownFailure, read_known_failures
 from .._runtime.places import as_place, defined
-from ..testing._calls.report import Result, status_of
+from ..testing._calls.report import Report, Result, outcome
 from ..testing._check import Job, jobs_for, select_cases
 from ..testing._options import Options
 from .isolation import Event, Found, Planned, in_process, isolated
@@ -176,13 +176,12 @@ def _follow(events: Iterator[Event], findings: Findings, paths: list[Path]) -> C
             else:
                 finished.add(event.job)
             while waiting and finished.issuperset(waiting[0]):
-                report = findings.report(results(waiting.popleft()))
-                if report.results:
-                    statuses[status := status_of(report.results)] += 1
+                if own_results := findings.excused(results(waiting.popleft())):
+                    statuses[status := outcome(own_results)] += 1
                     if status != "not implemented" or jobs[0].op == jobs[-1].op:
                         # The bar is taken down, so that reports go to standard output untouched.
                         progress.stop()
-                        print(report, end="\n\n", flush=True)
+                        print(Report.of(own_results), end="\n\n", flush=True)
             if paths and time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                 findings.results = results(sorted(found))
                 write_reports(findings, paths)

@@ -1,13 +1,13 @@
 """Everything that one run found, and its JSON form."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from .._declare.registry import all_ops
 from .._dtypes import DTYPES
 from .._errors import unknown_name
-from ..testing._calls.report import Check, Report, Result, report_json
+from ..testing._calls.report import Check, Result, outcome, report_json, status_of, unproven
 from .known import KnownFailure
 
 DTYPE_ORDER = [dtype.name for dtype in DTYPES]
@@ -27,29 +27,34 @@ class Findings:
     is_complete: bool = False
 
     def excuse(self, result: Result) -> str:
-        """The reason that is on file for a failure."""
-        if result.status != "fail":
-            return ""
+        """The reason that is on file for a case."""
         return next((entry.reason for entry in self.known if entry.matches(result)), "")
 
-    def report(self, results: Iterable[Result]) -> Report:
-        """For a terminal, where a known failure counts as a skip."""
-        return Report(
-            tuple(
-                replace(r, status="skip", reason=f"known failure: {excuse}")
-                if (excuse := self.excuse(r))
-                else r
-                for r in results
-            )
-        )
+    def marked(self, results: Sequence[Result]) -> list[Result]:
+        """With the reasons on file: for failures, and for kernels that gave no evidence at all."""
+        listed = (kernel for kernel in unproven(results) if all(map(self.excuse, kernel)))
+        idle = {id(result) for kernel in listed for result in kernel}
+        return [
+            replace(r, known=self.excuse(r)) if r.status == "fail" or id(r) in idle else r
+            for r in results
+        ]
+
+    def excused(self, results: Sequence[Result]) -> list[Result]:
+        """For a terminal and the exit status, where a known failure counts as a skip."""
+        return [
+            replace(r, status="skip", reason=f"known failure: {r.known}") if r.known else r
+            for r in self.marked(results)
+        ]
 
     @property
     def now_passing(self) -> list[KnownFailure]:
+        entries = [entry for entry in self.known if self.is_complete and self.covers(entry)]
+        results = self.marked(self.results) if entries else []
         return [
             entry
-            for entry in self.known
-            if self.is_complete and self.covers(entry)
-            if Report(tuple(filter(entry.matches, self.results))).ok
+            for entry in entries
+            if status_of(own := [*filter(entry.matches, results)]) == "pass"
+            if not any(result.known for result in own)
         ]
 
     @property
@@ -70,19 +75,20 @@ class Findings:
 
     @property
     def ok(self) -> bool:
-        return self.is_complete and self.report(self.results).ok and not self.complaints
+        passes = outcome(self.excused(self.results)) == "pass"
+        return self.is_complete and passes and not self.complaints
 
     def in_order(self) -> list[Result]:
-        """The same order, whichever process finished first."""
+        """The same order, whichever process finished first, and marked."""
         checks = get_args(Check)
         return sorted(
-            self.results,
+            self.marked(self.results),
             key=lambda r: (r.op, r.place, DTYPE_ORDER.index(r.dtype), checks.index(r.check)),
         )
 
     def as_json(self) -> str:
         return report_json(
-            [replace(result, known=self.excuse(result)) for result in self.in_order()],
+            self.in_order(),
             ok=self.ok,
             complete=self.is_complete,
             errors=self.errors,

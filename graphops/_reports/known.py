@@ -33,7 +33,7 @@ class KnownFailure:
             and self.place in (None, result.place)
             and self.dtype in (None, result.dtype)
             and self.check in (None, result.check)
-            and fnmatchcase(result.case, self.case or "*")
+            and (self.case == result.case or fnmatchcase(result.case, self.case or "*"))
         )
 
     def __str__(self) -> str:

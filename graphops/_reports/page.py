@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from ..testing._calls.report import KERNEL_CHECKS, RULE_CHECKS, Result, status_of
+from ..testing._calls.report import KERNEL_CHECKS, RULE_CHECKS, Result, status_of, unproven
 from ..testing._oracle.compare import Mismatch
 from .findings import DTYPE_ORDER, Findings
 
@@ -22,7 +22,12 @@ STATES = {
     "skip": "skipped",
     "missing": "not implemented",
 }
-_OF_STATUS = {"no evidence": "skip", "not implemented": "missing"}
+_OF_STATUS = {
+    "no evidence": "skip",
+    "unsupported": "skip",
+    "dropped": "skip",
+    "not implemented": "missing",
+}
 SHADES = 4
 
 
@@ -61,7 +66,7 @@ class Cell:
     def unjudged(self) -> dict[str, list[str]]:
         """By reason, the cases that neither passed nor failed."""
         cases = defaultdict(list)
-        for result in self.having("skip", "no evidence"):
+        for result in self.having("skip", "no evidence", "unsupported", "dropped"):
             cases[result.reason].append(result.case)
         return cases
 
@@ -77,8 +82,10 @@ def as_html(findings: Findings) -> str:
     rows: dict[str, dict[tuple[str, str], Cell]] = defaultdict(dict)
     for (row, dtype, check), own in groups.items():
         state: str = _OF_STATUS.get(status := status_of(own), status)
-        if state == "fail" and not findings.report(own).failures:
+        if any(r.known for r in own) and all(r.known for r in own if r.status == "fail"):
             state = "known"
+        elif unproven(own):
+            state = "fail"
         elif state == "pass" and any(entry.matches(r) for entry in fixed for r in own):
             state = "fixed"
         title = f"{row} {check}, {dtype}" if dtype else f"{row} gradient rule"

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from .._errors import GraphOpsError
-from ..testing._calls.report import Result, as_record, from_record
+from ..testing._calls.report import Result, as_record, from_record, outcome
 from .files import report_paths, write_reports
 from .findings import DTYPE_ORDER, Findings
 from .known import KnownFailure, read_known_failures
@@ -61,9 +61,10 @@ class Sender:
         if call.when == "call" and results is not None:
             results = [*map(self._at_home, results)]
             report.graphops_results = json.dumps([*map(as_record, results)])
-            if report.failed and not self.findings.report(results).failures:
+            excused = self.findings.excused(results)
+            if report.failed and outcome(excused) not in ("fail", "unproven"):
                 report.outcome = "skipped"
-                report.wasxfail = next(filter(None, map(self.findings.excuse, results)))
+                report.wasxfail = next(result.known for result in excused if result.known)
         return report
 
 

@@ -12,7 +12,7 @@ from .._dtypes import as_dtype, bfloat16
 from .._errors import BadValue
 from .._runtime.place import Place
 from .._runtime.places import as_place
-from ._calls.report import Report, status_of
+from ._calls.report import Report, outcome, status_of
 from ._check import Job, jobs_for
 from ._options import Options
 
@@ -43,14 +43,14 @@ def generate_tests(
 def _as_test(job: Job) -> Callable[[unittest.TestCase], None]:
     def test(self: unittest.TestCase) -> None:
         __tracebackhide__ = True
-        report = Report.of([*job.results()])
+        results = [*job.results()]
         # For `pytest --graphops-report`.
-        vars(self)["graphops_results"] = report.results
-        status = status_of(report.results)
-        if status == "fail":
-            self.fail(str(report))
+        vars(self)["graphops_results"] = results
+        status = status_of(results)
+        if outcome(results) in ("fail", "unproven"):
+            self.fail(str(Report.of(results)))
         if status != "pass":
-            reasons = (result.reason for result in report.results if result.status == status)
+            reasons = (result.reason for result in results if result.status == status)
             self.skipTest(f"{status}: {next(reasons, 'no case applies')}")
 
     return test

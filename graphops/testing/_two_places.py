@@ -16,7 +16,7 @@ from .._runtime.stepwise import StepwisePlace, dtype_of, has_kernel, kernel_name
 from ._calls.invocation import KEY, Invocation
 from ._calls.judge import judge_results
 from ._calls.probe import Fault, probe, skip_reason
-from ._calls.report import Check, Report, Result
+from ._calls.report import Check, Report, Result, status_of
 from ._oracle.compare import Verdict
 
 
@@ -31,6 +31,11 @@ class PlaceComparison(Report):
     compared: int
     share: float
     skipped: dict[str, str]
+
+    @property
+    def ok(self) -> bool:
+        """A Program may have ops that give no evidence, or that are not compared."""
+        return status_of(self.results) == "pass"
 
     def __str__(self) -> str:
         agreed = f"{self.compared} ops agree on {self.place} and {self.reference}"

@@ -20,6 +20,7 @@ from .._oracle.compare import Verdict
 from .buffers import HUGE, GuardedBuffers, Layout
 from .invocation import Invocation, run
 from .judge import judge_results
+from .report import OWN_RANDOMNESS
 from .watch import watcher
 
 # By case id. Colliding indices are where updates race.
@@ -42,7 +43,7 @@ def skip_reason(place: Place, invocation: Invocation) -> str:
         return f"it needs a {kernel_name(call)} kernel"
     draws = invocation.effects.draws and not isinstance(call.definition, GradientDef)
     if draws and place.buffer_kernel(call):
-        return "a device draws its own random numbers, so no value can be expected"
+        return OWN_RANDOMNESS
     return ""
 
 

@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from textwrap import indent
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
-from .._oracle.compare import Grade, Mismatch, Verdict
+from .._oracle.compare import GRADES, Grade, Mismatch, Verdict
 
 Status: TypeAlias = Literal[
     "fail", "pass", "no evidence", "skip", "unsupported", "not implemented", "dropped"
@@ -20,6 +22,13 @@ PRECEDENCE: tuple[Status, ...] = get_args(Status)
 KERNEL_CHECKS: tuple[Check, ...] = ("forward", "gradient")
 RULE_CHECKS: tuple[Check, ...] = ("rule", "second order")
 FAILURES_SHOWN = 5
+CASES_LISTED = 12
+REASONS_SHOWN = 3
+# No case could show such a kernel right, so it is named, but not held against a run.
+OWN_RANDOMNESS = "a device draws its own random numbers, so no value can be expected"
+_LEFT_OUT = {"skip": "skipped", "unsupported": "unsupported", "dropped": "dropped"}
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,9 @@ class Result:
         lines = [
             f"{self.op} {self.check}, {self.dtype} on {self.place}, case {self.case}:",
             self.reason or self.status,
+            self.grade
+            and f"grade: {self.grade}" + (f", {in_ulps(self.ulps)}" if self.ulps else ""),
+            self.call and f"call: {self.call}",
             self.smallest and f"smallest failing shapes: {self.smallest}",
             self.replay and f"replay: {self.replay}",
         ]
@@ -84,20 +96,122 @@ def status_of(results: Iterable[Result]) -> Status:
     return min((result.status for result in results), key=PRECEDENCE.index, default="skip")
 
 
-def summary(results: Sequence[Result]) -> str:
-    """A few words for one cell of a table."""
-    status = status_of(results)
-    chosen = [result for result in results if result.status == status]
-    if status == "fail":
-        return f"FAIL {len(chosen)} of {len(results)}"
-    if status == "pass":
-        return f"pass {len(chosen)} ({max(result.share for result in chosen):.0%} of bound)"
-    return status if results else "-"
+def grouped(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def kernels(results: Iterable[Result]) -> list[list[Result]]:
+    """The results of each kernel under test: one op, place, dtype and direction."""
+    own = (result for result in results if result.check in KERNEL_CHECKS)
+    return [*grouped(own, lambda r: (r.op, r.place, r.dtype, r.check)).values()]
+
+
+def cannot_be_judged(kernel: Sequence[Result]) -> bool:
+    reasons = {result.reason for result in kernel}
+    return OWN_RANDOMNESS in reasons and status_of(kernel) == "skip"
+
+
+def unproven(results: Iterable[Result]) -> list[list[Result]]:
+    """The kernels that the place claims, and that no case showed to be right or wrong."""
+    return [
+        kernel
+        for kernel in kernels(results)
+        if status_of(kernel) not in ("fail", "pass", "not implemented")
+        if not (cannot_be_judged(kernel) or any(result.known for result in kernel))
+    ]
+
+
+def outcome(results: Sequence[Result]) -> Status | Literal["unproven"]:
+    """One word for a run. The op's own rule can make it fail, but never pass."""
+    if status_of(results) == "fail":
+        return "fail"
+    if unproven(results):
+        return "unproven"
+    return status_of(result for result in results if result.check in KERNEL_CHECKS)
+
+
+def severity(failure: Result) -> tuple[float, ...]:
+    """Orders failures: by grade, then by error. A crash has no error, and counts as the largest."""
+    wrong = failure.mismatch
+    extent = wrong.count / math.prod(wrong.shape) if wrong else 1
+    return GRADES.index(failure.grade or "wrong"), failure.share or math.inf, extent, failure.ulps
+
+
+def worst_first(failures: Iterable[Result]) -> list[Result]:
+    return sorted(failures, key=severity, reverse=True)
+
+
+def counts(results: Iterable[Result]) -> str:
+    """Every case is in one count. The imprecise ones are among the passes as well."""
+    by_status = grouped(results, lambda result: result.status)
+    passes = by_status.get("pass", [])
+    parts = {status: f"{status} {len(own):,}" for status, own in by_status.items()}
+    if "fail" in parts:
+        parts["fail"] = parts["fail"].upper()
+    if passes and passes[0].check in KERNEL_CHECKS:
+        parts["pass"] += f" ({max(result.share for result in passes):.0%} of bound)"
+    if imprecise := sum(result.grade == "imprecise" for result in passes):
+        parts["pass"] += f", of which imprecise {imprecise:,}"
+    return ", ".join(parts[status] for status in PRECEDENCE if status in parts)
+
+
+def reasons(results: Iterable[Result]) -> str:
+    """The commonest reasons, with their counts. Those that differ only in numbers count as one."""
+    groups = grouped(results, lambda result: re.sub(r"\[.*?\]|\d+", "", result.reason))
+    ranked = sorted(groups.values(), key=len, reverse=True)
+    parts = [
+        own[0].reason + (f" (and {len(own) - 1:,} like it)" if own[1:] else "")
+        for own in ranked[:REASONS_SHOWN]
+    ]
+    others = sum(map(len, ranked[REASONS_SHOWN:]))
+    return "; ".join([*parts, *([f"{others:,} for other reasons"] if others else [])])
+
+
+def in_ulps(ulps: float) -> str:
+    return f"{ulps:,.0f} ulps" if 100 <= ulps < 1e6 else f"{ulps:.3g} ulps"
+
+
+def coverage(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    """How much the kernels' cases showed, as headings and their text."""
+    own = [result for result in results if result.check in KERNEL_CHECKS]
+    if judged := [result for result in own if result.status in ("fail", "pass")]:
+        grade = max((r.grade or "wrong" for r in judged), key=GRADES.index)
+        ulps = max(r.ulps for r in judged if (r.grade or "wrong") == grade)
+        yield "worst grade", grade + (f", up to {in_ulps(ulps)}" if ulps else "")
+    if unjudged := sum(result.unjudged for result in own):
+        yield "elements not judged", f"{unjudged:,} of {sum(r.elements for r in own):,}"
+    passed, refused = (_sizes(own, status) for status in ("pass", "unsupported"))
+    if passed:
+        yield "sizes passed", _spans(passed)
+    # A case is unsupported for one size, and its others may be fine.
+    tried = _sizes(own, "pass", "fail", "no evidence", "skip")
+    left = {name: sizes - tried.get(name, set()) for name, sizes in refused.items()}
+    if any(left.values()):
+        yield "sizes only in unsupported cases", _spans(left)
+
+
+def _sizes(results: Iterable[Result], *statuses: Status) -> dict[str, set[int]]:
+    sizes = defaultdict(set)
+    for result in results:
+        for name, size in result.sizes.items() if result.status in statuses else ():
+            sizes[name].add(size)
+    return sizes
+
+
+def _spans(sizes: dict[str, set[int]]) -> str:
+    return ", ".join(
+        f"{name} {min(own)}" + (f" to {max(own)}" if len(own) > 1 else "")
+        for name, own in sizes.items()
+        if own
+    )
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`ok` means that nothing failed, and that something passed which could have failed."""
+    """`ok` means that nothing failed, and that each kernel passed a case that could have failed."""
 
     results: tuple[Result, ...]
     # The derived cases that were never run, with the reason for each.
@@ -110,7 +224,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return status_of(self.results) == "pass"
+        return outcome([*self.results, *self.dropped]) == "pass"
 
     @property
     def failures(self) -> list[Result]:
@@ -120,23 +234,29 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        ops = dict.fromkeys((result.op, result.place) for result in self.results)
-        return "\n\n".join(
-            _describe([r for r in self.results if (r.op, r.place) == op]) for op in ops
-        )
+        ops = grouped([*self.results, *self.dropped], lambda result: (result.op, result.place))
+        return "\n\n".join(map(_describe, ops.values()))
 
     def __repr__(self) -> str:
         return str(self)
 
     def as_json(self) -> str:
         """The document that `graphops check --report FILE.json` writes."""
-        return report_json(self.results, ok=self.ok)
+        return report_json([*self.results, *self.dropped], ok=self.ok)
 
 
-def report_json(results: Iterable[Result], **run: object) -> str:
+def report_json(results: Sequence[Result], **run: object) -> str:
     document = {"version": 1, "ok": False, "complete": True, "errors": [], "now_passing": []}
-    records = [*map(as_record, results)]
-    return json.dumps({**document, **run, "results": records}, allow_nan=False) + "\n"
+    report = Report.of(results)
+    lists = {
+        "unproven": [
+            {key: getattr(kernel[0], key) for key in ("op", "place", "dtype", "check")}
+            for kernel in unproven(results)
+        ],
+        "results": [*map(as_record, report.results)],
+        "dropped": [*map(as_record, report.dropped)],
+    }
+    return json.dumps({**document, **run, **lists}, allow_nan=False) + "\n"
 
 
 def as_record(result: Result) -> dict[str, Any]:
@@ -168,30 +288,63 @@ def from_record(record: dict[str, Any]) -> Result:
 
 
 def _describe(results: Sequence[Result]) -> str:
-    rows = [("dtype", *KERNEL_CHECKS)]
-    for dtype in dict.fromkeys(r.dtype for r in results if r.check in KERNEL_CHECKS):
-        cells = ([r for r in results if (r.dtype, r.check) == (dtype, c)] for c in KERNEL_CHECKS)
-        rows.append((dtype, *map(summary, cells)))
-    widths = [max(map(len, column)) + 3 for column in zip(*rows)]
-    lines = ["".join(map(str.ljust, row, widths)).rstrip() for row in rows if len(rows) > 1]
+    lines = [*_kernel_lines(results), *_rule_lines(results)]
+    lines += [f"{heading}: {text}" for heading, text in coverage(results)]
+    for status, heading in _LEFT_OUT.items():
+        if own := [result for result in results if result.status == status]:
+            lines.append(f"{heading}: {reasons(own)}")
+    notes = (r.note for r in results if r.check in KERNEL_CHECKS and r.status != "fail")
+    parts = dict.fromkeys(part for note in notes for part in note.split("; "))
+    lines += [f"note: {part}" for part in parts if part]
+    lines += _failure_lines([result for result in results if result.status == "fail"])
+    return f"{_title(results)}\n{indent(chr(10).join(lines), '  ')}"
+
+
+def _title(results: Sequence[Result]) -> str:
+    def named(chosen: Iterable[Sequence[Result]]) -> str:
+        return ", ".join(f"{kernel[0].dtype} {kernel[0].check}" for kernel in chosen)
+
+    parts: list[str] = [outcome(results)]
+    if lacking := named(unproven(results)):
+        parts = ["fail" if parts == ["fail"] else "not ok", f"no evidence for {lacking}"]
+    if random := named(filter(cannot_be_judged, kernels(results))):
+        parts.append(f"{random} cannot be judged")
+    return f"{results[0].op} on {results[0].place}: {'; '.join(parts)}"
+
+
+def _kernel_lines(results: Sequence[Result]) -> Iterator[str]:
+    claimed, missing = {}, defaultdict(list)
+    for kernel in kernels(results):
+        first = kernel[0]
+        if first.status == "not implemented":
+            missing[first.check].append(first.dtype)
+        else:
+            claimed[f"{first.dtype} {first.check}"] = counts(kernel)
+    width = max(map(len, claimed), default=0)
+    yield from (f"{name:{width}}   {text}" for name, text in claimed.items())
+    if missing:
+        parts = (f"{check} in {', '.join(dtypes)}" for check, dtypes in missing.items())
+        yield f"not implemented: {'; '.join(parts)}"
+
+
+def _rule_lines(results: Sequence[Result]) -> Iterator[str]:
     for check in RULE_CHECKS:
         if own := [result for result in results if result.check == check]:
-            methods = [method for result in own for method in result.note.split("; ") if method]
-            counts = ", ".join(f"{m} in {methods.count(m)}" for m in dict.fromkeys(methods))
+            methods = Counter(method for r in own for method in r.note.split("; ") if method)
+            used = ", ".join(f"{method} in {count}" for method, count in methods.items())
             name = "gradient rule" if check == "rule" else check
-            lines.append(f"{name}: {summary(own).partition(' (')[0]}" + (counts and f" ({counts})"))
-    notes = [r.note for r in results if r.check in KERNEL_CHECKS and r.status != "fail"]
-    notes += [f"skipped: {r.reason}" for r in results if r.status == "skip"]
-    lines += [f"note: {note}" for note in dict.fromkeys(notes) if note]
+            yield f"the op's own {name}: {counts(own)}" + (used and f" ({used})")
 
-    failures = [result for result in results if result.status == "fail"]
-    # One of each kind comes before a second of any.
-    firsts = {(r.dtype, r.check): r for r in reversed(failures)}
-    shown = [*reversed(firsts.values())][:FAILURES_SHOWN]
-    shown.sort(key=failures.index)
-    lines += [f"\n{result}" for result in shown]
-    if len(failures) > len(shown):
-        others = dict.fromkeys(r.case for r in failures if r not in shown)
-        lines.append(f"\n{len(failures) - len(shown)} more failures, in {' '.join(others)}")
-    title = f"{results[0].op} on {results[0].place}: {status_of(results)}"
-    return f"{title}\n{indent(chr(10).join(lines), '  ')}"
+
+def _failure_lines(failures: Sequence[Result]) -> Iterator[str]:
+    """The worst failure of each check, and the names of the next worst."""
+    ranked = worst_first(failures)
+    checks = [*grouped(ranked, lambda r: (r.dtype, r.check)).values()][:FAILURES_SHOWN]
+    for worst, *others in checks:
+        # Only the first failure of a check is shrunk.
+        shrunk = (f"{r.smallest} (from case {r.case})" for r in others if r.smallest)
+        yield f"\n{replace(worst, smallest=worst.smallest or next(shrunk, ''))}"
+    if rest := [r for r in ranked if not any(r is own[0] for own in checks)]:
+        cases = [*dict.fromkeys(result.case for result in rest)]
+        listed = " ".join(cases[:CASES_LISTED]) + (" and others" if cases[CASES_LISTED:] else "")
+        yield f"\n{len(rest):,} more failures, worst first, in {listed}"
