@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from textwrap import indent
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
@@ -150,11 +151,13 @@ def counts(results: Iterable[Result]) -> str:
     passes = by_status.get("pass", [])
     parts = {status: f"{status} {len(own):,}" for status, own in by_status.items()}
     if "fail" in parts:
-        parts["fail"] = parts["fail"].upper()
+        parts["fail"] = f"{parts['fail'].upper()} of {sum(map(len, by_status.values())):,}"
+    if "not implemented" in parts:
+        parts["not implemented"] = "not implemented"
     if passes and passes[0].check in KERNEL_CHECKS:
         parts["pass"] += f" ({max(result.share for result in passes):.0%} of bound)"
     if imprecise := sum(result.grade == "imprecise" for result in passes):
-        parts["pass"] += f", of which imprecise {imprecise:,}"
+        parts["pass"] += f", imprecise {imprecise:,}"
     return ", ".join(parts[status] for status in PRECEDENCE if status in parts)
 
 
@@ -313,18 +316,19 @@ def _title(results: Sequence[Result]) -> str:
 
 
 def _kernel_lines(results: Sequence[Result]) -> Iterator[str]:
-    claimed, missing = {}, defaultdict(list)
-    for kernel in kernels(results):
-        first = kernel[0]
-        if first.status == "not implemented":
-            missing[first.check].append(first.dtype)
-        else:
-            claimed[f"{first.dtype} {first.check}"] = counts(kernel)
-    width = max(map(len, claimed), default=0)
-    yield from (f"{name:{width}}   {text}" for name, text in claimed.items())
+    """A row for each dtype that the place has a kernel in, and one below it for the gradient."""
+    rows, missing = [], []
+    for dtype, own in grouped(chain(*kernels(results)), lambda result: result.dtype).items():
+        if all(result.status == "not implemented" for result in own):
+            missing.append(dtype)
+            continue
+        for check, kernel in grouped(own, lambda result: result.check).items():
+            gradient = "  grad" if own[0].check == "forward" else f"{dtype} grad"
+            rows.append((dtype if check == "forward" else gradient, counts(kernel)))
+    width = max((len(label) for label, _ in rows), default=0)
+    yield from (f"{label:{width}}   {text}" for label, text in rows)
     if missing:
-        parts = (f"{check} in {', '.join(dtypes)}" for check, dtypes in missing.items())
-        yield f"not implemented: {'; '.join(parts)}"
+        yield f"not implemented: {', '.join(missing)}"
 
 
 def _rule_lines(results: Sequence[Result]) -> Iterator[str]:
@@ -333,7 +337,7 @@ def _rule_lines(results: Sequence[Result]) -> Iterator[str]:
             methods = Counter(method for r in own for method in r.note.split("; ") if method)
             used = ", ".join(f"{method} in {count}" for method, count in methods.items())
             name = "gradient rule" if check == "rule" else check
-            yield f"the op's own {name}: {counts(own)}" + (used and f" ({used})")
+            yield f"{name}: {counts(own)}" + (used and f" ({used})")
 
 
 def _failure_lines(failures: Sequence[Result]) -> Iterator[str]:

@@ -115,7 +115,7 @@ def test_the_summary_counts_what_was_not_shown():
     report = Report.of(results)
     assert str(report).splitlines() == [
         "op on dev: pass",
-        "  float32 forward   pass 2 (50% of bound), of which imprecise 1, no evidence 1, skip 1, "
+        "  float32   pass 2 (50% of bound), imprecise 1, no evidence 1, skip 1, "
         "unsupported 2, dropped 1",
         "  worst grade: imprecise, up to 3.5 ulps",
         "  elements not judged: 4 of 100",
