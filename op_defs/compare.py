@@ -177,7 +177,7 @@ bitwise_right_shift.reference(np.right_shift)
 @predicate(type="isnan_v2")
 def isnan(x: Tensor) -> Tensor:
     """Whether X is NaN."""
-    return x != x
+    return x != x if f.is_float(x.dtype) else f.full(x.shape, False, f.bool_)
 
 
 isnan.reference(np.isnan)
@@ -186,7 +186,7 @@ isnan.reference(np.isnan)
 @predicate(type="isinf_v2")
 def isinf(x: Tensor) -> Tensor:
     """Whether X is infinite, of either sign."""
-    return (x == np.inf) | (x == -np.inf)
+    return abs(x) == np.inf if f.is_float(x.dtype) else f.full(x.shape, False, f.bool_)
 
 
 isinf.reference(np.isinf)
