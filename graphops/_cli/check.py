@@ -12,49 +12,45 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress
-
-from .._declare.registry import all_ops, find_op
-from .._device.custom import collecting_rejections
-from .._dtypes import as_dtype
+from .._declare.registry import all_ops
 from .._errors import BadValue
-from .._reports.files import report_paths, write_reports
+from .._reports.files import report_paths, require_writable, write_reports
 from .._reports.findings import Findings
-from .._reports.known import DEFAULT_FILE, KnownFailure, read_known_failures
-from .._runtime.places import as_place, defined
+from .._reports.known import DEFAULT_FILE, add_known_failures, read_known_failures
+from ..testing._calls.progress import Progress
 from ..testing._calls.report import Report, Result, outcome
-from ..testing._check import Job, jobs_for, select_cases
-from ..testing._options import Options
 from .isolation import Event, Found, Planned, in_process, isolated
-from .targets import op_types
+from .plan import add_selection, covers, options_of, plan
 
 # Reports are rewritten this often, so that even a run that is killed outright leaves them.
 SECONDS_BETWEEN_SAVES = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("targets", nargs="*", metavar="OP | FILE.py", help="by default, all ops")
+    add_selection(parser)
     parser.add_argument(
-        "--place", help="where the kernels run (default: the place that a file defines, or cpu)"
+        "--fail-fast", action="store_true", help="stop at the first failure that is not known"
     )
-    parser.add_argument("--dtype", action="append", help="only this dtype; may be repeated")
     parser.add_argument(
-        "--case", action="append", help="only the cases with this id or wildcard; may be repeated"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="the seed of the data (default: 0)")
-    parser.add_argument(
-        "--seeds", type=int, default=1, metavar="N", help="sweep N seeds, from --seed on"
+        "--budget",
+        type=float,
+        metavar="SECONDS",
+        help="spend about this long on the whole run, on the most telling cases first",
     )
     parser.add_argument(
         "--report",
         action="append",
         default=[],
         metavar="FILE",
-        help="write FILE.html or FILE.json; may be repeated",
+        help="write FILE.html, FILE.json or FILE.xml (JUnit); may be repeated",
     )
     parser.add_argument(
         "--config", metavar="FILE", help=f"the list of known failures (default: {DEFAULT_FILE})"
+    )
+    parser.add_argument(
+        "--write-known",
+        action="store_true",
+        help="add this run's new failures to the list of known failures",
     )
     parser.add_argument(
         "--timeout",
@@ -87,19 +83,26 @@ def run(options: argparse.Namespace) -> int:
         # A kernel's message or a user's reason must not end the run on an ASCII terminal.
         sys.stdout.reconfigure(errors="backslashreplace")
     paths = report_paths(options.report)
-    findings = Findings(read_known_failures(options.config), partial(_covers, options))
+    config = Path(options.config or DEFAULT_FILE)
+    if options.write_known:
+        require_writable(config)
+    is_new = options.write_known and not config.exists()
+    known = [] if is_new else read_known_failures(options.config)
+    findings = Findings(known, partial(covers, options), command=options.command_line)
+    # A job would stop at a known failure too, and hide what comes after it.
+    switches = options_of(options, fail_fast=options.fail_fast and not known)
+    deadline = options.budget and time.monotonic() + options.budget
     # Loaded once here, so that each child process starts with them.
     all_ops()
-    planner = partial(_plan, options)
+    planner = partial(plan, options, switches)
     events = (
-        in_process(planner)
+        in_process(planner, deadline)
         if options.no_isolation
-        else isolated(planner, options.timeout, options.jobs)
+        else isolated(planner, deadline, options.timeout, options.jobs)
     )
     try:
         with _termination_as_interrupt(), closing(events):
-            statuses = _follow(events, findings, paths)
-        findings.is_complete = True
+            statuses = _follow(events, findings, paths, options.fail_fast)
     except KeyboardInterrupt:
         write_reports(findings, paths)
         raise
@@ -114,45 +117,17 @@ def run(options: argparse.Namespace) -> int:
         print(message)
     if statuses.total() > 1:
         print(", ".join(f"{status}: {count}" for status, count in statuses.most_common()))
+    if options.write_known:
+        add_known_failures(config, entries := findings.unlisted)
+        print(f"known failures added to {config}: {len(entries)}")
     return 0 if findings.ok else 1
 
 
-def _plan(options: argparse.Namespace) -> tuple[list[Job], list[str]]:
-    """Among several ops, a selection leaves out those that it does not fit."""
-    before = set(defined)
-    with collecting_rejections() as rejections:
-        types = op_types(options.targets)
-        new = [name for name in defined if name not in before]
-        if len(new) > 1 and not options.place:
-            raise BadValue(f"the files define {' and '.join(new)}; choose one with --place")
-        place = as_place(options.place or next(iter(new), None))
-    patterns, seeds = options.case or ["*"], range(options.seed, options.seed + options.seeds)
-    jobs = []
-    for op in map(find_op, types):
-        dtypes = options.dtype
-        if len(types) > 1:
-            dtypes = dtypes and [dtype for dtype in dtypes if as_dtype(dtype) in op.dtypes]
-            if dtypes == [] or (options.case and not select_cases(op, patterns)):
-                continue
-        jobs += [
-            job for s in seeds for job in jobs_for(op.type, place, dtypes, Options(s, patterns))
-        ]
-    return jobs, rejections
-
-
-def _covers(options: argparse.Namespace, entry: KnownFailure) -> bool:
-    has_dtypes = not options.dtype or entry.dtype in [as_dtype(x).name for x in options.dtype]
-    return has_dtypes and (not options.case or entry.case in options.case)
-
-
-def _follow(events: Iterator[Event], findings: Findings, paths: list[Path]) -> Counter[str]:
-    """Print each op as it ends, and count the ops by status."""
-    console = Console(stderr=True)
-    # With no thread to refresh it, so that this process can fork.
-    progress = Progress(
-        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    )
-    task = progress.add_task("")
+def _follow(
+    events: Iterator[Event], findings: Findings, paths: list[Path], fail_fast: bool
+) -> Counter[str]:
+    """Print each op as it ends, and count the ops by outcome."""
+    progress = Progress(0, in_logs=True)
     statuses: Counter[str] = Counter()
     jobs: list[Result] = []
     found: defaultdict[int, list[Result]] = defaultdict(list)
@@ -164,35 +139,38 @@ def _follow(events: Iterator[Event], findings: Findings, paths: list[Path]) -> C
     def results(numbers: Iterable[int]) -> list[Result]:
         return [result for number in numbers for result in found[number]]
 
+    def print_op(numbers: Iterable[int]) -> None:
+        if own := findings.excused(results(numbers)):
+            statuses[status := outcome(own)] += 1
+            if status != "not implemented" or jobs[0].op == jobs[-1].op:
+                progress.clear()
+                print(Report.of(own), end="\n\n", flush=True)
+
     try:
         for event in events:
             if isinstance(event, Found):
-                found[event.job].append(event.result)
-                continue
-            if isinstance(event, Planned):
-                jobs, findings.errors = event.jobs, event.errors
+                result = progress.count(event.job, event.result)
+                found[event.job].append(result)
+                if fail_fast and result.status == "fail" and not findings.excuse(result):
+                    print_op(next(own for own in waiting if event.job in own))
+                    print("stopped at the first failure")
+                    return statuses
+            elif isinstance(event, Planned):
+                jobs, findings.errors, findings.setting = event.jobs, event.errors, event.setting
+                progress = Progress(len(jobs), in_logs=True)
                 by_op = groupby(enumerate(jobs), lambda pair: pair[1].op)
                 waiting += ([number for number, _ in own] for _, own in by_op)
             else:
                 finished.add(event.job)
             while waiting and finished.issuperset(waiting[0]):
-                if own_results := findings.excused(results(waiting.popleft())):
-                    statuses[status := outcome(own_results)] += 1
-                    if status != "not implemented" or jobs[0].op == jobs[-1].op:
-                        # The bar is taken down, so that reports go to standard output untouched.
-                        progress.stop()
-                        print(Report.of(own_results), end="\n\n", flush=True)
+                print_op(waiting.popleft())
             if paths and time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                 findings.results = results(sorted(found))
                 write_reports(findings, paths)
                 saved = time.monotonic()
-            if waiting:
-                op = jobs[waiting[0][0]].op
-                progress.start()
-                progress.update(task, description=op, completed=len(finished), total=len(jobs))
-                progress.refresh()
+        findings.is_complete = True
     finally:
-        progress.stop()
+        progress.clear()
         findings.results = results(sorted(found))
     return statuses
 

@@ -6,6 +6,7 @@ The parent loads neither the user's files nor the place, so no driver is ever li
 import faulthandler
 import multiprocessing
 import signal
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -14,22 +15,37 @@ from multiprocessing.connection import Connection, wait
 from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
+from .._reports.setting import Setting
 from .._runtime.place import usable_cores
 from ..testing._calls.report import Result
 from ..testing._calls.watch import Watcher, watcher
 from ..testing._check import Job
+from .plan import Plan
 
 # Each one costs the whole time-out, so after this many the rest of a kernel's cases are skipped.
 HANGS_PER_JOB = 2
-# Any other place may be a device that two processes cannot open.
-SHAREABLE_PLACES = ("cpu", "reference")
+# What a job is given once the run's budget is spent.
+LEAST_SECONDS = 1e-3
 
 
 class Planned(NamedTuple):
-    """For each job, the failure to report if it dies outside its cases."""
+    """A plan as the parent knows it. A job is the failure to report if it dies outside a case."""
 
     jobs: list[Result]
+    # The numbers of the jobs that have a kernel to run, and so need time.
+    busy: set[int]
     errors: list[str]
+    setting: Setting
+    is_shareable: bool
+
+    @staticmethod
+    def of(plan: Plan) -> "Planned":
+        def has_kernel(job: Job) -> bool:
+            kernel = job.op.type + ("" if job.check == "forward" else "_grad")
+            return job.dtype in job.place.supported_dtypes(kernel)
+
+        busy = {number for number, job in enumerate(plan.jobs) if has_kernel(job)}
+        return Planned([job.failure("*") for job in plan.jobs], busy, *plan[1:])
 
 
 class Found(NamedTuple):
@@ -42,8 +58,8 @@ class Finished(NamedTuple):
 
 
 Event: TypeAlias = Planned | Found | Finished
-# Loads whatever the run needs. Gives its jobs, and the kernels that could not be registered.
-Planner: TypeAlias = Callable[[], tuple[list[Job], list[str]]]
+# Loads whatever the run needs.
+Planner: TypeAlias = Callable[[], Plan]
 
 
 class _Expected(NamedTuple):
@@ -57,9 +73,11 @@ class _Task:
     job: int
     done: set[str] = field(default_factory=set)
     hangs: int = 0
+    budget: float | None = None
 
     def events(self, jobs: list[Job]) -> Iterator[Event]:
         job = jobs[self.job]
+        job = replace(job, options=replace(job.options, budget=self.budget))
         if self.done:
             rest = (case.id for case in job.cases if case.id not in self.done)
             job = replace(job, options=replace(job.options, cases=tuple(rest)))
@@ -71,14 +89,25 @@ class _Task:
         yield Finished(self.job)
 
 
-def in_process(planner: Planner) -> Generator[Event, None, None]:
-    jobs, errors = planner()
-    yield Planned([job.failure("*") for job in jobs], errors)
-    for number in range(len(jobs)):
-        yield from _Task(number).events(jobs)
+def _next_task(tasks: deque[_Task], plan: Planned, workers: int, deadline: float | None) -> _Task:
+    """With its share of the time left, so that what one job saves or overspends is spread."""
+    if deadline is not None:
+        turns = max(sum(task.job in plan.busy for task in tasks) / workers, 1)
+        tasks[0].budget = max((deadline - time.monotonic()) / turns, LEAST_SECONDS)
+    return tasks.popleft()
 
 
-def isolated(planner: Planner, timeout: float, count: int | None) -> Generator[Event, None, None]:
+def in_process(planner: Planner, deadline: float | None) -> Generator[Event, None, None]:
+    plan = planner()
+    yield (planned := Planned.of(plan))
+    tasks = deque(map(_Task, range(len(plan.jobs))))
+    while tasks:
+        yield from _next_task(tasks, planned, 1, deadline).events(plan.jobs)
+
+
+def isolated(
+    planner: Planner, deadline: float | None, timeout: float, count: int | None
+) -> Generator[Event, None, None]:
     """The events of `in_process`, from up to `count` children, which each take a job when free.
 
     After a death, a new child goes on with the next case.
@@ -88,16 +117,14 @@ def isolated(planner: Planner, timeout: float, count: int | None) -> Generator[E
         while (plan := children[0].plan) is None:
             wait([children[0].pipe], 0.2)
             yield from children[0].events()
-        count = count or (
-            usable_cores() if plan.jobs and plan.jobs[0].place in SHAREABLE_PLACES else 1
-        )
+        count = count or (usable_cores() if plan.is_shareable else 1)
         tasks = deque(map(_Task, range(len(plan.jobs))))
         while tasks or any(child.task for child in children):
             while len(children) < count and len(tasks) > sum(not x.task for x in children):
                 children.append(_Child(planner, timeout, children))
             for child in children:
                 if tasks and not child.task:
-                    child.assign(tasks.popleft())
+                    child.assign(_next_task(tasks, plan, count, deadline))
             # A death does not close a pipe that a process started by a kernel still holds.
             wait([child.pipe for child in children], 0.2)
             for child in [*children]:
@@ -144,10 +171,10 @@ class _Child:
         watcher.set(_Reporter(pipe, self._timeout))
         with suppress(ConnectionError, EOFError):
             try:
-                jobs, errors = planner()
-                pipe.send(Planned([job.failure("*") for job in jobs if self._is_first], errors))
+                plan = planner()
+                pipe.send(Planned.of(plan if self._is_first else plan._replace(jobs=[])))
                 while True:
-                    for event in pipe.recv().events(jobs):
+                    for event in pipe.recv().events(plan.jobs):
                         pipe.send(event)
             except GraphOpsError as error:
                 pipe.send(error)

@@ -5,7 +5,7 @@ import argparse
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._dtypes import ALL, FLOATS, INTEGERS, NUMBERS, names
-from .targets import op_types
+from .targets import load
 
 _GROUPS = {"all dtypes": ALL, "numbers": NUMBERS, "floats": FLOATS, "integers": INTEGERS}
 
@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    ops = [*map(find_op, op_types(options.targets))]
+    ops = [*map(find_op, load(options.targets).op_types)]
     width = max((len(op.type) for op in ops), default=0)
     for op in ops:
         gradient = ", gradient" if op.differentiable_inputs else ""

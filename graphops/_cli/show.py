@@ -16,7 +16,7 @@ from ..testing._calls.instance import generator, instantiate
 from ..testing._cases.derive import cases_of
 from ..testing._gradients.numeric import Differences, Objective
 from .ops import slots
-from .targets import op_types
+from .targets import load
 
 KERNELS = ("forward", "gradient", "numeric-gradient")
 
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    for op in map(find_op, op_types(options.targets)):
+    for op in map(find_op, load(options.targets).op_types):
         if options.starter:
             print(starter(op, _dtype(op, options.dtype)))
         elif options.source or options.target or options.dtype:

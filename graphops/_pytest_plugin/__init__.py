@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="write the results of generated tests to FILE.html or FILE.json; may be repeated",
+        help="write the results of generated tests to FILE.html, .json or .xml; may be repeated",
     )
     group.addoption(
         "--graphops-config",

@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from textwrap import shorten
 from typing import get_args
 
 from .._declare.registry import all_ops
 from .._dtypes import DTYPES
 from .._errors import unknown_name
-from ..testing._calls.report import Check, Result, outcome, report_json, status_of, unproven
+from ..testing._calls.report import (
+    Check,
+    Result,
+    grouped,
+    outcome,
+    report_json,
+    status_of,
+    unproven,
+    worst_first,
+)
 from .known import KnownFailure
+from .setting import Setting
 
 DTYPE_ORDER = [dtype.name for dtype in DTYPES]
 
@@ -25,6 +37,9 @@ class Findings:
     results: list[Result] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     is_complete: bool = False
+    command: str = ""
+    setting: Setting = field(default_factory=dict)
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def excuse(self, result: Result) -> str:
         """The reason that is on file for a case."""
@@ -49,13 +64,31 @@ class Findings:
     @property
     def now_passing(self) -> list[KnownFailure]:
         entries = [entry for entry in self.known if self.is_complete and self.covers(entry)]
-        results = self.marked(self.results) if entries else []
+        by_op = grouped(self.marked(self.results) if entries else (), lambda result: result.op)
         return [
             entry
             for entry in entries
-            if status_of(own := [*filter(entry.matches, results)]) == "pass"
-            if not any(result.known for result in own)
+            if status_of(own := [*filter(entry.matches, by_op.get(entry.op, ()))]) == "pass"
+            # An imprecise case still fails in a strict run, for which the entry may be meant.
+            if not any(result.known or result.grade == "imprecise" for result in own)
         ]
+
+    @property
+    def unlisted(self) -> list[KnownFailure]:
+        """Entries for what fails and is not on file. Each case that passes stays guarded."""
+        entries: dict[KnownFailure, str] = {}
+        checks = grouped(self.in_order(), lambda r: (r.op, r.place, r.dtype, r.check))
+        for (op, place, dtype, check), own in checks.items():
+            failures = (r for r in own if r.status == "fail" and not r.known)
+            new = own if unproven(own) else worst_first(failures)
+            whole = KnownFailure(op, "", place, dtype, check)
+            is_whole = self.is_complete and self.covers(whole)
+            is_whole &= not any(result.status == "pass" for result in own)
+            for result in new:
+                case = None if is_whole or result.case == "*" else result.case
+                reason = shorten(f"{result.grade or result.status}: {result.reason}", 160)
+                entries.setdefault(replace(whole, case=case), reason)
+        return [replace(entry, reason=reason) for entry, reason in entries.items()]
 
     @property
     def complaints(self) -> list[str]:

@@ -1,7 +1,8 @@
 """The failures that a user has listed, with reasons, in graphops.toml."""
 
+import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -64,6 +65,31 @@ def read_known_failures(path: str | None) -> list[KnownFailure]:
         except GraphOpsError as error:
             raise BadValue(f"{file}, {_TABLE} {number}: {error}") from None
     return known
+
+
+def add_known_failures(file: Path, entries: Sequence[KnownFailure]) -> None:
+    """At the end of the file, so that all that the user wrote stays as it is."""
+    tables = "".join(map(_as_table, entries))
+    try:
+        earlier = file.read_text("utf-8-sig") if file.exists() else ""
+        tables = f"\n{tables}" if earlier and not earlier.endswith("\n") else tables
+        tomllib.loads(earlier + tables)
+        with file.open("a", encoding="utf-8") as stream:
+            stream.write(tables if earlier else tables.lstrip())
+    except tomllib.TOMLDecodeError:
+        raise BadValue(f"cannot add to {file}: start each entry with [[{_TABLE}]]") from None
+    except OSError as error:
+        raise BadValue(f"cannot write {file}: {error.strerror}") from None
+
+
+def _as_table(entry: KnownFailure) -> str:
+    def quoted(text: str) -> str:
+        """A JSON string is a TOML string, if all that it holds can be printed."""
+        return json.dumps("".join(c if c.isprintable() else " " for c in text), ensure_ascii=False)
+
+    keys = sorted(vars(entry), key=lambda key: key == "reason")
+    lines = (f"{key} = {quoted(value)}\n" for key in keys if (value := getattr(entry, key)))
+    return f"\n[[{_TABLE}]]\n{''.join(lines)}"
 
 
 def _parse(entry: Mapping[str, Any]) -> KnownFailure:

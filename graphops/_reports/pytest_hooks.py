@@ -18,6 +18,7 @@ from ..testing._calls.report import Result, as_record, from_record, outcome
 from .files import report_paths, write_reports
 from .findings import DTYPE_ORDER, Findings
 from .known import KnownFailure, read_known_failures
+from .setting import merged, setting_of
 
 _GENERATED = re.compile(
     rf"::Test_(.+)_({'|'.join(DTYPE_ORDER)})::test_(forward|gradient|rule|second_order)$"
@@ -57,8 +58,10 @@ class Sender:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, Any]:
         report = yield
-        results = getattr(getattr(item, "instance", None), "graphops_results", None)
-        if call.when == "call" and results is not None:
+        run = getattr(getattr(item, "instance", None), "graphops_run", None)
+        if call.when == "call" and run:
+            job, results = run
+            report.graphops_setting = setting_of(job.place, [job.options.seed])
             results = [*map(self._at_home, results)]
             report.graphops_results = json.dumps([*map(as_record, results)])
             excused = self.findings.excused(results)
@@ -82,6 +85,7 @@ class Gatherer:
         )
         known = read_known_failures(options.graphops_config)
         self.findings = Findings(known, covers=lambda entry: not is_selection)
+        self.findings.command = shlex.join(["pytest", *map(str, config.invocation_params.args)])
         self.lost: list[pytest.TestReport] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -94,6 +98,7 @@ class Gatherer:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "graphops_results"):
             self.findings.results += map(from_record, json.loads(report.graphops_results))
+            self.findings.setting = merged(self.findings.setting, vars(report)["graphops_setting"])
         elif report.failed:
             self.lost.append(report)
 

@@ -45,7 +45,7 @@ def _as_test(job: Job) -> Callable[[unittest.TestCase], None]:
         __tracebackhide__ = True
         results = [*job.results()]
         # For `pytest --graphops-report`.
-        vars(self)["graphops_results"] = results
+        vars(self)["graphops_run"] = job, results
         status = status_of(results)
         if outcome(results) in ("fail", "unproven"):
             self.fail(str(Report.of(results)))

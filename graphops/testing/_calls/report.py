@@ -111,8 +111,8 @@ def kernels(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def cannot_be_judged(kernel: Sequence[Result]) -> bool:
-    reasons = {result.reason for result in kernel}
-    return OWN_RANDOMNESS in reasons and status_of(kernel) == "skip"
+    skips = {result.reason for result in kernel if result.status == "skip"}
+    return skips == {OWN_RANDOMNESS} and status_of(kernel) == "skip"
 
 
 def unproven(results: Iterable[Result]) -> list[list[Result]]:

@@ -1,0 +1,108 @@
+"""From the arguments of `graphops check` to its jobs."""
+
+import argparse
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._declare.registry import find_op
+from .._device.custom import collecting_rejections
+from .._dtypes import as_dtype
+from .._errors import BadValue
+from .._reports.known import KnownFailure
+from .._reports.setting import Setting, setting_of
+from ..testing._check import Job, jobs_for, select_cases
+from ..testing._options import Options
+from .targets import is_built_in, load
+
+# Any other place may be a device that two processes cannot open.
+SHAREABLE_PLACES = ("cpu", "reference")
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    # About the kernels that could not be registered.
+    errors: list[str]
+    setting: Setting
+    is_shareable: bool
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    """The flags that say what is checked, and how strictly."""
+    add = parser.add_argument
+    add("targets", nargs="*", metavar="OP | FILE.py", help="by default, all ops")
+    add("--place", help="where the kernels run (default: the place that a file defines, or cpu)")
+    add("--dtype", action="append", help="only this dtype; may be repeated")
+    add("--case", action="append", help="only the cases with this id or wildcard; may be repeated")
+    add("--seed", type=int, default=0, help="the seed of the data (default: 0)")
+    add("--seeds", type=int, default=1, metavar="N", help="sweep N seeds, from --seed on")
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="SPEC",
+        help="also try this shape: 4x4096, X=4x4096,Y=4096x64 or M=4,K=4096; may be repeated",
+    )
+    add(
+        "--size",
+        action="append",
+        default=[],
+        metavar="NAME=VALUES",
+        help="what the kernel supports, as in K=16,32,...,8192 or E=64,128; may be repeated",
+    )
+    add("--strict", action="store_true", help="fail results that are imprecise")
+    add("--finite", action="store_true", help="leave out inputs that hold NaN or infinity")
+    add("--forward-only", action="store_true", help="leave out gradients")
+    add("--in-place", action="store_true", help="let kernels overwrite their inputs")
+
+
+def options_of(arguments: argparse.Namespace, *, fail_fast: bool) -> Options:
+    sizes = {}
+    for text in arguments.size:
+        name, _, values = map(str.strip, text.partition("="))
+        if not (name and values):
+            raise BadValue(f"--size takes NAME=VALUES, such as K=16,32,...,8192, got {text!r}")
+        if name in sizes:
+            raise BadValue(f"--size names {name} twice; list all of its values in one")
+        sizes[name] = values
+    return Options(
+        arguments.seed,
+        arguments.case or ["*"],
+        shapes=arguments.shape,
+        sizes=sizes,
+        strict=arguments.strict,
+        finite=arguments.finite,
+        backward=not arguments.forward_only,
+        in_place=arguments.in_place,
+        fail_fast=fail_fast,
+        budget=arguments.budget,
+    )
+
+
+def plan(arguments: argparse.Namespace, options: Options) -> Plan:
+    """Among several ops, a selection leaves out those that it does not fit."""
+    with collecting_rejections() as rejections:
+        targets = load(arguments.targets)
+        place = targets.place(arguments.place)
+    seeds = range(options.seed, options.seed + arguments.seeds)
+    jobs = []
+    for op in map(find_op, targets.op_types):
+        dtypes = arguments.dtype
+        if len(targets.op_types) > 1:
+            dtypes = dtypes and [dtype for dtype in dtypes if as_dtype(dtype) in op.dtypes]
+            if dtypes == [] or (arguments.case and not select_cases(op, options.cases)):
+                continue
+        for seed in seeds:
+            jobs += jobs_for(op.type, place, dtypes, replace(options, seed=seed))
+    is_shareable = place.name in SHAREABLE_PLACES and is_built_in(type(place))
+    return Plan(jobs, rejections, setting_of(place, seeds), is_shareable)
+
+
+def covers(arguments: argparse.Namespace, entry: KnownFailure) -> bool:
+    """Whether the run tries every case that the entry stands for."""
+    dtypes = [as_dtype(dtype).name for dtype in arguments.dtype or ()]
+    return (
+        not (arguments.finite or arguments.size or arguments.budget)
+        and (not arguments.forward_only or entry.check == "forward")
+        and (not dtypes or entry.dtype in dtypes)
+        and (not arguments.case or entry.case in arguments.case)
+    )
