@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from . import formula, initializer, ops, optimizer
-from ._declare.samples import draw, sample
+from ._declare.samples import draw, sample, size
 from ._declare.slots import intermediate, slot
 from ._device.custom import CustomPlace
 from ._errors import GraphOpsError
@@ -64,6 +64,7 @@ __all__ = [
     "save",
     "scope_guard",
     "seed",
+    "size",
     "slot",
 ]
 

@@ -152,7 +152,8 @@ def scaled_dot_product_attention(q: Variable, k: Variable, v: Variable, mask: Va
     """softmax(scale * Q @ K^T + Mask) @ V, for Q [..., L, E], K [..., S, E] and V [..., S, F].
 
     `scale` defaults to 1 / sqrt(E). A bool Mask is True where a query may look, and `is_causal`
-    lets query i see keys 0 to i. A query that may see no key gives zeros.
+    lets query i see keys 0 to i. A query that may see no key gives zeros. With fewer
+    heads (axis -3) than Q, each head of K and V serves a group of consecutive ones.
 
     Appends the op `scaled_dot_product_attention`, and returns Out.
     """

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from graphops import formula as f
-from graphops import op, sample
+from graphops import op, sample, size
 from graphops.formula import Array, Scalar, Tensor
 
 LARGEST_INVERSE = 1024
+B, M, K, N = size("B", 2), size("M", 5), size("K", 7), size("N", 3)
 
 
 def transposed(x: Tensor) -> Tensor:
@@ -20,13 +21,13 @@ def transposed(x: Tensor) -> Tensor:
     inputs=["X", "Y"],
     dtypes=f.NUMBERS,
     samples=[
-        sample((5, 7), (7, 3)),
-        sample((2, 3, 7), (4, 7), trans_y=True),
-        sample((2, 1, 6, 3), (3, 6, 4), trans_x=True),
-        sample((6, 3), (4, 6), trans_x=True, trans_y=True),
-        sample((2, 3, 7), (7,)),
-        sample((7,), (2, 7, 3)),
-        sample((7,), (7,)),
+        sample((M, K), (K, N)),
+        sample((B, M, K), (N, K), trans_y=True),
+        sample((B, 1, K, M), (size("H", 4), K, N), trans_x=True),
+        sample((K, M), (N, K), trans_x=True, trans_y=True),
+        sample((B, M, K), (K,)),
+        sample((K,), (B, K, N)),
+        sample((K,), (K,)),
     ],
 )
 def matmul(x: Tensor, y: Tensor, *, trans_x: bool = False, trans_y: bool = False) -> Tensor:
@@ -64,7 +65,11 @@ def _(x: Array, y: Array, *, x_num_col_dims: int, y_num_col_dims: int) -> Array:
     return np.tensordot(x, y, x.ndim - x_num_col_dims)
 
 
-@op(inputs=["X", "Y"], dtypes=f.NUMBERS, samples=[sample((2, 3, 7), (2, 7, 4))])
+@op(
+    inputs=["X", "Y"],
+    dtypes=f.NUMBERS,
+    samples=[sample((B, size("M", 3), K), (B, K, size("N", 4)))],
+)
 def bmm(x: Tensor, y: Tensor) -> Tensor:
     """X[b] @ Y[b] for two equally long stacks of matrices."""
     f.require(
@@ -85,7 +90,7 @@ def plus_scaled(product: Tensor, beta: Scalar, input: Tensor) -> Tensor:
 
 @op(
     inputs=["Input", "X", "Y"],
-    samples=[sample((5, 3), (5, 7), (7, 3)), sample((3,), (5, 7), (7, 3), Beta=0.5, Alpha=-2.0)],
+    samples=[sample((M, N), (M, K), (K, N)), sample((N,), (M, K), (K, N), Beta=0.5, Alpha=-2.0)],
     special={"Beta": [0.0], "Alpha": [0.0]},
 )
 def addmm(input: Tensor, x: Tensor, y: Tensor, *, Beta: float = 1.0, Alpha: float = 1.0) -> Tensor:

@@ -102,6 +102,8 @@ def _(logits: Array, label: Array, *, axis: int, **attrs: Any) -> tuple[Array, A
     else:
         probabilities, logs = logits, np.log(logits)
     if attrs["soft_label"]:
+        # A class of weight 0 is never looked at, so it need not hold a probability.
+        logs = logs if attrs["use_softmax"] else np.where(label == 0, 0, logs)
         return probabilities, -_numpy_weighted(label, logs).sum(axis, keepdims=True)
     label = label if label.ndim == logs.ndim else np.expand_dims(label, axis)
     counted = label != attrs["ignore_index"]

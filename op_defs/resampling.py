@@ -50,10 +50,8 @@ def resizes(
             f"cannot resize {layout[axis]} from {length} to {count}; "
             f"give out_{layout[axis].lower()} or scale",
         )
-        if f.surely(count == 1):
-            yield Resize(axis, count, 0, 1)
-        elif align_corners:
-            yield Resize(axis, count, length - 1, count - 1)
+        if align_corners:
+            yield Resize(axis, count, length - 1, f.larger(count - 1, 1))
         else:
             yield Resize(axis, count, *((1, factor) if factor > 0 else (length, count)))
 
@@ -67,7 +65,7 @@ def reference_positions(
         axis = layout.index(letter)
         length = x.shape[axis]
         i = np.arange(int(length * factor) if factor > 0 else size)
-        if corners or len(i) == 1:
+        if corners:
             yield axis, i * (length - 1) / max(len(i) - 1, 1)
         else:
             at = (i + half) / factor if factor > 0 else (i + half) * length / size

@@ -10,7 +10,8 @@ from .._dtypes import as_dtype
 from .._errors import BadValue
 from .._reports.known import KnownFailure
 from .._reports.setting import Setting, setting_of
-from ..testing._check import Job, jobs_for, select_cases
+from ..testing._cases.select import select_cases
+from ..testing._check import Job, jobs_for
 from ..testing._options import Options
 from .targets import is_built_in, load
 

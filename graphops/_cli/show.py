@@ -82,7 +82,6 @@ def _generator(target: str) -> Place:
 
 def _graphs(op: OpDef, kernel: str, dtype: DType) -> list[Graph]:
     instance = instantiate(op, cases_of(op)[0], dtype, seed=0)
-    assert instance is not None
     invocation = instance.invocation
     if kernel == "forward":
         return [invocation.graph()]

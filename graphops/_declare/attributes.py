@@ -30,6 +30,11 @@ class Attribute:
     def is_dtype(self) -> bool:
         return any(_is_dtype(option) for option in alternatives(self.annotation))
 
+    @property
+    def is_mode(self) -> bool:
+        """Whether it is a flag, or one of a few choices."""
+        return self.annotation is bool or get_origin(self.annotation) is Literal
+
     def parse(self, value: object) -> Any:
         """The value as the body gets it: plain Python, a tuple for a sequence, or a dtype."""
         plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value

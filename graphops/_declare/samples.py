@@ -1,10 +1,69 @@
 """Sample cases: the seeds from which an op's tests are generated."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from .._dtypes import DType, as_dtype
+from .._errors import BadValue
+
+
+def _operator(function: Callable[[int, int], int], *, reflected: bool = False) -> Any:
+    def method(self: "Size", other: object) -> Any:
+        if not isinstance(other, int):
+            return NotImplemented
+        a, b = (other, self) if reflected else (self, other)
+        named = {name: x for each in (a, b) for name, x in named_in(each).items()}
+        return Size(lambda sizes: function(value_at(a, sizes), value_at(b, sizes)), named)
+
+    return method
+
+
+class Size(int):
+    """A number in a sample that follows from named sizes. `named` has their declared values."""
+
+    formula: Callable[[Mapping[str, int]], int]
+    named: dict[str, int]
+    # Empty unless it is one of them, as it is.
+    name = ""
+
+    def __new__(cls, formula: Callable[[Mapping[str, int]], int], named: dict[str, int]) -> Self:
+        self = super().__new__(cls, formula(named))
+        self.formula, self.named = formula, named
+        return self
+
+    __add__ = __radd__ = _operator(operator.add)
+    __mul__ = __rmul__ = _operator(operator.mul)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
+    __floordiv__ = _operator(operator.floordiv)
+
+    def __neg__(self) -> int:
+        return self * -1  # type: ignore[no-any-return]
+
+
+def size(name: str, value: int) -> int:
+    """A size with a name, for the shapes, index ranges and attributes of samples.
+
+    Tests vary it everywhere at once. It takes `+ - * //`, as in `(batch, groups * channels)`.
+    """
+    if not (isinstance(name, str) and name.isidentifier() and type(value) is int and value >= 0):
+        raise BadValue(f"a size is a name such as 'heads' and a count, got {name!r} and {value!r}")
+    return named_size(name, value)
+
+
+def named_size(name: str, value: int) -> Size:
+    result = Size(operator.itemgetter(name), {name: value})
+    result.name = name
+    return result
+
+
+def named_in(number: int) -> dict[str, int]:
+    return number.named if isinstance(number, Size) else {}
+
+
+def value_at(number: int, sizes: Mapping[str, int]) -> int:
+    return number.formula({**number.named, **sizes}) if isinstance(number, Size) else number
 
 
 @dataclass(frozen=True)
@@ -33,6 +92,8 @@ class Sample:
 
     inputs: tuple[Any, ...]
     attrs: dict[str, Any]
+    # For a derived one, which of the op's samples it comes from.
+    origin: int = 0
 
 
 def sample(*inputs: Any, **attrs: Any) -> Sample:

@@ -99,11 +99,13 @@ class CustomPlace(StepwisePlace):
         strided: bool = False,
         in_place: Mapping[str, str] | None = None,
         precision: int | None = None,
+        sizes: Mapping[str, Any] | None = None,
     ) -> Callable[[F], F]:
         """Register `function(inputs, outputs, attrs)` for an op or for `<type>_grad`.
 
         `dtypes` are by default all of the op's. The options widen what the checks try, or allow:
         any strides; an output in an input's memory, as in `{"Out": "X"}`; fewer significand bits.
+        `sizes` narrows it to what the kernel supports, as in `{"K": range(16, 8193, 16)}`.
         """
         origin, forms = user_line(), dict(in_place or {})
         try:
@@ -122,7 +124,15 @@ class CustomPlace(StepwisePlace):
                 raise BadType(f"the {op_type} kernel must be a function, got {function!r}")
             for dtype in chosen:
                 self._kernels[op_type, dtype] = Kernel(
-                    self.name, op, dtype, function, origin, strided, forms, precision
+                    self.name,
+                    op,
+                    dtype,
+                    function,
+                    origin,
+                    strided,
+                    forms,
+                    precision,
+                    dict(sizes or {}),
                 )
             return function
 
@@ -150,6 +160,10 @@ class CustomPlace(StepwisePlace):
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         return tuple(x for x in super().supported_dtypes(op_type) if (op_type, x) in self._kernels)
+
+    def supported_sizes(self, op_type: str, dtype: DType) -> Mapping[str, Any]:
+        kernel = self._kernels.get((op_type, dtype))
+        return kernel.sizes if kernel else {}
 
     def precision(self, op_type: str, dtype: DType) -> int | None:
         kernel = self._kernels.get((op_type, dtype))

@@ -28,6 +28,7 @@ class Kernel:
     strided: bool
     in_place: Mapping[str, str]
     precision: int | None
+    sizes: Mapping[str, Any]
     memory: HostMemory = field(default_factory=HostMemory)
 
     def __str__(self) -> str:

@@ -139,6 +139,10 @@ class Place(ABC):
         except BadValue:
             return ()
 
+    def supported_sizes(self, op_type: str, dtype: DType) -> Mapping[str, Any]:
+        """The values that the kernel supports for some of its sizes, as `check_op` takes them."""
+        return {}
+
     def precision(self, op_type: str, dtype: DType) -> int | None:
         """The significand bits that the op keeps, if fewer than its dtype asks: 11 for TF32."""
         return None

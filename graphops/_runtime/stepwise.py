@@ -148,6 +148,9 @@ class Wrapper(StepwisePlace):
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         return self.place.supported_dtypes(op_type)
 
+    def supported_sizes(self, op_type: str, dtype: DType) -> Mapping[str, Any]:
+        return self.place.supported_sizes(op_type, dtype)
+
     def precision(self, op_type: str, dtype: DType) -> int | None:
         return self.place.precision(op_type, dtype)
 

@@ -196,7 +196,6 @@ def _has_kernel(device: torch.device, op: OpDef, dtype: DType) -> bool:
     for case in (case for case in cases_of(forward) if case.is_declared):
         try:
             instance = instantiate(forward, case, dtype, seed=0)
-            assert instance is not None
             invocation = instance.invocation
             if op is not forward and invocation.varying and invocation.weighted:
                 invocation = invocation.backward(

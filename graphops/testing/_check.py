@@ -2,37 +2,53 @@
 
 import contextlib
 import inspect
+import math
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from .._declare.attributes import show_value
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
-from .._dtypes import DType, as_dtype, is_float, names
-from .._errors import BadDType, BadValue, PlaceError, unknown_name
-from .._runtime.place import Graph, Place, Runner
+from .._declare.slots import members
+from .._dtypes import DType, as_dtype, bool_, is_float, names
+from .._errors import BadDType, BadValue, unknown_name
+from .._runtime.place import Place
 from .._runtime.places import as_place
-from ._calls.instance import Instance, Refused, generator, instantiate
-from ._calls.invocation import Invocation, Traces
-from ._calls.judge import judge_body, judge_results
-from ._calls.probe import REPEATS, Fault, probe, skip_reason
+from ._calls.instance import Refused, applies, instantiate
+from ._calls.invocation import Traces
+from ._calls.probe import skip_reason
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._calls.watch import watcher
-from ._cases.derive import Case, cases_of, resized, sizes
-from ._gradients.rule import QUICK, judge_rule
+from ._case_run import CaseRun
+from ._cases.case import Case
+from ._cases.derive import cases_of, resized, sizes
+from ._cases.select import select_cases
+from ._cases.sizes import sizes_in
+from ._cases.support import Support, allowed_values, spelt
 from ._options import Options
 from ._oracle.compare import Verdict
 
 SHRINKING_STEPS = 40
+# Cases are drawn and compiled in batches of so many elements, or so many cases in a hurry.
+BATCH_ELEMENTS, HURRIED_BATCH = 1 << 23, 8
+# Other data to try, in turn, where an answer of all zeros would pass.
+BACKDROPS = ("ties", "positive", "negative", "tens")
+# One right infinity says nothing of a float result's other elements, but is all that `isinf` has.
+BACKDROPS_FOR_BOOLS = (*BACKDROPS, "inf-deep", "nan-deep")
 
 
 @dataclass(frozen=True)
 class Job:
-    """One check of one op in one dtype, over the cases that match the options."""
+    """One check of one op in one dtype, over the cases that the options select."""
 
     op: OpDef
     place: Place
@@ -41,61 +57,104 @@ class Job:
     options: Options
 
     @property
+    def kernel(self) -> str:
+        return self.op.type + ("" if self.check == "forward" else "_grad")
+
+    @cached_property
+    def support(self) -> Support:
+        stated = self.place.supported_sizes(self.kernel, self.dtype)
+        return Support.of(self.op, {**stated, **self.options.sizes})
+
+    @cached_property
     def cases(self) -> list[Case]:
-        cases = select_cases(self.op, self.options.cases)
+        options = self.options
+        cases = select_cases(
+            self.op, options.cases, options.shapes, self.support, telling_first=options.hurries
+        )
+        cases = [case for case in cases if applies(self.op, case, self.dtype)]
         if self.check == "second order":
             return [case for case in cases if case.is_declared]
+        if self.check == "rule":
+            return [case for case in cases if case.suits_differences]
         return [case for case in cases if self.check == "forward" or case.suits_gradients]
 
     def results(self) -> Iterator[Result]:
-        kernel = self.op.type + ("" if self.check == "forward" else "_grad")
-        if self.check in KERNEL_CHECKS and self.dtype not in self.place.supported_dtypes(kernel):
-            yield self.result("*", "not implemented", f"there is no {self.dtype} {kernel} kernel")
-            return
-        case_runs = []
-        traces: Traces = {}
-        for case in self.cases:
-            try:
-                case_runs.append(self._prepare(case, traces))
-            except Refused as error:
-                yield self.result(case.id, "skip", str(error))
-            except Exception as error:
-                yield self.failure(case.id, Verdict(f"the declaration is broken: {error!r}"))
-        ready = [case_run for case_run in case_runs if case_run]
-        self._compile_together(ready)
-        has_failed = False
-        for case_run in ready:
-            if self.check in KERNEL_CHECKS and (
-                why := skip_reason(self.place, case_run.invocation)
-            ):
-                yield self.result(case_run.case.id, "skip", why)
-                continue
-            watcher.get().expect(self.failure(case_run.case.id))
-            try:
-                verdict = case_run.judge()
-                verdict = verdict.strictly() if self.options.strict else verdict
-            except NotImplementedError as error:
-                yield self.result(case_run.case.id, "skip", f"the place declines: {error}")
-                continue
-            if verdict.problem:
-                result = self.failure(case_run.case.id, verdict)
-                watcher.get().expect(result)
-                yield result if has_failed else replace(result, smallest=self._shrink(case_run))
-                has_failed = True
-            else:
-                yield self.result(case_run.case.id).judged(verdict)
-
-    def _prepare(self, case: Case, traces: Traces | None = None) -> "CaseRun | None":
-        instance = instantiate(self.op, case, self.dtype, self.options.seed, traces)
-        if instance is None:
-            return None
-        if self.check != "forward" and not (
-            instance.invocation.varying and instance.invocation.weighted
+        if self.check in KERNEL_CHECKS and self.dtype not in self.place.supported_dtypes(
+            self.kernel
         ):
-            return None
-        return CaseRun(self, case, instance)
+            reason = f"there is no {self.dtype} {self.kernel} kernel"
+            yield self.result("*", "not implemented", reason)
+            return
+        deadline = time.monotonic() + (self.options.budget or math.inf)
+        has_failed, waiting = False, deque(self.cases)
+        traces: Traces = {}
+        while waiting:
+            batch = self._next_batch(waiting, traces)
+            while batch:
+                item = batch.popleft()
+                if isinstance(item, Result):
+                    yield item
+                    continue
+                result = self._run(item, traces)
+                if result.status == "fail" and not has_failed:
+                    watcher.get().expect(result)
+                    result, has_failed = replace(result, smallest=self._shrink(item)), True
+                yield result
+                if has_failed and self.options.fail_fast:
+                    return
+                if time.monotonic() > deadline:
+                    ids = [x.case if isinstance(x, Result) else x.case.id for x in batch]
+                    for case in (*ids, *(case.id for case in waiting)):
+                        yield self.result(case, "skip", "the time budget ran out")
+                    return
 
-    def _compile_together(self, case_runs: Sequence["CaseRun"]) -> None:
+    def _next_batch(self, waiting: deque[Case], traces: Traces) -> deque[CaseRun | Result]:
+        batch: deque[CaseRun | Result] = deque()
+        elements, most = 0, HURRIED_BATCH if self.options.hurries else math.inf
+        while waiting and elements < BATCH_ELEMENTS and len(batch) < most:
+            case = waiting.popleft()
+            try:
+                if case_run := self._prepare(case, traces):
+                    batch.append(case_run)
+                    elements += sum(x.size for x in case_run.invocation.feeds)
+            except Refused as error:
+                if self.check in KERNEL_CHECKS or error.status == "skip":
+                    batch.append(self._refused(case, error))
+            except Exception as error:
+                verdict = Verdict(f"the declaration is broken: {error!r}")
+                batch.append(self.failure(case.id, verdict))
+        self._compile_together([item for item in batch if isinstance(item, CaseRun)])
+        return batch
+
+    def _refused(self, case: Case, error: Refused) -> Result:
+        result = self.result(case.id, error.status, str(error))
+        is_about_sizes = error.status == "unsupported"
+        return (
+            replace(result, sizes=sizes_in(self.op, case.candidates[0]))
+            if is_about_sizes
+            else result
+        )
+
+    def _prepare(
+        self, case: Case, traces: Traces | None = None, backdrop: str | None = None
+    ) -> CaseRun | None:
+        """None if the call has no gradient to check."""
+        options = self.options
+        instance = instantiate(
+            self.op, case, self.dtype, options.seed, traces, self.support, backdrop
+        )
+        forward = instance.invocation
+        if self.check != "forward" and not (forward.varying and forward.weighted):
+            return None
+        floats = (x for x in members(forward.arrays) if is_float(x.dtype))
+        if options.finite and not all(np.isfinite(x).all() for x in floats):
+            raise Refused("dropped", "an input holds NaN or infinity, which `finite` leaves out")
+        case_run = CaseRun(self.place, self.check, options, case, instance)
+        if self.check in KERNEL_CHECKS and (why := skip_reason(self.place, case_run.invocation)):
+            raise Refused("dropped" if case.needs_half else "skip", why)
+        return case_run
+
+    def _compile_together(self, case_runs: Sequence[CaseRun]) -> None:
         """Only to save time: whatever goes wrong here does so again in the case it is about."""
         graphs = {id(graph): graph for case_run in case_runs for graph in case_run.graphs}
         with contextlib.suppress(Exception):
@@ -105,7 +164,36 @@ class Job:
             for case_run in case_runs:
                 case_run.runners = [runners[id(graph)] for graph in case_run.graphs]
 
-    def _shrink(self, case_run: "CaseRun") -> str:
+    def _run(self, case_run: CaseRun, traces: Traces) -> Result:
+        case, sample = case_run.case, case_run.instance.sample
+        attrs = "".join(f", {name}={show_value(x)}" for name, x in sample.attrs.items())
+        call = f"{case_run.instance.invocation}{attrs}".removeprefix(", ")
+        failure = replace(self.failure(case.id), call=call, sizes=sizes_in(self.op, sample))
+        watcher.get().expect(failure)
+        try:
+            verdict = self._with_evidence(case_run, traces)
+        except NotImplementedError as error:
+            return replace(failure, status="skip", reason=f"the place declines: {error}", replay="")
+        return replace(failure, replay=failure.replay * bool(verdict.problem)).judged(verdict)
+
+    def _with_evidence(self, case_run: CaseRun, traces: Traces) -> Verdict:
+        """Where zeros would pass, the case is run again with other data mixed in."""
+        verdict = case_run.judge()
+        dtypes = {y.dtype for y in members(case_run.invocation.outputs) if y.size}
+        backdrops = BACKDROPS_FOR_BOOLS if dtypes == {bool_} else BACKDROPS
+        for backdrop in backdrops if dtypes and self.check in KERNEL_CHECKS else ():
+            if verdict.problem or verdict.is_evidence:
+                break
+            if applies(self.op, replace(case_run.case, pattern=backdrop), self.dtype):
+                with contextlib.suppress(Refused):
+                    if other := self._prepare(case_run.case, traces, backdrop):
+                        if other.invocation.call is case_run.invocation.call:
+                            other.runners = case_run.runners
+                        found = other.judge()
+                        verdict = found if found.problem or found.is_evidence else verdict
+        return verdict
+
+    def _shrink(self, case_run: CaseRun) -> str:
         """Cut one size at a time for as long as the case still fails."""
         steps = 0
         while True:
@@ -113,7 +201,7 @@ class Job:
             cuts = (
                 {old: new}
                 for old in sorted(sizes(sample), reverse=True)
-                for new in sorted({1, 2, old // 2, old * 7 // 8, old - 1})
+                for new in sorted({1, 2, old // 16, old // 2, old * 7 // 8, old - 1})
                 if 0 < new < old and (new == 1 or new not in sizes(sample))
             )
             for cut in cuts:
@@ -134,73 +222,15 @@ class Job:
         return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
 
     def failure(self, case: str, verdict: Verdict | None = None) -> Result:
-        files = [*_source_file(self.op), *self.place._files(self.op.type)]
+        files, options = [*_source_file(self.op), *self.place._files(self.op.type)], self.options
         words = ["graphops", "check", *dict.fromkeys(files), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
-        replay = shlex.join([*words, "--seed", str(self.options.seed)])
+        for name, values in options.sizes.items():
+            words += ["--size", f"{name}={spelt(allowed_values(name, values))}"]
+        words += ["--strict"] * options.strict + ["--in-place"] * options.in_place
+        replay = shlex.join([*words, "--seed", str(options.seed)])
         result = replace(self.result(case, "fail"), replay=replay)
         return result.judged(verdict) if verdict else result
-
-
-class CaseRun:
-    """One case of a job, with its data drawn and its graphs traced."""
-
-    def __init__(self, job: Job, case: Case, instance: Instance) -> None:
-        self.job, self.case, self.instance = job, case, instance
-        self.invocation: Invocation = instance.invocation
-        # The sets of output slots that the place is asked for. None is all of them.
-        self.requests: list[Sequence[str] | None] = [None] if job.check in KERNEL_CHECKS else []
-        if job.check in ("gradient", "second order"):
-            rng = generator(job.options.seed, job.op.type, case.id, "cotangents")
-            is_kernel = job.check == "gradient"
-            self.invocation = self.invocation.backward(
-                self.invocation.cotangents(rng), with_saved=is_kernel
-            )
-            has_subsets = is_kernel and case.id == "sample0" and len(self.invocation.outputs) > 1
-            # A kernel that is given buffers is always asked for every output.
-            if has_subsets and not job.place.buffer_kernel(self.invocation.call):
-                self.requests += [[slot] for slot in self.invocation.outputs]
-        self.runners: Sequence[Runner | None] = [None] * len(self.requests)
-
-    @property
-    def graphs(self) -> list[Graph]:
-        return [self.invocation.graph(wanted) for wanted in self.requests]
-
-    def judge(self) -> Verdict:
-        job, invocation = self.job, self.invocation
-        if job.check in RULE_CHECKS:
-            rng = generator(job.options.seed, job.op.type, self.case.id, job.check)
-            try:
-                return judge_rule(
-                    invocation, invocation.cotangents(rng), invocation.varying, QUICK, rng
-                )
-            except Exception as error:
-                return Verdict(f"the gradient could not be derived: {error!r}")
-        verdict = Verdict()
-        if job.check == "forward" and self.instance.reference is not None:
-            verdict = judge_body(invocation, self.instance.reference)
-        elif job.op.reference is None:
-            verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
-        repeats = REPEATS.get(self.case.id, 1) if job.place.buffer_kernel(invocation.call) else 1
-        if repeats > 1:
-            verdict |= Verdict(note=f"{self.case.id} is repeated {repeats} times, to find races")
-        for wanted, runner in zip(self.requests, self.runners):
-            if verdict.problem:
-                break
-            try:
-                results = probe(
-                    job.place, invocation, wanted, runner, repeats, job.options.in_place
-                )
-            except Fault as fault:
-                return fault.verdict
-            except NotImplementedError:
-                raise
-            except Exception as error:
-                if isinstance(error, PlaceError):
-                    return Verdict(str(error))
-                return Verdict(f"the place raised {type(error).__name__}: {error}")
-            verdict |= judge_results(job.place, invocation, results, complete=wanted is None)
-        return verdict
 
 
 def _source_file(op: OpDef) -> list[str]:
@@ -209,36 +239,36 @@ def _source_file(op: OpDef) -> list[str]:
     return [os.path.abspath(path)] if path and os.path.isfile(path) else []
 
 
-def select_cases(op: OpDef, patterns: Sequence[str]) -> list[Case]:
-    return [c for c in cases_of(op) if any(c.id == p or fnmatchcase(c.id, p) for p in patterns)]
-
-
 def jobs_for(
     op_type: str, place: Place, dtypes: Iterable[Any] | None, options: Options
 ) -> list[Job]:
     """The kernels' checks for each dtype, then those of the one gradient rule behind them."""
-    op, patterns = find_op(op_type), options.cases
+    op = find_op(op_type)
     if isinstance(op, GradientDef):
         raise BadValue(f"{op_type} is checked as a part of {op.forward.type}")
     listed = [dtypes] if isinstance(dtypes, str) else dtypes
     chosen = op.dtypes if listed is None else tuple(dict.fromkeys(map(as_dtype, listed)))
     if not chosen or not set(chosen) <= set(op.dtypes):
         raise BadDType(f"op {op_type} has the dtypes {names(op.dtypes)}, got [{names(chosen)}]")
-    if "*" not in patterns and not select_cases(op, patterns):
-        raise unknown_name(f"case of {op_type}", " ".join(patterns), (c.id for c in cases_of(op)))
 
-    floats = [
-        dtype
-        for dtype in chosen
-        if is_float(dtype) and op.differentiable_inputs and options.backward
-    ]
+    has_gradient = options.backward and op.differentiable_inputs
+    floats = [dtype for dtype in chosen if is_float(dtype) and has_gradient]
     checks: list[tuple[DType, Check]] = []
     for dtype in chosen:
         checks += [(dtype, check) for check in KERNEL_CHECKS[: 1 + (dtype in floats)]]
     if implemented := [d for d in floats if d in place.supported_dtypes(f"{op_type}_grad")]:
         widest = max(implemented, key=lambda dtype: dtype.itemsize)
         checks += [(widest, check) for check in RULE_CHECKS]
-    return [Job(op, place, dtype, check, options) for dtype, check in checks]
+    jobs = [Job(op, place, dtype, check, options) for dtype, check in checks]
+    # So that a mistyped size, shape or case is refused before anything runs.
+    support, *_ = (job.support for job in jobs)
+    if options.shapes or "*" not in options.cases:
+        patterns = [x for x in options.cases if x != "*"] or ["sample0"]
+        if not select_cases(op, patterns, options.shapes, support):
+            raise unknown_name(
+                f"case of {op_type}", " ".join(patterns), (c.id for c in cases_of(op))
+            )
+    return jobs
 
 
 def check_op(
@@ -248,15 +278,42 @@ def check_op(
     seed: int = 0,
     *,
     cases: str | Sequence[str] = "*",
-    **switches: Any,
+    shapes: Sequence[Any] = (),
+    sizes: Mapping[str, Any] | None = None,
+    strict: bool = False,
+    finite: bool = False,
+    backward: bool = True,
+    in_place: bool = False,
+    fail_fast: bool = False,
+    budget: float | None = None,
 ) -> Report:
     """Check an op's body, its gradient rule and a place's kernels, on generated cases.
 
-    `cases` selects by id, with shell wildcards: "sample*" is the declared samples alone.
+    cases: ids, with shell wildcards. "sample*" is the declared samples alone.
+    shapes: more to try, such as `(4, 4096)`, `{"X": (4, 64), "Y": (64, 8)}` or `{"K": 64}`.
+    sizes: what the kernel supports, such as `{"K": range(16, 8193, 16), "X[0]": [1, 2]}`.
+    strict: an imprecise result fails.
+    finite: leave out the cases whose inputs hold NaN or infinity.
+    backward: check the gradient too.
+    in_place: the kernel may overwrite its inputs.
+    fail_fast: stop at the first failure.
+    budget: the seconds to spend, on the most telling cases first.
     """
-    options = Options(seed, cases, **switches)
+    options = Options(
+        seed, cases, shapes, sizes or {}, strict, finite, backward, in_place, fail_fast, budget
+    )
     jobs = jobs_for(op_type, as_place(place), dtypes, options)
-    results = tuple(result for job in jobs for result in job.results())
-    if not results:
-        raise BadValue(f"op {op_type} accepts no case that matches {' '.join(options.cases)}")
-    return Report.of(results)
+    start = time.monotonic()
+    results: list[Result] = []
+    for done, job in enumerate(jobs):
+        if budget:
+            share = max(budget + start - time.monotonic(), 1e-9) / (len(jobs) - done)
+            job = replace(job, options=replace(options, budget=share))
+        results += job.results()
+        if fail_fast and any(result.status == "fail" for result in results):
+            break
+    report = Report.of(results)
+    if not report.results:
+        why = f": {report.dropped[0].reason}" if report.dropped else ""
+        raise BadValue(f"op {op_type} accepts no case that matches {' '.join(options.cases)}{why}")
+    return report

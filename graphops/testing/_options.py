@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import BadValue
+from .._errors import BadType, BadValue
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,16 @@ class Options:
     def __post_init__(self) -> None:
         if isinstance(self.cases, str):
             object.__setattr__(self, "cases", (self.cases,))
+        if not isinstance(self.shapes, list | tuple) or any(type(x) is int for x in self.shapes):
+            object.__setattr__(self, "shapes", (self.shapes,))
+        if not isinstance(self.sizes, Mapping):
+            raise BadType(f"sizes must be a dict such as {{'K': [64, 128]}}, got {self.sizes!r}")
         if self.budget is not None and not (
             isinstance(self.budget, int | float) and self.budget > 0
         ):
             raise BadValue(f"the budget must be a number of seconds above 0, got {self.budget!r}")
+
+    @property
+    def hurries(self) -> bool:
+        """Whether the run may end early, so that the most telling cases should come first."""
+        return self.fail_fast or self.budget is not None

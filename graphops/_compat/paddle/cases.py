@@ -15,7 +15,7 @@ from ..._declare.registry import find_op
 from ..._declare.slots import members
 from ..._dtypes import INDICES, DType, bool_, is_float
 from ...testing._calls.instance import instantiate
-from ...testing._cases.derive import Case
+from ...testing._cases.case import Case
 from .places import Device
 
 __unittest = True
@@ -48,9 +48,7 @@ def _is_usual(op: OpDef, dtype: DType) -> bool:
     if dtype not in (bool_, *INDICES) or not op.samples:
         return False
     instance = instantiate(op, Case("sample", op.samples[:1], is_declared=True), dtype, seed=0)
-    return instance is not None and not any(
-        is_float(y.dtype) for y in members(instance.invocation.outputs)
-    )
+    return not any(is_float(y.dtype) for y in members(instance.invocation.outputs))
 
 
 def create_test_class(

@@ -2,33 +2,36 @@
 
 import math
 import zlib
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..._declare.opdef import OpDef
-from ..._declare.samples import Draw, Sample
-from ..._declare.slots import BySlot, Slot, members
-from ..._dtypes import Array, DType, convert, float32, int64, is_float
+from ..._declare.samples import Sample
+from ..._declare.slots import BySlot, members
+from ..._dtypes import Array, DType, is_narrow
 from ..._errors import BadValue, GraphOpsError
-from ..._ir.primitives.reductions import Contract
 from ..._ir.tensor import topological_order
-from ..._runtime.feeds import as_array
-from .._cases.derive import Case, draws
-from .._cases.values import DUPLICATES, fill, patterns_for
+from .._cases.arrays import arrays_of, typed_attrs, typed_inputs
+from .._cases.case import Case
+from .._cases.outline import MAX_OUTPUTS, MAX_WORK, work_of
+from .._cases.support import Support
+from .._cases.values import DUPLICATES, IGNORED, patterns_for
+from .._cases.variants import draws
 from .invocation import Invocation, Traces
 from .judge import call_reference
+from .report import Status
 
-# A derived case with more elements in one node, or more products in all, is not worth its time.
-MAX_WORK = 1 << 21
-MAX_OUTPUTS = 40
 # References may be plain loops, so they are only asked about derived cases up to this size.
 REFERENCE_WORK = 1 << 13
 
 
 class Refused(BadValue):
-    """A declared sample does not apply to the dtype under test."""
+    """A case cannot be run, and gets this status."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -43,80 +46,68 @@ def generator(seed: int, *names: str) -> np.random.Generator:
     return np.random.default_rng([seed % 2**64, *(zlib.crc32(name.encode()) for name in names)])
 
 
+def applies(op: OpDef, case: Case, dtype: DType) -> bool:
+    """Whether the case means anything in this dtype, as NaN does not among integers."""
+    target, _, pattern = (case.pattern or "").rpartition(":")
+    if case.needs_half and not is_narrow(dtype):
+        return False
+    inputs = typed_inputs(op, case.candidates[0], dtype) if target else ()
+    own = next((spec.dtype for slot, spec, _ in inputs if slot.name == target), dtype)
+    return pattern in ("", DUPLICATES, *IGNORED, *patterns_for(own))
+
+
 def instantiate(
-    op: OpDef, case: Case, dtype: DType, seed: int, traces: Traces | None = None
-) -> Instance | None:
-    """None if the op refuses a derived case. For a declared one it raises Refused."""
-    if case.pattern not in (None, DUPLICATES, *patterns_for(dtype)):
-        return None
+    op: OpDef,
+    case: Case,
+    dtype: DType,
+    seed: int,
+    traces: Traces | None = None,
+    support: Support = Support(),  # noqa: B008 - it is frozen
+    backdrop: str | None = None,
+) -> Instance:
+    """The first of the case's candidates that can be run. If there is none, it raises Refused."""
+    refusals = []
     for sample in case.candidates:
-        sizes = (math.prod(spec.shape) for spec in draws(sample))
-        if not case.is_declared and max(sizes, default=0) > MAX_WORK // 8:
-            continue
-        arrays = _arrays(op, sample, dtype, case.pattern, generator(seed, op.type, case.id))
         try:
-            invocation = Invocation(op, arrays, _attrs(op, sample, dtype), traces)
-        except GraphOpsError as error:
-            if case.is_declared:
-                raise Refused(f"op {op.type} refuses {case.id} in {dtype}: {error}") from error
-            continue
-        nodes = topological_order(members(invocation.outputs))
-        work = max(
-            (x.primitive.cost(x) if isinstance(x.primitive, Contract) else x.size for x in nodes),
-            default=0,
-        )
-        if not case.is_declared and (
-            work > MAX_WORK or len(members(invocation.outputs)) > MAX_OUTPUTS
-        ):
-            continue
-        is_predictable = invocation.effects.rng_key not in set(nodes)
-        if not (op.reference and is_predictable and (case.is_declared or work <= REFERENCE_WORK)):
-            return Instance(sample, invocation, None)
-        try:
-            return Instance(sample, invocation, call_reference(invocation))
-        except Exception as error:
-            if case.is_declared:
-                raise RuntimeError(f"its reference raised {error!r}") from error
-    return None
+            if objection := support.objection(op, sample):
+                raise Refused("unsupported", objection)
+            _require_small(case, max((math.prod(x.shape) for x in draws(sample)), default=0))
+            rng = generator(seed, op.type, case.id)
+            arrays = arrays_of(op, sample, dtype, rng, case.pattern, backdrop)
+            return _instance(op, case, sample, dtype, arrays, traces)
+        except Refused as refusal:
+            refusals.append(refusal)
+    raise refusals[0] if refusals else Refused("dropped", "the sample has no such axis")
 
 
-def _attrs(op: OpDef, sample: Sample, dtype: DType) -> dict[str, Any]:
-    """An op with no data input takes the tested dtype as an attribute."""
-    chosen = [attribute.name for attribute in op.attributes if attribute.is_dtype]
-    if any(slot.dtypes is None for slot in op.inputs) or not chosen:
-        return sample.attrs
-    return {**sample.attrs, chosen[0]: dtype}
+def _instance(
+    op: OpDef,
+    case: Case,
+    sample: Sample,
+    dtype: DType,
+    arrays: BySlot[Array],
+    traces: Traces | None,
+) -> Instance:
+    try:
+        invocation = Invocation(op, arrays, typed_attrs(op, sample, dtype), traces)
+    except GraphOpsError as error:
+        if case.is_declared:
+            raise Refused("skip", f"op {op.type} refuses {case.id} in {dtype}: {error}") from error
+        raise Refused("dropped", f"the op refuses it: {error}") from error
+    nodes = topological_order(members(invocation.outputs))
+    work = work_of(nodes)
+    _require_small(case, math.inf if len(members(invocation.outputs)) > MAX_OUTPUTS else work)
+    is_predictable = invocation.effects.rng_key not in set(nodes)
+    if not (op.reference and is_predictable and (case.is_declared or work <= REFERENCE_WORK)):
+        return Instance(sample, invocation, None)
+    try:
+        return Instance(sample, invocation, call_reference(invocation))
+    except Exception as error:
+        if case.is_declared:
+            raise RuntimeError(f"its reference raised {error!r}") from error
+        raise Refused("dropped", f"the reference refuses it: {error!r}") from error
 
 
-def _arrays(
-    op: OpDef, sample: Sample, dtype: DType, pattern: str | None, rng: np.random.Generator
-) -> BySlot[Array]:
-    arrays: BySlot[Array] = {}
-    for slot, given in zip(op.inputs, (*sample.inputs, *[None] * len(op.inputs))):
-        if given is None and not slot.is_optional:
-            raise BadValue(f"the sample has no input {slot.name}")
-        for spec in [] if given is None else given if isinstance(given, list) else [given]:
-            own = _dtype_of(slot, dtype)
-            if isinstance(spec, Draw):
-                own = own if spec.dtype is None else spec.dtype
-                is_data = is_float(own) or (slot.dtypes is None and spec.dtype is None)
-                spec = _ranged(replace(spec, dtype=own), op, slot)
-                array = fill(spec, rng, pattern, len(members(arrays)), is_data=is_data)
-            else:
-                array = as_array(spec)
-                fits = slot.dtypes and array.dtype in slot.dtypes and not is_float(array.dtype)
-                array = array if fits else convert(array, own)
-            arrays.setdefault(slot.name, []).append(array)
-    return arrays
-
-
-def _dtype_of(slot: Slot, tested: DType) -> DType:
-    options = slot.dtypes or (tested,)
-    return next(each for each in (tested, int64, float32, options[0]) if each in options)
-
-
-def _ranged(spec: Draw, op: OpDef, slot: Slot) -> Draw:
-    domain = slot.domain or (op.domain if slot.dtypes is None else None)
-    if domain is None or spec.low is not None or spec.high is not None:
-        return spec
-    return replace(spec, low=domain[0], high=domain[1])
+def _require_small(case: Case, work: float) -> None:
+    if work > MAX_WORK and not (case.is_declared or case.is_sized):
+        raise Refused("dropped", "it is too large to be worth its time")

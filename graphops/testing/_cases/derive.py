@@ -1,17 +1,21 @@
-"""The cases of an op, derived from its samples. Their ids do not depend on dtype or seed."""
+"""The basic cases of an op: its samples, and one change at a time to the first of them."""
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations, islice
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
-from ..._declare.attributes import REQUIRED, Attribute, alternatives, is_sequence, show_value
+from ..._declare.attributes import show_value
 from ..._declare.opdef import OpDef
-from ..._declare.samples import Draw, Sample, draw
-from ..._dtypes import FLOATS, is_integer, is_narrow
-from .values import DUPLICATES, EXTREME, ORDINARY
+from ..._declare.samples import Draw, Sample
+from ..._dtypes import FLOATS, is_narrow
+from .case import Case
+from .sizes import AXIS, at_sizes, declared_sizes, is_index, samples_of, template
+from .support import Support
+from .values import DUPLICATES, FORWARD_ONLY, ORDINARY
+from .variants import draws, other_values, takes, with_draws
 
 # Beside and at the widths of vector registers and of unrolled loops, and a prime past them.
 ROW_LENGTHS = (7, 16, 17, 31, 67)
@@ -20,26 +24,10 @@ LONG = 4099
 LARGE = 66_000
 MAX_PAIRS = 8
 
-_AXIS = re.compile(r"(^|_)(axis|axes|dims?)\d?$", re.IGNORECASE)
 
-
-@dataclass(frozen=True)
-class Case:
-    """`candidates` are ways to spell the case. The first one that the op accepts is used."""
-
-    id: str
-    candidates: tuple[Sample, ...]
-    pattern: str | None = None
-    is_declared: bool = False
-
-    @property
-    def suits_gradients(self) -> bool:
-        return self.pattern not in EXTREME
-
-
-def cases_of(op: OpDef) -> list[Case]:
+def cases_of(op: OpDef, support: Support = Support()) -> list[Case]:  # noqa: B008
     """Every case worth trying. Those that the op or its reference refuses are dropped later."""
-    samples = op.samples or (_default_sample(op),)
+    samples = tuple(_supported(op, sample, support) for sample in samples_of(op))
     cases = [Case(f"sample{i}", (s,), is_declared=True) for i, s in enumerate(samples)]
     first = samples[0]
     rows = (*resized(first, dict.fromkeys(_last_size(first), RAGGED)), first)
@@ -47,8 +35,8 @@ def cases_of(op: OpDef) -> list[Case]:
     cases += _shape_cases(op, first)
     cases += _attribute_cases(op, samples, rows)
     if any(spec.low is None and spec.high is None for spec in draws(first)):
-        cases += [Case(name, rows, name) for name in (*ORDINARY, *EXTREME)]
-    if any(_is_index(spec) for spec in draws(first)):
+        cases += [Case(name, rows, name) for name in (*ORDINARY, *FORWARD_ONLY, "limits")]
+    if any(is_index(spec) for spec in draws(first)):
         cases.append(Case(DUPLICATES, rows, DUPLICATES))
     unique: dict[str, Case] = {}
     for case in cases:
@@ -56,28 +44,10 @@ def cases_of(op: OpDef) -> list[Case]:
     return list(unique.values())
 
 
-def _default_sample(op: OpDef) -> Sample:
-    matrix = draw((3, 7))
-    inputs = [None if s.is_optional else [matrix] * 2 if s.is_list else matrix for s in op.inputs]
-    return Sample(tuple(inputs), {})
-
-
-def draws(sample: Sample) -> list[Draw]:
-    groups = (spec if isinstance(spec, list) else [spec] for spec in sample.inputs)
-    return [spec for group in groups for spec in group if isinstance(spec, Draw)]
-
-
-def _with_draws(sample: Sample, change: Callable[[Draw], Draw]) -> Sample:
-    def changed(spec: Any) -> Any:
-        if isinstance(spec, list):
-            return [*map(changed, spec)]
-        return change(spec) if isinstance(spec, Draw) else spec
-
-    return Sample(tuple(map(changed, sample.inputs)), sample.attrs)
-
-
-def _is_index(spec: Draw) -> bool:
-    return isinstance(spec.high, int) and (spec.dtype is None or is_integer(spec.dtype))
+def _supported(op: OpDef, sample: Sample, support: Support) -> Sample:
+    """In plain numbers, at the nearest sizes that the kernel supports."""
+    sample = template(op, sample.origin) if support.limits else sample
+    return at_sizes(op, sample, support.nearest(op, sample, declared_sizes(op, sample)))
 
 
 def _shapes(sample: Sample) -> list[tuple[int, ...]]:
@@ -98,7 +68,7 @@ def resized(sample: Sample, new: Mapping[int, int]) -> tuple[Sample, ...]:
 
     def change(spec: Draw) -> Draw:
         spec = replace(spec, shape=tuple(new.get(size, size) for size in spec.shape))
-        old = int(spec.high or 0) if _is_index(spec) else 0
+        old = int(spec.high or 0) if is_index(spec) else 0
         if old in new and spec.low in (0, -old):
             return replace(spec, low=-new[old] if spec.low else 0, high=new[old])
         return spec
@@ -108,9 +78,9 @@ def resized(sample: Sample, new: Mapping[int, int]) -> tuple[Sample, ...]:
             return tuple(map(attribute, value))
         return new.get(value, value) if type(value) is int else value
 
-    shaped = _with_draws(sample, change)
-    attrs = {n: v if _AXIS.search(n) else attribute(v) for n, v in sample.attrs.items()}
-    both = Sample(shaped.inputs, attrs)
+    shaped = with_draws(sample, change)
+    attrs = {n: v if AXIS.search(n) else attribute(v) for n, v in sample.attrs.items()}
+    both = replace(shaped, attrs=attrs)
     return (both,) if not draws(sample) else (shaped, both) if attrs != sample.attrs else (shaped,)
 
 
@@ -155,12 +125,12 @@ def _shape_cases(op: OpDef, sample: Sample) -> Iterator[Case]:
 
     def with_input(position: int, spec: Any) -> tuple[Sample]:
         inputs = (*sample.inputs[:position], spec, *sample.inputs[position + 1 :])
-        return (Sample(inputs, sample.attrs),)
+        return (replace(sample, inputs=inputs),)
 
     if draws(sample):
-        scalars = _with_draws(sample, lambda spec: replace(spec, shape=()))
-        no_axes = {name: value for name, value in sample.attrs.items() if not _AXIS.search(name)}
-        yield Case("0-d", (scalars, Sample(scalars.inputs, no_axes)))
+        scalars = with_draws(sample, lambda spec: replace(spec, shape=()))
+        no_axes = {name: value for name, value in sample.attrs.items() if not AXIS.search(name)}
+        yield Case("0-d", (scalars, replace(scalars, attrs=no_axes)))
     for position, (slot, spec) in enumerate(zip(op.inputs, sample.inputs)):
         if isinstance(spec, Draw) and len(draws(sample)) > 1 and math.prod(spec.shape) > 1:
             shapes = {"scalar": (), "row": spec.shape[1:], "column": (*spec.shape[:-1], 1)}
@@ -182,7 +152,7 @@ def _attribute_cases(
     def case(bases: tuple[Sample, ...], changes: dict[str, Any], pattern: str = "") -> Case:
         words = [f"{name}={show_value(value)}" for name, value in changes.items()]
         name = re.sub(r"[ '()\[\]]", "", ",".join(filter(None, [*words, pattern])))
-        spellings = (Sample(base.inputs, {**base.attrs, **changes}) for base in bases)
+        spellings = (replace(base, attrs={**base.attrs, **changes}) for base in bases)
         return Case(name, tuple(spellings), pattern or None)
 
     def rank(sample: Sample) -> int:
@@ -192,13 +162,13 @@ def _attribute_cases(
     options: list[dict[str, Any]] = []
     for attribute in op.attributes:
         name = attribute.name
-        if _AXIS.search(name) and _takes(attribute, int):
+        if AXIS.search(name) and takes(attribute, int):
             for axis in range(-rank(deepest), rank(deepest)):
                 yield case((deepest,), {name: axis})
             options.append({name: -rank(deepest)})
         elif attribute.is_dtype and any(slot.dtypes is None for slot in op.inputs):
             yield from (case(rows, {name: x}, "halfway") for x in FLOATS if is_narrow(x))
-        for value in _other_values(attribute, samples):
+        for value in other_values(attribute, [*samples]):
             yield case(samples, {name: value})
             options.append({name: value})
         for value in op.special.get(name, ()):
@@ -208,23 +178,3 @@ def _attribute_cases(
                 yield from (case(rows, {name: value}, each) for each in ("ties", "nan-start"))
     pairs = ({**a, **b} for a, b in combinations(options, 2) if a.keys() != b.keys())
     yield from (case((deepest, *samples), pair) for pair in islice(pairs, MAX_PAIRS))
-
-
-def _takes(attribute: Attribute, kind: type) -> bool:
-    options = alternatives(attribute.annotation)
-    return any(o is kind or (is_sequence(o) and get_args(o)[0] is kind) for o in options)
-
-
-def _other_values(attribute: Attribute, samples: tuple[Sample, ...]) -> list[Any]:
-    """The other side of a flag, the other choices of a Literal, and a scalar off its default."""
-    used = samples[0].attrs.get(attribute.name, attribute.default)
-    options = alternatives(attribute.annotation)
-    if float in options:
-        is_varied = any(attribute.name in sample.attrs for sample in samples)
-        if is_varied or used is REQUIRED or used is None or not 1e-3 < abs(used or 1) < 1e3:
-            return []
-        return [used * 0.75 or 0.25]
-    if bool in options:
-        return [not used]
-    literals = (option for option in options if get_origin(option) is Literal)
-    return [value for literal in literals for value in get_args(literal) if value != used]

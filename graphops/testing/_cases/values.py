@@ -68,6 +68,35 @@ def _huge_integers(rng: Generator, x: Array, dtype: DType, position: int) -> Arr
     return rng.integers(-limit, limit, x.shape)
 
 
+def _deep(value: float) -> Pattern:
+    """One special value, most of the way along every axis."""
+
+    def pattern(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+        if x.size > 1:
+            x[tuple((size * 7 // 8 - position) % size for size in x.shape)] = value
+        return x
+
+    return pattern
+
+
+def _masked_row(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+    if x.ndim and x.size:
+        rows = x.reshape(-1, x.shape[-1])
+        rows[len(rows) // 2] = 0 if dtype == bool_ else -np.inf
+    return x
+
+
+def _peaked(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+    """About one element of each row stands far above the rest."""
+    return np.asarray(x + 40 * (rng.random(x.shape) * max(x.shape, default=1) < 1))
+
+
+def _at_the_limits(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+    least, most = _limits(dtype)
+    values = np.array([least, least + 1, least // 2, 0, 1, most // 2 + 1, most - 1, most], dtype)
+    return np.asarray(rng.choice(values, x.shape))
+
+
 ORDINARY: dict[str, Pattern] = {
     "positive": lambda rng, x, *_: np.abs(x),
     "negative": lambda rng, x, *_: -np.abs(x),
@@ -79,9 +108,13 @@ ORDINARY: dict[str, Pattern] = {
     "tens": _scaled(4),
     "thousands": _scaled(400),
     "offset": lambda rng, x, *_: x + 3000,
+    "close": lambda rng, x, *_: 1 + np.arange(x.size).reshape(x.shape) / max(x.size, 1) / 5,
+    "peaked": _peaked,
+    "masked": _masked,
+    "masked-row": _masked_row,
 }
 # These say nothing about gradients, whose formulas may overflow or give NaN in different places.
-EXTREME: dict[str, Pattern] = {
+FORWARD_ONLY: dict[str, Pattern] = {
     "tiny": _scaled(2.0**-63, 2.0**-20),
     "huge": _scaled(2.0**59, 2.0**14),
     "halfway": _halfway,
@@ -94,23 +127,76 @@ EXTREME: dict[str, Pattern] = {
     "inf-start": _planted(math.inf, 0),
     "inf-middle": _planted(-math.inf, 0.5),
     "inf-tail": _planted(math.inf, 1),
-    "masked": _masked,
+    "nan-deep": _deep(math.nan),
+    "inf-deep": _deep(-math.inf),
 }
 FOR_INTEGERS: dict[str, Pattern] = {
     **{name: ORDINARY[name] for name in ("positive", "negative", "zeros")},
     "lone-256": _sparse(256),
     "huge": _huge_integers,
+    "limits": _at_the_limits,
 }
 FOR_BOOLS: dict[str, Pattern] = {
     "zeros": ORDINARY["zeros"],
     "positive": lambda rng, x, *_: x * 0 + 1,
     "lone-256": lambda rng, x, *_: np.arange(x.size).reshape(x.shape) == x.size - 1,
+    "masked-row": _masked_row,
 }
 DUPLICATES = "duplicates"
+# Every so many labels are the one that the op leaves out.
+IGNORED = {"ignored": 3, "all-ignored": 1}
+# Also tried along long rows and at the user's shapes. The first four are, in every sample.
+AT_SIZE = (
+    "nan-deep",
+    "masked",
+    "close",
+    "limits",
+    "negative",
+    "peaked",
+    "ties",
+    "offset",
+    "inf-deep",
+)
+PATTERNS = {
+    "positive": "only positive values",
+    "negative": "only negative values",
+    "ties": "few distinct values, with many ties",
+    "zeros": "only zeros",
+    "one-zero": "one zero among the values",
+    "constant": "one value throughout",
+    "small": "values near 1e-5",
+    "tens": "values up to 12",
+    "thousands": "values up to 1,200",
+    "offset": "values near 3,000",
+    "close": "close but distinct values, rising",
+    "peaked": "about one value in each row far above the rest",
+    "masked": "the first two thirds of each row at -inf",
+    "masked-row": "one row masked whole",
+    "tiny": "values near the root of the smallest float",
+    "huge": "values near the root of the largest",
+    "halfway": "values at and beside rounding midpoints",
+    "lone-fraction": "a few 0.25 among zeros",
+    "lone-256": "a few 256 among zeros",
+    "lone-nan": "a few NaN among zeros",
+    **{f"nan-{at}": f"one NaN at the {at}" for at in ("start", "middle", "tail")},
+    **{f"inf-{at}": f"one infinity at the {at}" for at in ("start", "middle", "tail")},
+    "nan-deep": "one NaN, far along every axis",
+    "inf-deep": "one -inf, far along every axis",
+    "limits": "integers at the limits of their type",
+    DUPLICATES: "all indices equal",
+    "ignored": "every third label is the ignored one",
+    "all-ignored": "every label is the ignored one",
+}
 
 
 def patterns_for(dtype: DType) -> dict[str, Pattern]:
-    return ORDINARY | EXTREME if is_float(dtype) else FOR_BOOLS if dtype == bool_ else FOR_INTEGERS
+    return (
+        ORDINARY | FORWARD_ONLY
+        if is_float(dtype)
+        else FOR_BOOLS
+        if dtype == bool_
+        else FOR_INTEGERS
+    )
 
 
 def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_data: bool) -> Array:
@@ -119,11 +205,12 @@ def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_d
     Indices and masks are not data: they take no pattern but that of all-equal duplicates.
     """
     assert spec.dtype is not None
-    dtype = spec.dtype
-    low = -math.inf if spec.low is None else spec.low
-    high = math.inf if spec.high is None else spec.high
+    dtype, (low, high) = spec.dtype, _range(spec)
     draw = _floats if is_float(dtype) else _integers
     plain = np.asarray(draw(rng, spec.shape, dtype, low, high))
+    if not is_data and plain.size and high - low > 64 and math.isfinite(high - low):
+        # A few indices into a long axis could all miss its end.
+        plain.flat[-1] = ends(spec)[1]
     if pattern == DUPLICATES and not is_data and plain.size:
         return convert(np.full_like(plain, plain.flat[0]), dtype)
     if not is_data or pattern not in patterns_for(dtype):
@@ -132,11 +219,27 @@ def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_d
     if is_float(dtype):
         rounded = convert(shaped.astype(float64), dtype).astype(float64)
         outside = ((rounded <= low) & (low > -math.inf)) | ((rounded >= high) & (high < math.inf))
+        outside |= np.isnan(rounded) & (low > -math.inf or high < math.inf)
     else:
         least, most = _limits(dtype)
         outside = (shaped < max(low, least)) | (shaped > min(high - 1, most))
-        shaped = shaped.astype(np.int64)
+        shaped = shaped.astype(np.int64) if is_float(shaped.dtype) else shaped
     return np.where(outside, convert(plain, dtype), convert(shaped, dtype))
+
+
+def ends(spec: Draw) -> tuple[float, float]:
+    """Two values of a plain draw. For indices, they are the least and the greatest."""
+    assert spec.dtype is not None
+    low, high = _range(spec)
+    start, stop = _window(low, high, 3)
+    if is_float(spec.dtype) or not math.isfinite(high - low):
+        return (start + 3 * stop) / 4, (start + 7 * stop) / 8
+    least, most = _limits(spec.dtype)
+    return max(math.ceil(start), least), min(math.ceil(stop) - 1, most)
+
+
+def _range(spec: Draw) -> tuple[float, float]:
+    return -math.inf if spec.low is None else spec.low, math.inf if spec.high is None else spec.high
 
 
 def _window(low: float, high: float, reach: float) -> tuple[float, float]:

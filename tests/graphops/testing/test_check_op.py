@@ -80,7 +80,7 @@ def test_a_rule_with_a_wrong_derivative_of_its_own_fails_at_second_order():
 
 
 def test_cases_that_zeros_would_pass_are_no_evidence():
-    report = check_op("relu", "reference", ["float32"], cases="negative")
+    report = check_op("relu", "reference", ["float32"], cases="3to0")
     assert {r.status for r in report.results if r.check == "forward"} == {"no evidence"}
     declare(lambda x: (x + 1e30) - 1e30, shape=(3,))
     report = check_op("trial", Kernel("trial", "float64", lambda X, **_: X * 0), cases="sample0")

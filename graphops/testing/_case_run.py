@@ -1,0 +1,80 @@
+"""One check of one case."""
+
+from collections.abc import Sequence
+
+from .._errors import PlaceError
+from .._runtime.place import Graph, Place, Runner
+from ._calls.instance import Instance, generator
+from ._calls.judge import judge_body, judge_results
+from ._calls.probe import REPEATS, Fault, probe
+from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check
+from ._cases.case import Case
+from ._gradients.rule import QUICK, judge_rule
+from ._options import Options
+from ._oracle.compare import Verdict
+
+
+class CaseRun:
+    """A case with its data drawn and its graphs traced."""
+
+    def __init__(
+        self, place: Place, check: Check, options: Options, case: Case, instance: Instance
+    ) -> None:
+        self.place, self.check, self.options = place, check, options
+        self.case, self.instance = case, instance
+        self.invocation = forward = instance.invocation
+        self._op = forward.definition
+        # The sets of output slots that the place is asked for. None is all of them.
+        self.requests: list[Sequence[str] | None] = [None] if check in KERNEL_CHECKS else []
+        if check in ("gradient", "second order"):
+            rng = generator(options.seed, self._op.type, case.id, "cotangents")
+            is_kernel = check == "gradient"
+            self.invocation = forward.backward(forward.cotangents(rng), with_saved=is_kernel)
+            has_subsets = is_kernel and case.id == "sample0" and len(self.invocation.outputs) > 1
+            # A kernel that is given buffers is always asked for every output.
+            if has_subsets and not place.buffer_kernel(self.invocation.call):
+                self.requests += [[slot] for slot in self.invocation.outputs]
+        self.runners: Sequence[Runner | None] = [None] * len(self.requests)
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self.invocation.graph(wanted) for wanted in self.requests]
+
+    def judge(self) -> Verdict:
+        verdict = self._judge_rule() if self.check in RULE_CHECKS else self._judge_kernel()
+        return verdict.strictly() if self.options.strict else verdict
+
+    def _judge_rule(self) -> Verdict:
+        invocation = self.invocation
+        rng = generator(self.options.seed, self._op.type, self.case.id, self.check)
+        try:
+            return judge_rule(
+                invocation, invocation.cotangents(rng), invocation.varying, QUICK, rng
+            )
+        except Exception as error:
+            return Verdict(f"the gradient could not be derived: {error!r}")
+
+    def _judge_kernel(self) -> Verdict:
+        place, invocation, verdict = self.place, self.invocation, Verdict()
+        if self.check == "forward" and self.instance.reference is not None:
+            verdict = judge_body(invocation, self.instance.reference)
+        elif self._op.reference is None:
+            verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
+        repeats = REPEATS.get(self.case.id, 1) if place.buffer_kernel(invocation.call) else 1
+        if repeats > 1:
+            verdict |= Verdict(note=f"{self.case.id} is repeated {repeats} times, to find races")
+        for wanted, runner in zip(self.requests, self.runners):
+            if verdict.problem:
+                break
+            try:
+                results = probe(place, invocation, wanted, runner, repeats, self.options.in_place)
+            except Fault as fault:
+                return fault.verdict
+            except NotImplementedError:
+                raise
+            except PlaceError as error:
+                return Verdict(str(error))
+            except Exception as error:
+                return Verdict(f"the place raised {type(error).__name__}: {error}")
+            verdict |= judge_results(place, invocation, results, complete=wanted is None)
+        return verdict

@@ -1,0 +1,268 @@
+"""Covering designs: the ids of cases that cross an op's sizes, variants and values."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, combinations, count, islice, product
+
+from ..._declare.opdef import OpDef
+from ..._declare.samples import Draw
+from ..._dtypes import bool_
+from .arrays import ignored_label
+from .outline import MAX_WORK
+from .sizes import AXIS, Sizes, is_index, owner, samples_of
+from .sizing import Sizing
+from .support import Support
+from .values import AT_SIZE, DUPLICATES, IGNORED
+from .variants import MIXED, draws, variants_of
+
+# What kernels branch on: whole tiles and one more or less, head sizes, and the limits of a grid.
+_TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
+SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 65537, 131072], reverse=True)
+LATER_SIZES = (8193, 1024, 129, 64)
+ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1025, 8193)
+LONG_ROW = 5003
+# The work of a case in which many sizes are large, of one that has several, and of a crossing.
+LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
+MAX_CROSSINGS, MAX_CORNERS = 48, 32
+SIZE_CLASSES = ("declared", "ragged", "tiled", "long", "one")
+
+# The level of each factor. None is as the sample has it.
+Choice = dict[str, str | None]
+
+
+@lru_cache(512)
+def design(op: OpDef, support: Support) -> list[list[str]]:
+    """The ids, by family."""
+    own = _Design(op, support)
+    families = own.together(), own.crossings(), own.values(), own.alone(), own.corners()
+    more = own.attributes(), own.inputs(), own.forms()
+    return [[*dict.fromkeys(family)] for family in (*families, *more)]
+
+
+def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str], str]]:
+    """For a user's shape: itself, then each variant of an attribute, then each pattern."""
+    variants = variants_of(op, origin)
+    sized = {owner(name) for name in Sizing(op, Support(), origin).of_attributes}
+    factors = (variants.factors.get(x.name, []) for x in op.attributes if x.name not in sized)
+    changed = [([*words, word], "") for factor in factors for word in factor]
+    return [([*words], ""), *changed, *(([*words], x) for x in _patterns(op, origin))]
+
+
+class _Design:
+    def __init__(self, op: OpDef, support: Support) -> None:
+        self.op, self.support = op, support
+        self.samples = [Sizing(op, support, origin) for origin in range(len(samples_of(op)))]
+        self.first = self.samples[0]
+
+    def alone(self) -> Iterator[str]:
+        """Each size at each value. Sizes that are small enough share a case."""
+        for sizing in self.samples:
+            values = SIZES if sizing is self.first else LATER_SIZES
+            wanted = {name: [*values] for name in sizing.of_axes}
+            while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
+                name, value = names[0], wanted[names[0]].pop(0)
+                caps = (max(PACKED, 2 * value), MAX_WORK)
+                fits = (sizing.fit({name: value}, cap, shrinks=True) for cap in caps)
+                if sizes := next(filter(None, fits), None):
+                    for other in names[1:]:
+                        sizes = sizing.grow(sizes, [(other, wanted[other][-1])], PACKED)
+                        wanted[other] = [x for x in wanted[other] if x != sizes[other]]
+                    yield sizing.id(sizes)
+
+    def together(self) -> Iterator[str]:
+        """As many sizes as fit, from either end; then every pair, as whole tiles and past them."""
+        sizing, names = self.first, self.first.of_axes
+        small = sizing.fit({}, LARGE, shrinks=True) if len(names) > 1 else None
+        if not small:
+            return
+        orders = [(names, x) for x in (128, 129, 64, 16)] + [(names[::-1], x) for x in (64, 65)]
+        made = [sizing.grow(small, _stepped(order, value), LARGE) for order, value in orders]
+        for value, pair in product((32, 33), combinations(names, 2)):
+            if not any(all(x[n] >= value and x[n] % 2 == value % 2 for n in pair) for x in made):
+                sizes = sizing.fit(dict.fromkeys(pair, value), LARGE, shrinks=True)
+                others = [name for name in names if name not in pair]
+                made += [sizing.grow(sizes, _stepped(others, value), PACKED)] if sizes else []
+        yield from map(sizing.id, made)
+
+    def attributes(self) -> Iterator[str]:
+        """The sizes that attributes set, each attribute in turn, on inputs that are larger yet."""
+        done: set[str] = set()
+        for sizing in self.samples:
+            names = [name for name in sizing.of_attributes if name not in done]
+            done.update(names)
+            for attribute, start in product(
+                dict.fromkeys(map(owner, names)), range(len(ATTRIBUTE_SIZES))
+            ):
+                first, *others = (name for name in names if owner(name) == attribute)
+                value = ATTRIBUTE_SIZES[start]
+                if sizes := sizing.fit({first: value}, max(PACKED, 8 * value)):
+                    inputs = [
+                        (x, 2 * value + 3) for x in sizing.of_first_input if sizes[x] <= 2 * value
+                    ]
+                    rest = ((x, ATTRIBUTE_SIZES[start - i - 1]) for i, x in enumerate(others))
+                    yield sizing.id(sizing.grow(sizes, [*inputs[:3], *rest], PACKED))
+
+    def crossings(self) -> Iterator[str]:
+        """Every pair of levels of the sample, its variants and the class of its sizes."""
+        spaces = [self._factors(origin) for origin in range(len(self.samples))]
+        wanted = {pair: None for space in spaces for pair in _pairs_in(space)}
+        for turn in range(MAX_CROSSINGS):
+            choice = None
+            while wanted and not choice:
+                seed = next(iter(wanted))
+                del wanted[seed]
+                origins = [(turn + i) % len(spaces) for i in range(len(spaces))]
+                found = (self._completed(x, spaces[x], dict(seed), wanted) for x in origins)
+                choice = next(filter(None, found), None)
+            if not choice:
+                return
+            for pair in combinations(sorted(choice.items()), 2):
+                wanted.pop(pair, None)
+            sizing = self._sizing(choice)
+            if (sizes := _of_class(sizing, choice["sizes"], turn)) is not None:
+                yield sizing.id(sizes)
+
+    def _factors(self, origin: int) -> dict[str, list[str | None]]:
+        variants = variants_of(self.op, origin).factors
+        space: dict[str, list[str | None]] = {k: [*words, None] for k, words in variants.items()}
+        classes = SIZE_CLASSES[::-1] if self.samples[origin].of_axes else SIZE_CLASSES[:1]
+        return {"sample": [str(origin)], "sizes": [*classes], **space}
+
+    def _sizing(self, choice: Choice) -> Sizing:
+        words = [x for k, x in sorted(choice.items()) if x and k not in ("sample", "sizes")]
+        return _sizing(self.op, self.support, int(choice["sample"] or 0), tuple(words))
+
+    def _completed(
+        self,
+        origin: int,
+        space: dict[str, list[str | None]],
+        seed: Choice,
+        wanted: dict["Pair", None],
+    ) -> Choice | None:
+        """Give each other factor the level that covers the most pairs, of those that are taken."""
+
+        def is_taken(choice: Choice) -> bool:
+            sizing = self._sizing(choice)
+            return sizing.work(sizing.base) is not None
+
+        choice: Choice = {"sample": str(origin)} | seed
+        if any(level not in space.get(k, ()) for k, level in seed.items()) or not is_taken(choice):
+            return None
+        for factor in (factor for factor in space if factor not in choice):
+            gains = {
+                level: sum(_pair((factor, level), other) in wanted for other in choice.items())
+                for level in space[factor]
+            }
+            levels = sorted(gains, key=gains.__getitem__)[::-1]
+            choice[factor] = next(x for x in levels if is_taken(choice | {factor: x}))
+        return choice
+
+    def values(self) -> Iterator[str]:
+        """The patterns of real work, along long rows and at the shapes that are declared large."""
+        for sizing in self.samples:
+            names = sizing.of_axes[:4] if sizing is self.first else self._row(sizing)
+            shapes = [sizing.fit({name: LONG_ROW}, 4 * LONG_ROW) for name in names]
+            shapes += [sizing.base] * (max(sizing.base.values(), default=0) > 64)
+            patterns = _patterns(self.op, sizing.origin)
+            if sizing is not self.first and sizing.base not in shapes:
+                patterns = [x for x in patterns if x not in AT_SIZE[4:]]
+            for sizes, pattern in product(filter(None, shapes), patterns):
+                yield sizing.id(sizes, pattern)
+
+    def _row(self, sizing: Sizing) -> list[str]:
+        """The size along which the sample's `axis` runs, or else its innermost."""
+        specs, attrs = draws(sizing.sample), sizing.sample.attrs.items()
+        axes = [x for name, x in attrs if AXIS.search(name) and isinstance(x, int)]
+        if specs and axes and (rank := len(specs[0].shape)):
+            name = sizing.named_at(f"{self.op.inputs[0].name}[{axes[0] % rank - rank}]")
+            return [name] if name else sizing.of_axes[:1]
+        return sizing.of_axes[:1]
+
+    def corners(self) -> Iterator[str]:
+        """Each special value, size of one and ignored label, under every setting of the modes."""
+        sizing, factors = self.first, variants_of(self.op, 0).factors
+        modes = {x.name: factors.get(x.name, []) for x in self.op.attributes if x.is_mode}
+        corners: list[tuple[list[str], Sizes, str]] = [
+            *(([], {name: 1}, "") for name in sizing.of_attributes if sizing.base[name] > 1),
+            *(([], {}, pattern) for pattern in IGNORED if pattern in _patterns(self.op, 0)),
+            *(([x], {}, "") for k in self.op.special if k not in modes for x in factors.get(k, ())),
+        ]
+        settings = product(*(["", *words] for words in modes.values()))
+        for setting, (words, wanted, pattern) in islice(product(settings, corners), MAX_CORNERS):
+            own = _sizing(self.op, self.support, 0, (*words, *filter(None, setting)))
+            if (sizes := own.fit(wanted, PACKED)) is not None:
+                yield own.id(sizes, pattern)
+
+    def forms(self) -> Iterator[str]:
+        """Each variant of an input by itself, and an axis broadcast in all inputs but the first."""
+        seen = set()
+        for sizing in self.samples:
+            factors = variants_of(self.op, sizing.origin).factors
+            own = [word for words in factors.values() for word in words if "=" not in word]
+            later = [x for x in own if x.endswith("]:1") and owner(x) != self.op.inputs[0].name]
+            joint = (tuple(x for x in later if f"[{axis}]" in x) for axis in range(-4, 0))
+            ranks = tuple(len(spec.shape) for spec in draws(sizing.sample))
+            for words in (*((word,) for word in own), *filter(None, joint)):
+                variant = _sizing(self.op, self.support, sizing.origin, words)
+                if (words, ranks) not in seen and variant.work(variant.base) is not None:
+                    seen.add((words, ranks))
+                    yield variant.id(variant.base)
+
+    def inputs(self) -> Iterator[str]:
+        """One input huge beside the others, rows that a mask hides whole, float32 parameters."""
+        for sizing in self.samples:
+            variants, specs = variants_of(self.op, sizing.origin), sizing.sample.inputs
+            slots = [s for s, x in zip(self.op.inputs, specs) if isinstance(x, Draw)]
+            data = [slot.name for slot in slots if slot.dtypes is None]
+            for name in data if sizing is self.first and len(data) > 1 else ():
+                yield from (sizing.id(sizing.base, f"{name}:{x}") for x in ("huge", "thousands"))
+            ways = [
+                ([*filter(None, [word])], f"{slot.name}:masked-row")
+                for slot in slots
+                if bool_ in (slot.dtypes or ())
+                for word in ("", *variants.factors.get(f"{slot.name} dtype", ()))
+            ]
+            ways += [([MIXED], "")] * (MIXED in variants.edits)
+            for (words, pattern), size_class in product(ways, SIZE_CLASSES[:2]):
+                own = _sizing(self.op, self.support, sizing.origin, tuple(words))
+                if (sizes := _of_class(own, size_class, 0)) is not None:
+                    yield own.id(sizes, pattern)
+
+
+_sizing = lru_cache(1024)(Sizing)
+Level = tuple[str, str | None]
+Pair = tuple[Level, Level]
+
+
+def _pair(a: Level, b: Level) -> Pair:
+    return (a, b) if a[0] < b[0] else (b, a)
+
+
+def _pairs_in(space: dict[str, list[str | None]]) -> Iterator[Pair]:
+    levels = [(factor, level) for factor, own in space.items() for level in own]
+    return (_pair(a, b) for a, b in combinations(levels, 2) if a[0] != b[0])
+
+
+def _stepped(names: Sequence[str], value: int) -> Iterator[tuple[str, int]]:
+    """Whole tiles are all alike. Ragged sizes differ, so that none can be taken for another."""
+    return zip(names, count(value, 2 * (value % 2)))
+
+
+def _of_class(sizing: Sizing, size_class: str | None, turn: int) -> Sizes | None:
+    names = sizing.of_axes
+    if size_class == "declared" or not names:
+        return sizing.fit({}, MAX_WORK)
+    if size_class in ("long", "one"):
+        wanted = {names[turn % len(names)]: 1025 if size_class == "long" else 1}
+        return sizing.fit(wanted, CROSSED) or sizing.fit({}, MAX_WORK)
+    sizes = sizing.fit({}, CROSSED, shrinks=True)
+    steps = (_stepped(names, x) for x in ((9, 33, 67) if size_class == "ragged" else (8, 32, 64)))
+    return sizes and sizing.grow(sizes, chain(*steps), 2 * CROSSED)
+
+
+def _patterns(op: OpDef, origin: int) -> list[str]:
+    sample = samples_of(op)[origin]
+    specs = draws(sample)
+    patterns = [*AT_SIZE] * any(spec.low is None and spec.high is None for spec in specs)
+    patterns += [DUPLICATES] * any(map(is_index, specs))
+    return patterns + [*IGNORED] * (len(specs) > 1 and ignored_label(op, sample) is not None)

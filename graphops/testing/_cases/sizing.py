@@ -1,0 +1,133 @@
+"""Growing some sizes of a sample, with the others kept as small as the op allows."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+
+from ..._declare.opdef import OpDef
+from ..._declare.samples import named_in
+from .case import case_id
+from .outline import outline
+from .sizes import Sizes, at_sizes, declared_sizes, numbers_of, owner, template
+from .support import Support
+from .variants import variants_of
+
+
+@lru_cache(4096)
+def _is_bounded(op: OpDef, origin: int, name: str, far: int) -> bool:
+    return outline(op, at_sizes(op, template(op, origin), {name: far})) is None
+
+
+class Sizing:
+    """One sample, with some of its variants' words applied. A `cap` is in the units of `work`."""
+
+    def __init__(self, op: OpDef, support: Support, origin: int, words: Sequence[str] = ()) -> None:
+        self.op, self.support, self.origin, self.words = op, support, origin, words
+        self.sample = variants_of(op, origin).applied(words)
+        self.declared = declared_sizes(op, self.sample)
+        self.base = self._supported(self.declared)
+        self._work: dict[tuple[int, ...], float | None] = {}
+
+    @cached_property
+    def _labels(self) -> dict[str, list[str]]:
+        labels: dict[str, list[str]] = {}
+        for label, number in numbers_of(self.op, self.sample).items():
+            for name in named_in(number):
+                labels.setdefault(name, []).append(label)
+        return labels
+
+    @cached_property
+    def of_attributes(self) -> list[str]:
+        """The sizes that an attribute sets, and those that another bounds, as a window's."""
+        attrs, base = {*self.sample.attrs}, self.declared
+        if not self.sample.inputs:
+            return []
+        far = 4 * max(base.values(), default=0) + 60
+        return [
+            name
+            for name, labels in self._labels.items()
+            if attrs & {*map(owner, labels)} or _is_bounded(self.op, self.origin, name, far)
+        ]
+
+    @cached_property
+    def of_axes(self) -> list[str]:
+        """The others, with the innermost axes first."""
+
+        def depth(name: str) -> int:
+            axes = (x.rpartition("[")[2][:-1] for x in self._labels[name] if x.endswith("]"))
+            return min((abs(int(axis)) for axis in axes), default=0)
+
+        return sorted((name for name in self.base if name not in self.of_attributes), key=depth)
+
+    @cached_property
+    def of_first_input(self) -> list[str]:
+        first = owner(next(iter(numbers_of(self.op, self.sample)), ""))
+        return [name for name in self.of_axes if first in map(owner, self._labels[name])]
+
+    def named_at(self, label: str) -> str | None:
+        return next((name for name in self.of_axes if label in self._labels[name]), None)
+
+    def work(self, sizes: Sizes) -> float | None:
+        """None if the op refuses these sizes, or the kernel does not support them."""
+        key = tuple(sizes[name] for name in self.base)
+        if key not in self._work:
+            sample = at_sizes(self.op, self.sample, sizes)
+            found = None if self.support.objection(self.op, sample) else outline(self.op, sample)
+            self._work[key] = found and found.work
+        return self._work[key]
+
+    def fit(self, wanted: Sizes, cap: float, *, shrinks: bool = False) -> Sizes | None:
+        """All the sizes, given some. With `shrinks`, the others leave room for `grow`."""
+        wanted = self._supported(wanted)
+        for level in range(shrinks, 5):
+            sizes = self._with_room(
+                {**(self._levels[level] if level else self.base), **wanted}, wanted
+            )
+            if sizes is not None and self._fits(sizes, cap):
+                return sizes
+        return None
+
+    def grow(self, sizes: Sizes, changes: Iterable[tuple[str, int]], cap: float) -> Sizes:
+        """Make each change in turn, if it fits."""
+        for name, value in changes:
+            changed = sizes | self._supported({name: value})
+            sizes = changed if self._fits(changed, cap) else sizes
+        return sizes
+
+    def id(self, sizes: Sizes, pattern: str = "") -> str:
+        changed = {name: sizes[name] for name, x in self.declared.items() if sizes[name] != x}
+        return case_id(self.origin, self.words, changed, pattern)
+
+    def _fits(self, sizes: Sizes, cap: float) -> bool:
+        work = self.work(sizes)
+        least = self.work(self._levels[-1]) if self.support.limits else 0
+        return work is not None and work < math.inf and work <= max(cap, 2 * (least or 0))
+
+    def _supported(self, sizes: Sizes) -> Sizes:
+        return self.support.nearest(self.op, self.sample, sizes)
+
+    def _with_room(self, sizes: Sizes, wanted: Sizes) -> Sizes | None:
+        """A window, a stride or a `k` needs an input that is larger still."""
+        if self.work(sizes) is not None:
+            return sizes
+        free = [name for name in self.of_first_input if name not in wanted]
+        room = 2 * max(wanted.values(), default=0) + 3
+        for names in (*([name] for name in free), free[:2], free[:3]):
+            roomy = sizes | self._supported(dict.fromkeys(names, room))
+            if self.work(roomy) is not None:
+                return roomy
+        return None
+
+    @cached_property
+    def _levels(self) -> list[Sizes]:
+        """Ever smaller sizes that the op takes. Windows and the innermost axes shrink last."""
+        levels, names, kept = [self.base], [*reversed(self.base)], self.of_attributes
+        for size, spared in ((2, kept), (1, [*kept, *self.of_axes[:2]]), (2, []), (1, [])):
+            sizes = levels[-1]
+            # Twice, as an image can shrink only after its window has.
+            for name in (name for name in names * 2 if name not in spared):
+                tries = range(size, min(sizes[name], size + 3))
+                smaller = (sizes | self._supported({name: x}) for x in tries)
+                sizes = next((x for x in smaller if self.work(x) is not None), sizes)
+            levels.append(sizes)
+        return levels
