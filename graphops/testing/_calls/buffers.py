@@ -16,7 +16,9 @@ from ..._runtime.place import BufferKernel
 from .invocation import Invocation
 from .watch import watcher
 
-Layout: TypeAlias = Literal["dense", "transposed", "stepped", "broadcast", "page end", "page start"]
+Layout: TypeAlias = Literal[
+    "dense", "transposed", "stepped", "offset", "broadcast", "page end", "page start"
+]
 
 GUARD_BYTES = 4096
 # Repeated in every byte, these are NaN and a huge number in each float type, which a maximum
@@ -33,7 +35,7 @@ class Buffer:
         reach = sum((size - 1) * stride for size, stride in zip(shape, self.strides))
         span = 0 if 0 in shape else reach + dtype.itemsize
         self.start = 0 if layout == "page start" else GUARD_BYTES
-        self.start += dtype.itemsize if layout == "stepped" else 0
+        self.start += dtype.itemsize if layout in ("stepped", "offset") else 0
         self.end = self.start + span
         self.image = np.empty(self.end + (0 if layout == "page end" else GUARD_BYTES), uint8)
         if layout in ("page end", "page start"):
@@ -63,10 +65,13 @@ class Buffer:
         self._elements(self.image)[...] = elements
         return elements.view(self.dtype)
 
+    def is_intact(self) -> bool:
+        return np.array_equal(self.memory.read(self.block), self.image)
+
     def damage(self, name: str) -> str:
-        actual = self.memory.read(self.block)
-        if np.array_equal(actual, self.image):
+        if self.is_intact():
             return ""
+        actual = self.memory.read(self.block)
         changed = np.flatnonzero(actual != self.image)
         if changed[-1] >= self.end:
             return f"wrote up to {changed[-1] + 1 - self.end:,} bytes past the end of {name}"
@@ -99,7 +104,10 @@ def _beside_protected_page(size: int, *, at_end: bool) -> Array:
 
 
 class GuardedBuffers:
-    """Buffers for the shapes of one invocation. `shared` maps a slot to the input whose it uses."""
+    """Buffers for the shapes of one invocation. `shared` maps a slot to the input whose it uses.
+
+    With `in_place`, the kernel may overwrite its inputs' elements, and return them as its results.
+    """
 
     def __init__(
         self,
@@ -107,6 +115,8 @@ class GuardedBuffers:
         invocation: Invocation,
         layouts: Mapping[str, Layout] | Layout = "dense",
         shared: Mapping[str, str] | None = None,
+        *,
+        in_place: bool = False,
     ) -> None:
         self.kernel, self.invocation, memory = kernel, invocation, kernel.memory
 
@@ -120,6 +130,9 @@ class GuardedBuffers:
         self.inputs, self.outputs = buffers(invocation.inputs), buffers(invocation.outputs)
         for slot, source in (shared or {}).items():
             (self.outputs if slot in self.outputs else self.inputs)[slot] = self.inputs[source]
+        self.in_place = in_place
+        # The slots whose buffers the kernel has written to, inputs and outputs alike.
+        self.written: set[str] = set()
         self._returned: list[Array] = []
 
     def run(
@@ -138,7 +151,9 @@ class GuardedBuffers:
         try:
             with watcher.get().running(circumstance):
                 returned = self.kernel(inputs, outputs, self.invocation.attrs)
-            results = {slot: [x.accept() for x in group] for slot, group in self.outputs.items()}
+            results = self._accept(self.outputs)
+            if self.in_place:
+                self._accept(self.inputs)
             self.require_intact()
             self._require_own_memory(returned)
         except PlaceError as error:
@@ -150,6 +165,11 @@ class GuardedBuffers:
                 raise PlaceError(f"{self.kernel} stored a bool that is neither 0 nor 1 in {slot}")
         return results
 
+    def _accept(self, side: BySlot[Buffer]) -> BySlot[Array]:
+        unseen = (slot for slot in side if slot not in self.written)
+        self.written |= {slot for slot in unseen if not all(x.is_intact() for x in side[slot])}
+        return {slot: [buffer.accept() for buffer in group] for slot, group in side.items()}
+
     def require_intact(self, when: str = "") -> None:
         for kind, side in (("input", self.inputs), ("output", self.outputs)):
             for slot, buffers in side.items():
@@ -160,7 +180,8 @@ class GuardedBuffers:
 
     def _require_own_memory(self, returned: BySlot[Array | None]) -> None:
         outputs = [buffer.block for buffer in members(self.outputs)]
-        others = [(f"its input {s}", x.block) for s, xs in self.inputs.items() for x in xs]
+        inputs = [(f"its input {s}", x.block) for s, xs in self.inputs.items() for x in xs]
+        others = [] if self.in_place else inputs.copy()
         others += [("the result of an earlier call", x) for x in self._returned]
         self._returned = []
         for slot, group in returned.items():
@@ -174,7 +195,8 @@ class GuardedBuffers:
                             "return a copy, or fill the output in place"
                         )
                 others.append((f"its output {slot}", array))
-                self._returned.append(array)
+                if not any(_overlap(array, block) for _, block in inputs):
+                    self._returned.append(array)
 
 
 def _overlap(array: Array, other: object) -> bool:

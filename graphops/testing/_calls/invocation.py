@@ -67,7 +67,7 @@ class Invocation:
         self.arrays = arrays
         self.oracles: dict[Precision, Oracle] = {}
         self.attrs = definition.parse_attrs(attrs)
-        traces = {} if traces is None else traces
+        self.traces = traces = {} if traces is None else traces
         key = repr(
             ([(s, x.shape, x.dtype.char) for s, xs in arrays.items() for x in xs], self.attrs)
         )

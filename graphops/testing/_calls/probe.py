@@ -57,7 +57,7 @@ def probe(
 ) -> BySlot[Array]:
     """The place's results. Raises if a foreign kernel misuses memory or keeps state."""
     if kernel := place.buffer_kernel(invocation.call):
-        return Probe(place, kernel, invocation, wanted, repeats).results()
+        return Probe(place, kernel, invocation, wanted, repeats, in_place).results()
     return run(place, invocation, wanted, runner)
 
 
@@ -82,15 +82,11 @@ class Probe:
         invocation: Invocation,
         wanted: Collection[str] | None,
         repeats: int,
+        in_place: bool,
     ) -> None:
-        self.kernel, self.invocation, self.wanted, self.repeats = (
-            kernel,
-            invocation,
-            wanted,
-            repeats,
-        )
-        self.buffers = partial(GuardedBuffers, kernel, invocation)
-        self.place = place
+        self.place, self.kernel, self.invocation = place, kernel, invocation
+        self.wanted, self.repeats = wanted, repeats
+        self.buffers = partial(GuardedBuffers, kernel, invocation, in_place=in_place)
         op = invocation.definition
         # The inputs that can take other values. Those of a gradient must agree with saved outputs.
         own = op.upstream.values() if isinstance(op, GradientDef) else None
@@ -107,8 +103,13 @@ class Probe:
                 self._blame(
                     variation, got, self._judge(invocation, first) | self._judge(invocation, got)
                 )
-        for variation in chain(self._refilled(buffers, first), self._other_memory(first)):
-            got = variation.run(variation.circumstance)
+        others = self._other_memory(first, buffers.written)
+        for variation in chain(self._refilled(buffers, first), others):
+            try:
+                got = variation.run(variation.circumstance)
+            except NotImplementedError:
+                # A kernel may decline a layout, and is still judged on the others.
+                continue
             if not self._same(got, variation.plain):
                 if self._judge(invocation, first).problem:
                     break
@@ -145,8 +146,10 @@ class Probe:
             buffers.require_intact(" from an earlier call")
             yield Variation(text, partial(buffers.run, other.arrays), other, plain)
 
-    def _other_memory(self, first: BySlot[Array]) -> Iterator[Variation]:
+    def _other_memory(self, first: BySlot[Array], written: set[str]) -> Iterator[Variation]:
         invocation, arrays = self.invocation, self.invocation.arrays
+        # An input that the kernel overwrites cannot share its elements.
+        read_only = [slot for slot in self.free if slot not in written]
 
         def same_values(text: str, buffers: GuardedBuffers) -> Variation:
             return Variation(text, partial(buffers.run, arrays), invocation, first)
@@ -162,7 +165,7 @@ class Probe:
             if _types(invocation.outputs, output) == _types(arrays, source) != []:
                 buffers = self.buffers(shared={output: source})
                 yield same_values(f"with {output} in the memory of {source}", buffers)
-        pairs = combinations(self.free, 2)
+        pairs = combinations(read_only, 2)
         for a, b in [(a, b) for a, b in pairs if _types(arrays, a) == _types(arrays, b)][:1]:
             buffers = self.buffers(shared={b: a})
             yield from new_values(f"with one tensor as {a} and {b}", buffers, {b: arrays[a]})
@@ -170,11 +173,12 @@ class Probe:
         if self.kernel.strided:
             for layout in ("transposed", "stepped"):
                 # Inputs and outputs take turns, or a flat loop over equal layouts would be right.
-                for slot in (*invocation.inputs, *invocation.outputs):
+                for slot in (*invocation.inputs, *(s for s in invocation.outputs if s in written)):
                     yield same_values(
                         f"with {slot} as a {layout} view", self.buffers({slot: layout})
                     )
-            for slot in self.free:
+            yield same_values("with each buffer one element off alignment", self.buffers("offset"))
+            for slot in read_only:
                 rows = [np.broadcast_to(x[:1] if x.ndim else x, x.shape) for x in arrays[slot]]
                 text, buffers = (
                     f"with {slot} as a view of stride zero",
@@ -191,8 +195,9 @@ class Probe:
         invocation = self.invocation
         if not changed or invocation.effects.reads_values:
             return None
+        arrays = invocation.arrays | changed
         try:
-            return Invocation(invocation.definition, invocation.arrays | changed, invocation.attrs)
+            return Invocation(invocation.definition, arrays, invocation.attrs, invocation.traces)
         except GraphOpsError:
             return None
 
@@ -203,11 +208,15 @@ class Probe:
         if not other:
             return False
         pairs = zip(members(self._selected(got)), members(self._selected(other)))
-        return all(a.tobytes() == b.tobytes() for a, b in pairs)
+        return all(np.array_equal(_bits(a), _bits(b)) for a, b in pairs)
 
     def _judge(self, invocation: Invocation, results: BySlot[Array]) -> Verdict:
         selected, complete = self._selected(results), self.wanted is None
         return judge_results(self.place, invocation, selected, complete=complete)
+
+
+def _bits(x: Array) -> Array:
+    return x.view(f"u{x.itemsize}")
 
 
 def _types(tensors: BySlot[Any], slot: str) -> list[object]:
