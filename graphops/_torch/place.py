@@ -1,19 +1,19 @@
 """TorchPlace."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import torch
 
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import GRAD, BySlot, members
-from .._dtypes import Array, DType, is_narrow
+from .._dtypes import Array, DType
 from .._errors import GraphOpsError, PlaceError, Unsupported
 from .._ir.dims import Shape
 from .._ir.tensor import Tensor
@@ -24,6 +24,21 @@ from ..testing._calls.invocation import run
 from ..testing._cases.derive import cases_of
 from .arrays import TORCH_DTYPES, dtype_of, to_array, to_tensor
 from .to_torch import COUNTERPARTS
+
+# How PyTorch's messages speak of empty tensors, and of dtypes.
+_EMPTINESS = re.compile(
+    r"empty|zero (batch|size)|non-zero|\b0 elements|numel\(\) == 0|[\[ ]0[,\]]", re.I
+)
+_C_NAMES = {
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+    "uint8": "byte",
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,43 +78,42 @@ class TorchPlace(StepwisePlace):
         dtypes = super().supported_dtypes(op_type)
         return tuple(x for x in dtypes if _has_kernel(self.device, find_op(op_type), x))
 
-    def precision(self, op_type: str, dtype: DType) -> int | None:
-        """Autograd chains several kernels for most gradients, and each rounds a half result."""
-        if is_narrow(dtype) and op_type.endswith("_grad"):
-            return int(ml_dtypes.finfo(dtype).nmant) + 1  # type: ignore[no-untyped-call]
-        return None
-
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
-            try:
-                with self._callers_modes_off():
-                    tensors = {s: [_ordinary(x.tensor) for x in xs] for s, xs in inputs.items()}
-                    results = self._evaluate(call.definition, tensors, call.attrs)
-            except PlaceError:
-                raise
-            except Exception as error:
-                if isinstance(error, NotImplementedError) or self.excuses(call, error):
-                    raise Unsupported(f"PyTorch declines this call: {error}") from None
-                raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
+            results = self._run(call, {s: [x.tensor for x in xs] for s, xs in inputs.items()})
             return {
-                slot: [TorchArray(self.kept(x, y)) for x, y in zip(results[slot], ys, strict=True)]
+                slot: [TorchArray(self.kept(x, y)) for x, y in zip(results[slot], ys)]
                 for slot, ys in call.outputs.items()
             }
 
         return step
 
-    @contextmanager
-    def _callers_modes_off(self) -> Iterator[None]:
-        """Inference mode would make every gradient zero, and autocast would narrow the dtypes."""
-        with ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(False))
-            if torch.amp.is_autocast_available(self.device.type):
-                stack.enter_context(torch.autocast(self.device.type, enabled=False))
-            yield
+    def _run(self, call: Call, inputs: BySlot[torch.Tensor]) -> BySlot[torch.Tensor]:
+        try:
+            with _callers_modes_off(self.device):
+                tensors = {slot: [*map(_ordinary, xs)] for slot, xs in inputs.items()}
+                results = self._evaluate(call.definition, tensors, call.attrs)
+        except PlaceError:
+            raise
+        except Exception as error:
+            if isinstance(error, NotImplementedError) or self.excuses(call, error):
+                raise Unsupported(f"PyTorch declines this call: {error}") from None
+            raise PlaceError(f"PyTorch raised {type(error).__name__}: {error}") from error
+        for slot, ys in call.outputs.items():
+            got = [(dtype_of(x), list(x.shape)) for x in results.get(slot, ())]
+            if got != (due := [(y.dtype, list(y.shape)) for y in ys]):
+                gave, wanted = (", ".join(f"{t}{s}" for t, s in each) for each in (got, due))
+                raise PlaceError(f"{slot} is {gave or 'missing'}, expected {wanted}")
+        return results
 
     def excuses(self, call: Call, error: Exception) -> bool:
         """Many of PyTorch's functions refuse empty tensors, or some dtypes, by design."""
-        return "not support" in str(error) or not all(x.size for x in members(call.inputs))
+        text, inputs = str(error), members(call.inputs)
+        if not all(x.size for x in (*inputs, *members(call.outputs))) and _EMPTINESS.search(text):
+            return True
+        words = set(re.findall(r"\w+", text.lower()))
+        spellings = (name for x in inputs for name in (x.dtype.name, _C_NAMES.get(x.dtype.name)))
+        return "not support" in text and not words.isdisjoint(spellings)
 
     def forward(
         self, op: OpDef, inputs: BySlot[torch.Tensor], attrs: Mapping[str, Any]
@@ -128,9 +142,8 @@ class TorchPlace(StepwisePlace):
         return {name + GRAD: [next(found) for _ in own[name]] for name in varying}
 
     def kept(self, result: torch.Tensor, like: Tensor) -> torch.Tensor:
-        """A dense copy in the op's shape and dtype, which may be other than PyTorch's."""
-        tensor = torch.empty(like.shape, dtype=TORCH_DTYPES[like.dtype], device=self.device)
-        return tensor.copy_(result.detach().reshape(like.shape))
+        """A dense copy of the result, whose shape and dtype are already those of `like`."""
+        return result.detach().to(self.device, memory_format=torch.contiguous_format, copy=True)
 
     def holds(self, value: object) -> bool:
         return isinstance(value, TorchArray) and value.tensor.device == self.device
@@ -148,6 +161,26 @@ class TorchPlace(StepwisePlace):
         return f"TorchPlace({str(self.device)!r})"
 
 
+@contextmanager
+def _callers_modes_off(device: torch.device) -> Iterator[None]:
+    """Inference mode would make every gradient zero, and autocast and TF32 would lose digits."""
+    backends = torch.backends
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        if torch.amp.is_autocast_available(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        # Each level follows those before it unless it was set itself, so only then is it touched.
+        level: Any
+        for level in (
+            *(backends, backends.cudnn, backends.cudnn.conv, backends.cuda.matmul),
+            *(backends.mkldnn.conv, backends.mkldnn.matmul),
+        ):
+            if level.fp32_precision != "ieee":
+                stack.callback(setattr, level, "fp32_precision", level.fp32_precision)
+                level.fp32_precision = "ieee"
+        yield
+
+
 def _ordinary(x: torch.Tensor) -> torch.Tensor:
     """Autograd refuses a tensor that was made in inference mode."""
     return x.clone() if x.is_inference() else x
@@ -163,7 +196,7 @@ def vjp(
     seeds: list[tuple[torch.Tensor, torch.Tensor]], inputs: list[torch.Tensor], records: bool
 ) -> list[torch.Tensor]:
     """The gradient of each input, given (output, its gradient) pairs. Zeros if there is none."""
-    live = [(y, g.reshape(y.shape).to(y.dtype)) for y, g in seeds if y.requires_grad]
+    live = [(y, g) for y, g in seeds if y.requires_grad]
     watched = [x for x in inputs if x.requires_grad]
     found = {}
     if live and watched:

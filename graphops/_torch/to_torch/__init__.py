@@ -1,6 +1,7 @@
 """Each op in terms of PyTorch's functions, one module per family.
 
-A counterpart has the signature of the op's body. Its results are given the op's shapes and dtypes.
+A counterpart has the signature of the op's body, and gives the op's shapes and dtypes. It converts
+only where PyTorch's convention differs from the op's, so that a kernel's wrong type shows.
 """
 
 from . import elementwise, images, learning, movement, reductions

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 Function: TypeAlias = Callable[..., Any]
 Rows: TypeAlias = dict[str, Function]
@@ -22,8 +23,24 @@ def wide(x: Any) -> Any:
 
 
 def in_steps(function: Function) -> Function:
-    """For an op that takes several of PyTorch's: halves are not rounded between them."""
-    return lambda *inputs, **attrs: function(*map(wide, inputs), **attrs)
+    """For an op that takes several of PyTorch's: halves are not rounded between them.
+
+    Float results are rounded once, to the dtype of the first input.
+    """
+
+    def counterpart(*inputs: Any, **attrs: Any) -> Any:
+        widened = [*map(wide, inputs)]
+        working = {x.dtype for x in tree_leaves(widened) if x is not None and x.is_floating_point()}
+        dtype = tree_leaves(inputs)[0].dtype
+        results = function(*widened, **attrs)
+        return tree_map(lambda y: y.to(dtype) if y.dtype in working else y, results)
+
+    return counterpart
+
+
+def from_int64(y: Tensor, dtype: torch.dtype) -> Tensor:
+    """For an index, or an integer total, which PyTorch always gives as int64."""
+    return y.to(dtype) if y.dtype == torch.int64 else y
 
 
 def alike(*tensors: Any) -> list[Any]:

@@ -17,7 +17,6 @@ from .common import (
     in_steps,
     like,
     only_if,
-    wide,
 )
 
 
@@ -57,7 +56,7 @@ def _scale(x: Tensor, *, scale: float, bias: float, bias_after_scale: bool) -> T
 def _hard_sigmoid(x: Tensor, *, slope: float, offset: float) -> Any:
     if (slope, offset) == (1 / 6, 0.5):
         return F.hardsigmoid(x)
-    return F.hardtanh(wide(x) * slope + offset, 0, 1)
+    return in_steps(lambda x: F.hardtanh(x * slope + offset, 0, 1))(x)
 
 
 def _hard_swish(x: Tensor, *, threshold: float, scale: float, offset: float) -> Any:
@@ -75,7 +74,9 @@ def _prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Any:
     x, alpha = alike(x, alpha.flatten())
     if mode == "channel":
         return in_layout(F.prelu(channels_first(x, data_format), alpha), data_format)
-    return F.prelu(x.reshape(len(x), len(alpha)) if mode == "element" else x, alpha)
+    if mode == "element":
+        return F.prelu(x.reshape(len(x), len(alpha)), alpha).reshape(x.shape)
+    return F.prelu(x, alpha)
 
 
 _SAME_NAME = """
@@ -122,7 +123,7 @@ ROWS: Rows = {
     "pow": _power,
     "round": torch.round,
     "scale": in_steps(_scale),
-    "sum": in_steps(partial(reduce, torch.add)),
+    "sum": lambda xs: in_steps(partial(reduce, torch.add))(alike(*xs)),
     "where": lambda condition, x, y: torch.where(condition, *alike(x, y)),
     "brelu": lambda x, t_min, t_max: F.hardtanh(x, t_min, t_max),
     "gelu": lambda x, approximate: F.gelu(x, approximate="tanh" if approximate else "none"),

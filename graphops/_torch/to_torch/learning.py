@@ -28,6 +28,10 @@ def _flat(*tensors: Maybe) -> list[Any]:
     return [None if x is None else x.flatten() for x in tensors]
 
 
+def _unflattened(rows: Tensor, shape: tuple[int, ...]) -> Any:
+    return rows.unflatten(-1, shape) if shape else rows.squeeze(-1)
+
+
 def _statistics(x: Tensor, axes: Any) -> tuple[Tensor, Tensor]:
     """PyTorch's layers keep theirs in other forms, so these come from a call of their own."""
     x = wide(x.detach())
@@ -58,13 +62,15 @@ def _batch_norm(
         # PyTorch's own running variance is the unbiased one.
         used = list(_statistics(x, [0, *range(2, x.ndim)]))
         running = [momentum * old + (1 - momentum) * new for old, new in zip(running, used)]
-    return in_layout(y, data_layout), *running, used[0], (used[1] + epsilon).rsqrt()
+    updated = [new.to(old.dtype).view(old.shape) for old, new in zip((mean, variance), running)]
+    saved = used[0], (used[1] + epsilon).rsqrt()
+    return in_layout(y, data_layout), *updated, *(each.to(wide(x).dtype) for each in saved)
 
 
 def _layer_norm(x: Tensor, *weights: Maybe, epsilon: float, begin_norm_axis: int) -> Any:
     rows = x.flatten(begin_norm_axis)
     y = F.layer_norm(rows, rows.shape[-1:], *_flat(*weights), epsilon)
-    return y, *_statistics(rows, [-1])
+    return _unflattened(y, x.shape[begin_norm_axis:]), *_statistics(rows, [-1])
 
 
 def _group_norm(x: Tensor, *weights: Maybe, groups: int, epsilon: float, data_layout: str) -> Any:
@@ -77,12 +83,13 @@ def _group_norm(x: Tensor, *weights: Maybe, groups: int, epsilon: float, data_la
 def _instance_norm(x: Tensor, *weights: Maybe, epsilon: float) -> Any:
     y = torch.instance_norm(x, *_flat(*weights), None, None, True, 0, epsilon, True)
     mean, variance = _statistics(x[..., None].flatten(2), [2])
-    return y, mean, (variance + epsilon).rsqrt()
+    return y, mean.flatten(), (variance + epsilon).rsqrt().flatten()
 
 
 def _rms_norm(x: Tensor, scale: Maybe, *, epsilon: float, begin_norm_axis: int) -> Any:
     rows = x.flatten(begin_norm_axis)
-    return F.rms_norm(rows, rows.shape[-1:], *_flat(scale), epsilon)
+    y = F.rms_norm(rows, rows.shape[-1:], *_flat(scale), epsilon)
+    return _unflattened(y, x.shape[begin_norm_axis:])
 
 
 def _norm(x: Tensor, *, axis: int, epsilon: float) -> Any:
@@ -106,7 +113,11 @@ def _kl_div(x: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> A
 def _nll_loss(x: Tensor, label: Tensor, weight: Maybe, *, ignore_index: int, reduction: str) -> Any:
     rows, weight = alike(x.movedim(1, -1).flatten(0, -2), weight)
     mode = ("none", "mean", "sum").index(reduction)
-    return torch.ops.aten.nll_loss_forward(rows, label.flatten().long(), weight, mode, ignore_index)
+    classes = label.flatten().long()
+    loss, total = torch.ops.aten.nll_loss_forward(rows, classes, weight, mode, ignore_index)
+    if rows.dtype != x.dtype:
+        loss, total = loss.to(x.dtype), total.to(x.dtype)
+    return loss.unflatten(0, label.shape) if reduction == "none" else loss, total
 
 
 def _sigmoid_cross_entropy(
@@ -135,29 +146,31 @@ def _cross_entropy(
     else:
         classes = label.flatten().long()
         loss = F.cross_entropy(rows, classes, ignore_index=ignore_index, reduction="none")
-    return logits.softmax(axis), loss
+    others = logits.movedim(axis, -1).shape[:-1]
+    return logits.softmax(axis), loss.unflatten(0, (*others, 1)).movedim(-1, axis)
 
 
 def _unscale(xs: list[Tensor], scale: Tensor) -> Any:
     is_finite = torch.stack([x.isfinite().all() for x in xs]).all()
-    return [x / scale.reshape(()) for x in xs], ~is_finite
+    return [in_steps(torch.div)(x, scale.reshape(())) for x in xs], ~is_finite[None]
 
 
-def _optimiser(update: Function) -> Function:
-    """`update` changes its inputs, as `torch.optim` does, and returns the new state."""
+def _optimiser(update: Function, state: slice) -> Function:
+    """`update` changes its inputs, as `torch.optim` does. `state` picks from those after Param."""
 
-    def counterpart(param: Tensor, *inputs: Maybe, multi_precision: bool, **attrs: Any) -> Any:
+    def counterpart(param: Tensor, *inputs: Any, multi_precision: bool, **attrs: Any) -> Any:
         *others, master = inputs
         weights = wide(master if multi_precision else param).clone()
-        copies = [x.to(weights.dtype, copy=True) for x in others if x is not None]
-        state = update(weights, *copies, **attrs)
-        return weights, *state, weights if multi_precision else None
+        copies = [x.to(weights.dtype, copy=True) for x in others]
+        update(weights, *copies, **attrs)
+        kept = [new.to(old.dtype) for old, new in zip(others[state], copies[state])]
+        return weights.to(param.dtype), *kept, weights.to(master.dtype) if multi_precision else None
 
     return counterpart
 
 
-def _sgd(weights: Tensor, rate: Tensor, grad: Tensor) -> Any:
-    return _momentum(weights, grad, None, rate)[:0]
+def _sgd(weights: Tensor, rate: Tensor, grad: Tensor) -> None:
+    _momentum(weights, grad, None, rate)
 
 
 def _momentum(
@@ -171,28 +184,25 @@ def _momentum(
     regularization_method: str = "",
     regularization_coeff: float = 0,
     rescale_grad: float = 1,
-) -> Any:
+) -> None:
     only_if(mu or velocity is None, "a velocity without momentum")
     decay = regularization_coeff if regularization_method else 0
     options = {"momentum": mu, "dampening": 0, "nesterov": use_nesterov, "weight_decay": decay}
     sgd([weights], [grad * rescale_grad], [velocity], lr=rate.item(), maximize=False, **options)
-    return (velocity,)
 
 
 _PLAIN = {"weight_decay": 0, "maximize": False}
 
 
-def _adagrad(weights: Tensor, grad: Tensor, total: Tensor, rate: Tensor, *, epsilon: float) -> Any:
+def _adagrad(weights: Tensor, grad: Tensor, total: Tensor, rate: Tensor, *, epsilon: float) -> None:
     steps = [torch.zeros(())]
     adagrad([weights], [grad], [total], steps, lr=rate.item(), lr_decay=0, eps=epsilon, **_PLAIN)
-    return (total,)
 
 
-def _adadelta(weights: Tensor, grad: Tensor, *rest: Tensor, rho: float, epsilon: float) -> Any:
+def _adadelta(weights: Tensor, grad: Tensor, *rest: Tensor, rho: float, epsilon: float) -> None:
     *state, rate = rest
     lists = ([x] for x in (weights, grad, *state, torch.zeros(())))
     adadelta(*lists, lr=rate.item(), rho=rho, eps=epsilon, **_PLAIN)
-    return state
 
 
 ROWS: Rows = {
@@ -211,9 +221,9 @@ ROWS: Rows = {
     "nll_loss": _nll_loss,
     "sigmoid_cross_entropy_with_logits": in_steps(_sigmoid_cross_entropy),
     "softmax_with_cross_entropy": in_steps(_cross_entropy),
-    "check_finite_and_unscale": in_steps(_unscale),
-    "sgd": _optimiser(_sgd),
-    "momentum": _optimiser(_momentum),
-    "adagrad": _optimiser(_adagrad),
-    "adadelta": _optimiser(_adadelta),
+    "check_finite_and_unscale": _unscale,
+    "sgd": _optimiser(_sgd, slice(0)),
+    "momentum": _optimiser(_momentum, slice(1, 2)),
+    "adagrad": _optimiser(_adagrad, slice(1, 2)),
+    "adadelta": _optimiser(_adadelta, slice(1, 3)),
 }

@@ -1,18 +1,26 @@
 """Shapes, slices, indexing and creation."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from ..arrays import TORCH_DTYPES
-from .common import Rows, Tensor, alike, channels_first, in_layout, like, only_if
+from .common import Rows, Tensor, alike, channels_first, from_int64, in_layout, like, only_if
 
 
-def _unchanged(x: Tensor, **attrs: Any) -> Tensor:
-    """For an op whose whole work is its result's shape."""
-    return x
+def _reshape(x: Tensor, *, shape: Sequence[int]) -> Tensor:
+    """A 0 keeps that axis. PyTorch cannot work out a -1 beside one that is empty."""
+    moved = math.prod(n for axis, n in enumerate(x.shape) if 0 not in shape[axis : axis + 1])
+    rest = moved // math.prod(size for size in shape if size > 0)
+    return x.reshape([rest if n == -1 else n or x.shape[axis] for axis, n in enumerate(shape)])
+
+
+def _squeeze(x: Tensor, *, axes: Sequence[int]) -> Tensor:
+    return x.squeeze(sorted({axis % max(x.ndim, 1) for axis in axes})) if axes else x.squeeze()
 
 
 def _slice(
@@ -26,7 +34,7 @@ def _slice(
             x, axis, *((rising[0], rising[-1] + 1, rising.step) if picked else (0, 0))
         )
         x = x if picked.step > 0 else x.flip(axis)
-    return x
+    return x.squeeze(tuple(decrease_axis))
 
 
 def _split(x: Tensor, *, sections: Sequence[int], num: int, axis: int) -> Any:
@@ -62,6 +70,11 @@ def _select(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return x.index_select(axis, _from_end(index.flatten(), x.shape[axis]))
 
 
+def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
+    picked = _select(x, index, axis)
+    return picked if index.ndim else picked.squeeze(axis)
+
+
 def _coordinates(x: Tensor, index: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
     """A leading axis of size one is indexed too, so that there is always an index."""
     return x[None], (index.new_zeros(index.shape[:-1]), *index.unbind(-1))
@@ -74,7 +87,7 @@ def _gather_nd(x: Tensor, index: Tensor) -> Tensor:
 
 def _scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     x, coordinates = _coordinates(x, index)
-    return x.index_put(coordinates, updates, accumulate=True)
+    return x.index_put(coordinates, updates, accumulate=True).squeeze(0)
 
 
 def _scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool) -> Tensor:
@@ -100,11 +113,15 @@ def _embedding(ids: Tensor, table: Tensor, *, padding_idx: int) -> Tensor:
 
 def _one_hot(x: Tensor, *, depth: int, dtype: Any, allow_out_of_range: bool) -> Any:
     only_if(not allow_out_of_range, "classes out of range")
-    return F.one_hot(x.long(), depth)
+    return from_int64(F.one_hot(x.long(), depth), TORCH_DTYPES[dtype])
 
 
 def _full(shape: Sequence[int], value: float, dtype: Any) -> Tensor:
     return torch.full(shape, value, dtype=TORCH_DTYPES[dtype])
+
+
+def _assign_value(shape: Sequence[int], values: Any, dtype: Any) -> Tensor:
+    return torch.tensor(values, dtype=TORCH_DTYPES[dtype]).view(shape)
 
 
 def _full_by_batch(
@@ -127,7 +144,10 @@ def _linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: Any) -> Tensor
 
 
 ROWS: Rows = {
-    **dict.fromkeys(("reshape2", "flatten_contiguous_range", "squeeze2", "unsqueeze2"), _unchanged),
+    "reshape2": _reshape,
+    "flatten_contiguous_range": lambda x, start_axis, stop_axis: x.flatten(start_axis, stop_axis),
+    "squeeze2": _squeeze,
+    "unsqueeze2": lambda x, axes: reduce(torch.unsqueeze, axes, x),
     "concat": lambda xs, axis: torch.cat(xs, axis),
     "stack": lambda xs, axis: torch.stack(xs, axis),
     "expand_v2": lambda x, shape: x.expand(shape),
@@ -135,7 +155,7 @@ ROWS: Rows = {
     "flip": lambda x, axis: x.flip(axis),
     "meshgrid": lambda xs: torch.meshgrid(alike(*xs), indexing="ij"),
     "roll": lambda x, shifts, axis: x.roll(shifts, axis if x.ndim else ()) if shifts else x,
-    "shape": lambda x: torch.tensor(x.shape),
+    "shape": lambda x: torch.tensor(x.shape, dtype=torch.int32),
     "size": lambda x: torch.tensor(x.numel()),
     "tile": lambda x, repeat_times: x.tile(repeat_times),
     "transpose2": lambda x, axis: x.permute(axis),
@@ -149,7 +169,7 @@ ROWS: Rows = {
     "diag_v2": _diag,
     "diagonal": lambda x, offset, axis1, axis2: x.diagonal(offset, axis1, axis2),
     "tril_triu": lambda x, diagonal, lower: x.tril(diagonal) if lower else x.triu(diagonal),
-    "gather": _select,
+    "gather": _gather,
     "gather_nd": _gather_nd,
     "index_put": _index_put,
     "index_sample": lambda x, index: x.gather(1, index.long()),
@@ -163,7 +183,7 @@ ROWS: Rows = {
         _from_end(index, x.shape[Axis]), Axis
     ),
     "where_index": torch.nonzero,
-    "assign_value": lambda shape, values, dtype: torch.tensor(values, dtype=TORCH_DTYPES[dtype]),
+    "assign_value": _assign_value,
     "eye": lambda num_rows, num_columns, dtype: torch.eye(
         num_rows, num_rows if num_columns == -1 else num_columns, dtype=TORCH_DTYPES[dtype]
     ),

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from ..arrays import TORCH_DTYPES
-from .common import Function, Rows, Tensor, alike, in_steps, only_if, wide
+from .common import Function, Rows, Tensor, alike, from_int64, in_steps, only_if
 
 
 def _axes(x: Tensor, dim: Sequence[int], reduce_all: bool) -> list[int]:
@@ -16,26 +17,43 @@ def _axes(x: Tensor, dim: Sequence[int], reduce_all: bool) -> list[int]:
 
 
 def _reducing(function: Function) -> Function:
-    return lambda x, dim, keep_dim, reduce_all: function(x, _axes(x, dim, reduce_all))
+    return lambda x, dim, keep_dim, reduce_all: function(x, _axes(x, dim, reduce_all), keep_dim)
+
+
+def _logical(function: Function) -> Function:
+    """PyTorch answers for uint8 in uint8."""
+
+    def counterpart(x: Tensor, axes: list[int], keep: bool) -> Any:
+        y = function(x, axes, keep)
+        return y.bool() if x.dtype == torch.uint8 else y
+
+    return counterpart
 
 
 def _sum(x: Tensor, *, dim: Any, keep_dim: bool, reduce_all: bool, out_dtype: Any) -> Tensor:
-    return x.sum(_axes(x, dim, reduce_all), dtype=TORCH_DTYPES.get(out_dtype))
+    return x.sum(_axes(x, dim, reduce_all), keep_dim, dtype=TORCH_DTYPES.get(out_dtype))
 
 
-def _product(x: Tensor, axes: list[int]) -> Tensor:
+def _logsumexp(x: Tensor, *, axis: Sequence[int], keepdim: bool, reduce_all: bool) -> Tensor:
+    return x.logsumexp(_axes(x, axis, reduce_all) or 0, keepdim)
+
+
+def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     """PyTorch takes one axis only."""
     if len(axes) <= 1:
-        return x.prod(*axes)
-    return x.movedim(axes, list(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
+        return from_int64(x.prod(axes[0], keep) if axes else x.prod(), x.dtype)
+    y = x.movedim(axes, list(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
+    y = y[(None,) * len(axes)].movedim(list(range(len(axes))), axes) if keep else y
+    return from_int64(y, x.dtype)
 
 
 def _scan(function: Function, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
-    x = torch.atleast_1d(x.flip(axis) if reverse else x)
+    y = torch.atleast_1d(x.flip(axis) if reverse else x)
     if exclusive and x.numel():
-        start = torch.full_like(x.narrow(axis, 0, 1), function is torch.cumprod)
-        x = torch.cat([start, x.narrow(axis, 0, x.shape[axis] - 1)], axis)
-    return function(x, axis).flip(axis) if reverse else function(x, axis)
+        start = torch.full_like(y.narrow(axis, 0, 1), function is torch.cumprod)
+        y = torch.cat([start, y.narrow(axis, 0, y.shape[axis] - 1)], axis)
+    y = function(y, axis).flip(axis) if reverse else function(y, axis)
+    return from_int64(y if x.ndim else y.squeeze(0), x.dtype)
 
 
 def _cumsum(x: Tensor, *, axis: int, flatten: bool, **order: bool) -> Tensor:
@@ -43,7 +61,9 @@ def _cumsum(x: Tensor, *, axis: int, flatten: bool, **order: bool) -> Tensor:
 
 
 def _position(function: Function) -> Function:
-    return lambda x, axis, flatten, **_: function(x, None if flatten else axis)
+    return lambda x, axis, keepdims, flatten, dtype: from_int64(
+        function(x, None if flatten else axis, keepdims), TORCH_DTYPES[dtype]
+    )
 
 
 def _matmul(x: Tensor, y: Tensor, *, trans_x: bool, trans_y: bool) -> Tensor:
@@ -55,11 +75,14 @@ def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int) -> T
     def matrix(a: Tensor, rows: int) -> Tensor:
         return a.reshape(math.prod(a.shape[:rows]), math.prod(a.shape[rows:]))
 
-    return torch.mm(*alike(matrix(x, x_num_col_dims), matrix(y, y_num_col_dims)))
+    product = torch.mm(*alike(matrix(x, x_num_col_dims), matrix(y, y_num_col_dims)))
+    return product.unflatten(1, y.shape[y_num_col_dims:]).unflatten(0, x.shape[:x_num_col_dims])
 
 
-def _einsum(operands: list[Tensor], *, equation: str) -> Tensor:
-    return torch.einsum(equation, *alike(*(wide(operands) if len(operands) > 2 else operands)))
+def _einsum(operands: list[Tensor], *, equation: str) -> Any:
+    operands, einsum = alike(*operands), partial(torch.einsum, equation)
+    y = in_steps(einsum)(operands) if len(operands) > 2 else einsum(operands)
+    return y if operands[0].is_floating_point() else from_int64(y, operands[0].dtype)
 
 
 def _addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float, alpha: float) -> Tensor:
@@ -80,8 +103,8 @@ def _attention(
 
 
 ROWS: Rows = {
-    "reduce_all": _reducing(torch.all),
-    "reduce_any": _reducing(torch.any),
+    "reduce_all": _reducing(_logical(torch.all)),
+    "reduce_any": _reducing(_logical(torch.any)),
     "reduce_max": _reducing(torch.amax),
     "reduce_amax": _reducing(torch.amax),
     "reduce_min": _reducing(torch.amin),
@@ -90,14 +113,14 @@ ROWS: Rows = {
     "reduce_prod": _reducing(_product),
     "reduce_sum": _sum,
     "mean": torch.mean,
-    "logsumexp": lambda x, axis, keepdim, reduce_all: x.logsumexp(_axes(x, axis, reduce_all) or 0),
-    "p_norm": lambda x, porder, axis, asvector, **_: torch.linalg.vector_norm(
-        x, porder, None if asvector else axis
+    "logsumexp": _logsumexp,
+    "p_norm": lambda x, porder, axis, keepdim, asvector, **_: torch.linalg.vector_norm(
+        x, porder, None if asvector else axis, keepdim
     ),
     "foreach_norm": lambda xs, ord, dtype: torch.ops.aten._foreach_norm(
         xs, ord, TORCH_DTYPES.get(dtype)
     ),
-    "squared_l2_norm": in_steps(lambda x: x.square().sum()),
+    "squared_l2_norm": in_steps(lambda x: x.square().sum()[None]),
     "cumsum": _cumsum,
     "cumprod": lambda x, dim, **order: _scan(torch.cumprod, x, dim, **order),
     "arg_max": _position(torch.argmax),

@@ -161,4 +161,4 @@ def test_a_function_may_leave_intermediate_outputs_out():
 def test_each_note_is_given_once():
     product = go.op(type="product", inputs=["X", "W"])(lambda x, w: x * w)
     report = check_function(product, torch.mul, "bfloat16", cases="sample0")
-    assert str(report).count("8 bits it declares") == 1
+    assert str(report).count("the op has no reference") == 1
