@@ -31,7 +31,7 @@ class PrunedProgram:
         self.block = block
         self.fetches = fetches
         persistable = {x.name for x in block.vars.values() if x.persistable}
-        self.ops, sources = _prune(block.ops, fetches, persistable)
+        self.ops, sources = prune(block.ops, fetches, persistable)
         written = dict.fromkeys(name for op in self.ops for name in members(op.outputs))
         self.updates = [name for name in written if name in persistable]
 
@@ -154,7 +154,7 @@ class PrunedProgram:
         return text
 
 
-def _prune(
+def prune(
     ops: Sequence[Operator], fetches: Sequence[str], persistable: set[str]
 ) -> tuple[list[Operator], list[str]]:
     """The ops that matter, and the variables whose values must exist before they run."""

@@ -6,26 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from .._dtypes import Array
 from .._errors import BadValue
+from .._ir.tensor import Tensor
 from .._program.backward import gradients
 from .._program.program import Program
 from .._program.variable import Variable
 from .._runtime.executor import Executor
 from .._runtime.feeds import as_array
 from .._runtime.partition import RNG_KEY, Partition
-from .._runtime.place import Place
+from .._runtime.place import Graph, Place
 from .._runtime.places import as_place
-from .._runtime.pruned_program import PrunedProgram
+from .._runtime.pruned_program import prune
 from .._runtime.reference import ReferencePlace
 from .._runtime.scope import Scope, global_scope
-from .._runtime.stepwise import has_kernel, kernel_name
+from .._runtime.stepwise import Fallback, has_kernel, kernel_name
+from ._backward_pass import JudgingGradients
 from ._calls.invocation import KEY, cotangent
 from ._calls.judge import Answer, judge_kernel, precision_of
-from ._calls.report import Check, Report, Result
+from ._calls.probe import Fault
+from ._calls.report import Report, Result
 from ._gradients.numeric import Objective
-from ._gradients.rule import THOROUGH, RuleCheck
+from ._gradients.slopes import SlopeCheck, work
 from ._oracle.compare import Verdict, unrounded
 from ._oracle.oracle import Oracle
+
+# In the units of `work`: what the whole pass's finite differences may take, and the largest
+# Program whose fused kernels are judged too.
+SLOPES_BUDGET, FUSED_LIMIT = 3e9, 3e7
 
 Variables = Variable | str | Sequence[Variable | str]
 
@@ -42,8 +50,9 @@ def check_grad(
 ) -> Report:
     """Check the gradients of `targets` for fed variables or parameters, by default the parameters.
 
-    The place's results are held to the oracle, and the backward pass to finite differences.
-    Neither the Program nor the scope is changed.
+    Each op, forward and backward, is held to its bound at the values that it receives, and the
+    first that is wrong is named. The gradient rules and the whole backward pass are held to finite
+    differences. Neither the Program nor the scope is changed.
     """
     place, program = as_place(place), program.clone()
     block, rng = program.global_block(), np.random.default_rng(seed)
@@ -53,15 +62,13 @@ def check_grad(
     if not xs:
         raise BadValue("check_grad needs inputs, or a Program with parameters")
     held = global_scope() if scope is None else scope
-    stored, values = Scope(), dict(feed)
-    stored.update(
-        {x.name: held[x.name] for x in block.vars.values() if x.persistable and x.name in held}
-    )
-    values = {**stored, **values}
-    weights = []
-    for y in Executor(ReferencePlace()).run(program, feed, ys, scope=stored):
+    stored = {x.name: held[x.name] for x in block.vars.values() if x.persistable and x.name in held}
+    # An optimiser's ops would only change the values at which the gradients are taken.
+    block.ops[:] = prune(block.ops, [y.name for y in ys], set())[0]
+    feed, values, weights = dict(feed), {**stored, **feed}, []
+    for y in Executor(ReferencePlace()).run(program, feed, ys, scope=_scope_of(stored)):
         weights.append(block.create_var(None, y.shape, y.dtype))
-        values[weights[-1].name] = cotangent(y, rng)
+        values[weights[-1].name] = feed[weights[-1].name] = cotangent(y, rng)
     dxs = gradients(ys, xs, weights)
     for x, dx in zip(xs, dxs):
         if dx is None or x.name not in values:
@@ -69,39 +76,64 @@ def check_grad(
             raise BadValue(f"{cause} {x.name!r}")
 
     fetches = [x.name for x in (*ys, *dxs)]
-    pruned = PrunedProgram(ReferencePlace(), block, {*feed, *(g.name for g in weights)}, fetches)
-    partition = Partition(place, pruned.ops, fetches)
+    partition = Partition(ReferencePlace(), prune(block.ops, fetches, set())[0], fetches)
     arrays = [
         KEY if n is RNG_KEY else as_array(values[n], block.var(n).dtype) for n in partition.inputs
     ]
-    uploaded = [place.upload(x.copy()) for x in arrays]
-    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], uploaded)
+    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], arrays)
     feeds, tensors = dict(zip(graph.inputs, arrays)), dict(zip(partition.inputs, graph.inputs))
     outputs, derived = graph.outputs[: len(ys)], graph.outputs[len(ys) :]
+    pairs = {f"{x.name}@GRAD": (tensors[x.name], dx) for x, dx in zip(xs, derived)}
 
     blank = Result("program", place.name, xs[0].dtype.name, "gradient", "feed", "skip")
     lacking = dict.fromkeys(kernel_name(c) for c in graph.calls if not has_kernel(place, c))
-    if lacking:
-        return Report((replace(blank, reason=f"there is no kernel for {', '.join(lacking)}"),))
-    results = place.compile(graph)(uploaded)[len(ys) :]
-    given = [
-        Answer(f"{x.name}@GRAD", dx, place.download(got), tensors[x.name])
-        for x, dx, got in zip(xs, derived, results)
-    ]
+    if lacking and not isinstance(place, Fallback):
+        reason = f"there is no kernel for {', '.join(lacking)}; use place.with_fallback()"
+        return Report((replace(blank, reason=reason),))
+    judging = JudgingGradients(place, rng)
+    try:
+        Executor(judging).run(program, feed, fetches, scope=_scope_of(stored))
+    except Fault as fault:
+        kernels = fault.verdict
+    else:
+        kernels = judging.verdict()
+        if not place.is_stepwise:
+            kernels |= _judge_fused(place, graph, feeds, pairs)
+
+    reads_values = any(call.effects.reads_values for call in graph.calls)
+    cotangents = [values[g.name] for g in weights]
+    objective = Objective(outputs, cotangents, feeds, reads_values=reads_values)
+    whole = SlopeCheck(objective, pairs, feeds, rng).judge(SLOPES_BUDGET)
+    rules = judging.judge_rules(every=bool(whole.problem)) | whole
+    return Report((blank.judged(kernels), replace(blank, check="rule").judged(rules)))
+
+
+def _judge_fused(
+    place: Place,
+    graph: Graph,
+    feeds: Mapping[Tensor, Array],
+    gradients: Mapping[str, tuple[Tensor, Tensor]],
+) -> Verdict:
+    """A compiler's kernels for the whole Program are not those that it makes for each op."""
+    if work(graph.outputs) > FUSED_LIMIT:
+        return Verdict(note="the Program is too large for its fused kernels to be judged")
+    results = place.compile(graph)([place.upload(x.copy()) for x in feeds.values()])
+    got = dict(zip(graph.outputs, map(place.download, results)))
+    given = [Answer(name, dx, got[dx], x) for name, (x, dx) in gradients.items()]
     precisions = (precision_of(place, call) for call in graph.calls)
     loosest = min(precisions, key=lambda precision: precision.bits or 64)
     saved = [y for call in graph.calls for y in call.effects.saved]
-    oracle = Oracle([*map(unrounded, derived)], feeds, loosest, saved)
-    reads_values = any(call.effects.reads_values for call in graph.calls)
-    objective = Objective(
-        outputs, [values[g.name] for g in weights], feeds, reads_values=reads_values
-    )
-    pairs = {answer.name: (tensors[x.name], answer.output) for x, answer in zip(xs, given)}
-    verdicts: dict[Check, Verdict] = {
-        "gradient": judge_kernel(given, oracle, feeds, complete=False),
-        "rule": RuleCheck(objective, pairs, feeds).judge(THOROUGH / 4 / len(xs), rng),
-    }
-    return Report(tuple(replace(blank, check=c).judged(v) for c, v in verdicts.items()))
+    oracle = Oracle([unrounded(answer.output) for answer in given], feeds, loosest, saved)
+    verdict = judge_kernel(given, oracle, feeds, complete=False)
+    if not verdict.problem:
+        return Verdict()
+    return replace(verdict, problem=f"each op is right alone, but together: {verdict.problem}")
+
+
+def _scope_of(values: Mapping[str, Any]) -> Scope:
+    scope = Scope()
+    scope.update(values)
+    return scope
 
 
 def _listed(variables: Variables) -> list[Variable | str]:

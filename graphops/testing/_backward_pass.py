@@ -1,0 +1,120 @@
+"""Judging the kernels and the gradient rules of a forward and a backward pass, op by op."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._declare.gradient import GradientDef
+from .._declare.slots import BySlot, members
+from .._dtypes import Array, compute_type, float64, is_float
+from .._ir.rounding import format_of
+from .._runtime.place import Call, Place, Step
+from .._runtime.reference import ReferencePlace
+from ._calls.invocation import Invocation, run
+from ._calls.judge import judge_results
+from ._gradients.rule import QUICK, judge_rule
+from ._op_by_op import JudgingPlace, named
+from ._oracle.compare import Verdict
+
+# An error is negligible below this many float32 ulps (float64's, for it) of a tensor's typical
+# element. That is the upper decile, so that a few huge elements hide nothing.
+NEGLIGIBLE_ULPS, TYPICAL = 64, 0.9
+
+
+class JudgingGradients(JudgingPlace):
+    """Runs a forward and a backward pass on one place's own results."""
+
+    def __init__(self, place: Place, rng: np.random.Generator) -> None:
+        super().__init__(place, stand_in=ReferencePlace())
+        self.rng = rng
+        self.received: list[tuple[Call, BySlot[Array]]] = []
+        self.total = Verdict()
+
+    def step(self, call: Call) -> Step:
+        judged = super().step(call)
+
+        def step(inputs: BySlot[Array], key: Array | None) -> BySlot[Array]:
+            self.received.append((call, inputs))
+            return judged(inputs, key)
+
+        return step
+
+    def judge(self, place: Place, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
+        verdict, results = self._in_context(place, invocation)
+        op, arrays = invocation.definition, invocation.arrays
+        if isinstance(op, GradientDef):
+            if verdict.problem and results and op.saved:
+                # The error that the forward kernel was allowed in its outputs is not this one's.
+                forward = _forward(op, arrays, invocation.attrs)
+                given = {y: arrays[g.name] for y, g in op.upstream.items() if g.name in arrays}
+                again, others = self._in_context(place, forward.backward(given))
+                verdict, results = (verdict, results) if again.problem else (again, others)
+            if not verdict.problem and (verdict.grade != "accurate" or not verdict.is_evidence):
+                # Deep in a network, cotangents can be zero, or too small to show an error.
+                forward = _forward(op, arrays, invocation.attrs)
+                backward = forward.backward(forward.cotangents(self.rng))
+                verdict |= self._in_context(place, backward)[0]
+        self.total |= verdict
+        return verdict, results
+
+    def _in_context(self, place: Place, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
+        """Digits lost in a tensor's small elements, as in the tail of gelu, harm no gradient."""
+        verdict, results = super().judge(place, invocation)
+        if not (verdict.problem and verdict.mismatch and results):
+            return verdict, results
+        right = run(self.stand_in, invocation)
+        mended = {slot: [*map(_mended, ys, right[slot])] for slot, ys in results.items()}
+        rest = judge_results(place, invocation, mended)
+        if rest.problem:
+            return verdict, results
+        note = f"{invocation.definition.type} is out of bounds, but by little for its tensor"
+        return rest | Verdict("", verdict.mismatch, note=note, grade="imprecise"), results
+
+    def verdict(self) -> Verdict:
+        """On a run in which no op was wrong. Only gradient kernels count as evidence."""
+        backward = [result for result in self.results if result.check == "gradient"]
+        proven = [result.op for result in backward if result.status == "pass"]
+        notes = [f"{len(proven)} of {len(backward)} gradient ops gave evidence"]
+        if unproven := dict.fromkeys(r.op for r in backward if r.status == "no evidence"):
+            notes.append(f"zeros would pass too in {', '.join(unproven)}")
+        if rough := dict.fromkeys(r.op for r in self.results if r.grade == "imprecise"):
+            notes.append(f"imprecise: {', '.join(rough)}")
+        for why in dict.fromkeys(self.skipped.values()):
+            kernels = ", ".join(kernel for kernel, own in self.skipped.items() if own == why)
+            notes.append(f"not checked, and run on the CPU: {kernels}, as {why}")
+        return replace(self.total, is_evidence=bool(proven)) | Verdict(note="; ".join(notes))
+
+    def judge_rules(self, *, every: bool) -> Verdict:
+        """The ops' own rules. Of calls that differ only in data, `every` one or the first."""
+        verdict, proven = Verdict(), set()
+        for call, arrays in self.received:
+            op = call.definition
+            kind = (op, repr(call.attrs), *((x.shape, x.dtype) for x in members(arrays)))
+            if not isinstance(op, GradientDef) or (kind in proven and not every):
+                continue
+            forward = _forward(op, arrays, call.attrs)
+            cotangents = forward.cotangents(self.rng)
+            own = judge_rule(forward, cotangents, forward.varying, QUICK, self.rng)
+            if own.problem:
+                return replace(own, problem=f"in {named(call)}, given {forward}, {own.problem}")
+            verdict |= own
+            proven |= {kind} if own.is_evidence else set()
+        return verdict
+
+
+def _forward(op: GradientDef, arrays: BySlot[Array], attrs: Mapping[str, Any]) -> Invocation:
+    return Invocation(op.forward, op.forward_inputs(arrays), attrs)
+
+
+def _mended(got: Array, right: Array) -> Array:
+    """`got`, with the right value wherever its error is negligible."""
+    if not is_float(got.dtype):
+        return got
+    wide = right.astype(float64)
+    sizes = np.abs(wide[np.isfinite(wide) & (wide != 0)])
+    typical = np.quantile(sizes, TYPICAL) if sizes.size else 0
+    limit = NEGLIGIBLE_ULPS * format_of(compute_type(got.dtype)).eps * typical
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(got.astype(float64) - wide) <= limit, right, got)
