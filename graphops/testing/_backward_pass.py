@@ -1,8 +1,6 @@
 """Judging the kernels and the gradient rules of a forward and a backward pass, op by op."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -45,19 +43,22 @@ class JudgingGradients(JudgingPlace):
         verdict, results = self._in_context(place, invocation)
         op, arrays = invocation.definition, invocation.arrays
         if isinstance(op, GradientDef):
-            if verdict.problem and results and op.saved:
-                # The error that the forward kernel was allowed in its outputs is not this one's.
-                forward = _forward(op, arrays, invocation.attrs)
+            if verdict.problem and results and op.saved and self._recurs(place, invocation):
+                # A steady error may be one that the forward kernel was allowed in its outputs.
+                forward = _forward(op, arrays, invocation.call)
                 given = {y: arrays[g.name] for y, g in op.upstream.items() if g.name in arrays}
                 again, others = self._in_context(place, forward.backward(given))
                 verdict, results = (verdict, results) if again.problem else (again, others)
             if not verdict.problem and (verdict.grade != "accurate" or not verdict.is_evidence):
                 # Deep in a network, cotangents can be zero, or too small to show an error.
-                forward = _forward(op, arrays, invocation.attrs)
+                forward = _forward(op, arrays, invocation.call)
                 backward = forward.backward(forward.cotangents(self.rng))
                 verdict |= self._in_context(place, backward)[0]
         self.total |= verdict
         return verdict, results
+
+    def _recurs(self, place: Place, invocation: Invocation) -> bool:
+        return bool(self._in_context(place, invocation)[0].problem)
 
     def _in_context(self, place: Place, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
         """Digits lost in a tensor's small elements, as in the tail of gelu, harm no gradient."""
@@ -94,7 +95,7 @@ class JudgingGradients(JudgingPlace):
             kind = (op, repr(call.attrs), *((x.shape, x.dtype) for x in members(arrays)))
             if not isinstance(op, GradientDef) or (kind in proven and not every):
                 continue
-            forward = _forward(op, arrays, call.attrs)
+            forward = _forward(op, arrays, call)
             cotangents = forward.cotangents(self.rng)
             own = judge_rule(forward, cotangents, forward.varying, QUICK, self.rng)
             if own.problem:
@@ -104,8 +105,8 @@ class JudgingGradients(JudgingPlace):
         return verdict
 
 
-def _forward(op: GradientDef, arrays: BySlot[Array], attrs: Mapping[str, Any]) -> Invocation:
-    return Invocation(op.forward, op.forward_inputs(arrays), attrs)
+def _forward(op: GradientDef, arrays: BySlot[Array], call: Call) -> Invocation:
+    return Invocation(op.forward, op.forward_inputs(arrays), call.attrs, origin=call.origin)
 
 
 def _mended(got: Array, right: Array) -> Array:

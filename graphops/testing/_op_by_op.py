@@ -34,7 +34,7 @@ class JudgingPlace(StepwisePlace):
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Array], key: Array | None) -> BySlot[Array]:
-            invocation = Invocation(call.definition, inputs, call.attrs)
+            invocation = Invocation(call.definition, inputs, call.attrs, origin=call.origin)
             check: Check = "gradient" if isinstance(call.definition, GradientDef) else "forward"
             op, dtype, case = call.op_type, dtype_of(call).name, f"op{len(self.results)}"
             blank = Result(op, self.places[0].name, dtype, check, case, "skip")

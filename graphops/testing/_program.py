@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._dtypes import Array
-from .._errors import BadValue
+from .._errors import BadValue, PlaceError
 from .._ir.tensor import Tensor
 from .._program.backward import gradients
 from .._program.program import Program
@@ -15,12 +15,12 @@ from .._program.variable import Variable
 from .._runtime.executor import Executor
 from .._runtime.feeds import as_array
 from .._runtime.partition import RNG_KEY, Partition
-from .._runtime.place import Graph, Place
+from .._runtime.place import Call, Graph, Place
 from .._runtime.places import as_place
 from .._runtime.pruned_program import prune
 from .._runtime.reference import ReferencePlace
 from .._runtime.scope import Scope, global_scope
-from .._runtime.stepwise import Fallback, has_kernel, kernel_name
+from .._runtime.stepwise import kernel_name
 from ._backward_pass import JudgingGradients
 from ._calls.invocation import KEY, cotangent
 from ._calls.judge import Answer, judge_kernel, precision_of
@@ -86,10 +86,8 @@ def check_grad(
     pairs = {f"{x.name}@GRAD": (tensors[x.name], dx) for x, dx in zip(xs, derived)}
 
     blank = Result("program", place.name, xs[0].dtype.name, "gradient", "feed", "skip")
-    lacking = dict.fromkeys(kernel_name(c) for c in graph.calls if not has_kernel(place, c))
-    if lacking and not isinstance(place, Fallback):
-        reason = f"there is no kernel for {', '.join(lacking)}; use place.with_fallback()"
-        return Report((replace(blank, reason=reason),))
+    if lacking := dict.fromkeys(kernel_name(c) for c in graph.calls if not _can_run(place, c)):
+        return Report((replace(blank, reason=f"there is no kernel for {', '.join(lacking)}"),))
     judging = JudgingGradients(place, rng)
     try:
         Executor(judging).run(program, feed, fetches, scope=_scope_of(stored))
@@ -97,7 +95,7 @@ def check_grad(
         kernels = fault.verdict
     else:
         kernels = judging.verdict()
-        if not place.is_stepwise:
+        if kernels.grade == "accurate" and not judging.skipped:
             kernels |= _judge_fused(place, graph, feeds, pairs)
 
     reads_values = any(call.effects.reads_values for call in graph.calls)
@@ -108,6 +106,15 @@ def check_grad(
     return Report((blank.judged(kernels), replace(blank, check="rule").judged(rules)))
 
 
+def _can_run(place: Place, call: Call) -> bool:
+    """With a kernel of its own, or by falling back."""
+    try:
+        place.require_kernel(call)
+    except PlaceError:
+        return False
+    return True
+
+
 def _judge_fused(
     place: Place,
     graph: Graph,
@@ -116,7 +123,7 @@ def _judge_fused(
 ) -> Verdict:
     """A compiler's kernels for the whole Program are not those that it makes for each op."""
     if work(graph.outputs) > FUSED_LIMIT:
-        return Verdict(note="the Program is too large for its fused kernels to be judged")
+        return Verdict(note="the Program is too large to be judged as a whole too")
     results = place.compile(graph)([place.upload(x.copy()) for x in feeds.values()])
     got = dict(zip(graph.outputs, map(place.download, results)))
     given = [Answer(name, dx, got[dx], x) for name, (x, dx) in gradients.items()]

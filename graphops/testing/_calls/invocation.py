@@ -33,13 +33,14 @@ class Trace:
         arrays: BySlot[Array],
         attrs: dict[str, Any],
         rng_key: Tensor,
+        origin: str,
     ) -> None:
         feeds = {**dict(zip(members(inputs), members(arrays))), rng_key: KEY}
         effects = Effects(lambda x: evaluate([x], feeds)[0], rng_key)
         self.outputs = definition.trace(inputs, attrs, effects)
         # Two outputs may be one tensor, as in the gradient of a sum, yet a kernel computes both.
         apart = {slot: [*map(alias, ys)] for slot, ys in self.outputs.items()}
-        self.call = Call(definition, inputs, apart, attrs, effects, "")
+        self.call = Call(definition, inputs, apart, attrs, effects, origin)
         effects.reader = None
         self.graphs: dict[tuple[str, ...], Graph] = {}
         self.gradients: Traces = {}
@@ -62,6 +63,7 @@ class Invocation:
         attrs: Mapping[str, Any],
         traces: Traces | None = None,
         forward: "Invocation | None" = None,
+        origin: str = "",
     ) -> None:
         self.definition = definition
         self.arrays = arrays
@@ -75,7 +77,7 @@ class Invocation:
             inputs = {s: [placeholder(x.shape, x.dtype) for x in xs] for s, xs in arrays.items()}
             inputs |= forward.inputs if forward else {}
             rng_key = forward.effects.rng_key if forward else placeholder((), int64)
-            traces[key] = Trace(definition, inputs, arrays, self.attrs, rng_key)
+            traces[key] = Trace(definition, inputs, arrays, self.attrs, rng_key, origin)
         self._trace = traces[key]
         self.call: Call = self._trace.call
         self.inputs: BySlot[Tensor] = self.call.inputs
@@ -121,7 +123,9 @@ class Invocation:
         oracle = Oracle([*map(unrounded, members(saved))], self.feeds)
         arrays |= {slot: [_rounded(oracle, y) for y in ys] for slot, ys in saved.items()}
         arrays |= {gradient.upstream[slot].name: group for slot, group in cotangents.items()}
-        return Invocation(gradient, arrays, self.attrs, self._trace.gradients, self)
+        return Invocation(
+            gradient, arrays, self.attrs, self._trace.gradients, self, self.call.origin
+        )
 
     def __str__(self) -> str:
         return ", ".join(

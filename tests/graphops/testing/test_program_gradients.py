@@ -53,7 +53,7 @@ ODD_LINE = f"test_program_gradients.py:{odd_one.__code__.co_firstlineno + 1}"
 @pytest.mark.parametrize("width", WIDTHS)
 def test_a_doubled_gradient_in_a_transformer_layer_is_named(width, dtype):
     network = transformer(width, dtype, [odd_one])
-    [failure] = check_grad(*network, doubling("gelu_grad")).failures
+    [failure] = check_grad(*network, doubling("gelu_grad", ODD_LINE)).failures
     assert failure.check == "gradient"
     assert "op gelu_grad" in failure.reason and ODD_LINE in failure.reason
     report = check_grad(*network, go.TorchPlace())
@@ -118,6 +118,20 @@ def test_digits_lost_in_small_elements_are_told_from_a_wrong_gradient(main, erro
     feed = {"x": np.array([1, -1, 0.5, 1e-6], "float32")}
     report = check_grad(main, feed, ops.square(x), x, place.with_fallback())
     assert (report.results[0].grade, report.ok) == (grade, grade == "imprecise")
+
+
+def test_a_kernel_that_is_wrong_only_once_is_not_forgiven(main):
+    factors = iter([2])
+
+    class Flaky(go.ReferencePlace):
+        def compile(self, graph):
+            run = super().compile(graph)
+            factor = next(factors, 1) if graph.calls[0].op_type == "tanh_grad" else 1
+            return lambda inputs: [factor * y for y in run(inputs)]
+
+    x = go.data("x", [5], "float32")
+    report = check_grad(main, {"x": np.ones(5, "float32")}, ops.tanh(x), x, Flaky())
+    assert "op tanh_grad" in report.failures[0].reason
 
 
 def test_a_wrong_accumulation_is_named(main):
