@@ -1055,7 +1055,9 @@ def argmin(x: Variable, *, axis: int = -1, keepdims: bool = False, flatten: bool
     """
 
 def argsort(x: Variable, *, axis: int = -1, descending: bool = False, stable: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
-    """X sorted along `axis`, and where each value came from. The sort is always stable.
+    """X sorted along `axis`, and where each value came from. Ties keep their order.
+
+    A device's kernel must keep that order only with `stable`.
 
     Appends the op `argsort`, and returns Out, Indices.
     """

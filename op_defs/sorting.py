@@ -95,8 +95,11 @@ def _numpy_ranks(x: Array, axis: int, descending: bool, k: int | None) -> tuple[
 def argsort(
     x: Tensor, *, axis: int = -1, descending: bool = False, stable: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """X sorted along `axis`, and where each value came from. The sort is always stable."""
-    indices = f.argsort(x, axis, descending=descending)
+    """X sorted along `axis`, and where each value came from. Ties keep their order.
+
+    A device's kernel must keep that order only with `stable`.
+    """
+    indices = f.argsort(x, axis, descending=descending, stable=stable)
     return f.take_along_axis(x, indices, axis) if x.ndim else x, indices
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from .._dtypes import DType, float64, is_float
 from .autodiff import CustomGradient
 from .primitives.scalars import Cast
+from .rounding import format_of
 from .tensor import Tensor, topological_order
 
 
@@ -25,6 +26,14 @@ def wide_type(dtype: DType) -> DType:
 def is_rounding(node: Tensor) -> bool:
     """Whether the node only converts one float type to another."""
     return isinstance(node.primitive, Cast) and all(is_float(x.dtype) for x in (node, *node.args))
+
+
+def is_narrowing(node: Tensor) -> bool:
+    """Whether it is a rounding that changes values, and that every kernel must make."""
+    if not is_rounding(node) or node.storage != node.dtype:
+        return False
+    source, target = format_of(node.args[0].storage), format_of(node.dtype)
+    return source.eps < target.eps or source.largest > target.largest
 
 
 def widen(outputs: Sequence[Tensor]) -> dict[Tensor, Tensor]:

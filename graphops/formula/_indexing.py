@@ -52,9 +52,12 @@ def put_along_axis(x: Tensor, index: Tensor, values: Tensor, axis: int) -> Tenso
     return broadcast_to(where(winner >= 0, gather(values, maximum(winner, 0), axis), x), x.shape)
 
 
-def argsort(x: Tensor, axis: int = -1, *, descending: bool = False) -> Tensor:
-    """The stable sorting order, as int64. NaN is the largest value."""
+def argsort(x: Tensor, axis: int = -1, *, descending: bool = False, stable: bool = False) -> Tensor:
+    """The stable sorting order, as int64. NaN is the largest value.
+
+    The checker lets a kernel order ties in another way, unless `stable` is set.
+    """
     axis = axis_of(axis, x.ndim)
     if x.ndim == 0:
         return iota((), 0)
-    return Tensor(Argsort(axis, descending), (x,), x.shape, int64)
+    return Tensor(Argsort(axis, descending, stable), (x,), x.shape, int64)

@@ -90,9 +90,13 @@ def scatter(
 
 @dataclass(frozen=True)
 class Argsort(AlongAxis):
-    """Stable in both directions. NaN is the largest value, and the two zeros are equal."""
+    """Stable in both directions. NaN is the largest value, and the two zeros are equal.
+
+    Someone else's kernel may order ties as it likes, unless the op promises to be `stable`.
+    """
 
     descending: bool
+    stable: bool = False
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         if not self.descending:

@@ -3,21 +3,27 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._declare.gradient import GradientDef
 from ..._declare.slots import GRAD, BySlot, members
-from ..._dtypes import Array, convert, float64, is_float
-from ..._ir.rewrite import wide_type
+from ..._dtypes import Array, convert, float64, is_float, is_narrow
+from ..._ir.rewrite import is_narrowing, wide_type
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.place import Call, Place
-from .._oracle.compare import SLACK, Comparison, Verdict, allowed, unrounded
+from .._oracle.bias import Bias, shared_steps
+from .._oracle.compare import Comparison, Verdict, allowed, unrounded
 from .._oracle.kinks import Subgradients, has_kinks
-from .._oracle.oracle import Oracle
+from .._oracle.oracle import SLACK, Oracle
 from .._oracle.precision import STANDARD, Precision
+from .._oracle.reach import non_finite, reached
+from .._oracle.steps import half_steps
+from .._oracle.ties import other_choices
 from .invocation import Invocation
 
 
@@ -71,25 +77,92 @@ def judge_kernel(
     given: Sequence[Answer], oracle: Oracle, feeds: Mapping[Tensor, Array], *, complete: bool = True
 ) -> Verdict:
     """Hold every element to its bound. `complete` says that no input's gradient is left out."""
-    verdict = Verdict()
-    for name, y, got, wrt in given:
+    for name, y, got, _ in given:
         if (got.shape, got.dtype) != (y.shape, y.dtype):
             wanted = f"{y.dtype}{list(y.shape)}"
             return Verdict(f"{name} is {got.dtype}{list(got.shape)}, expected {wanted}")
-        comparison = Comparison(name, got)
-        for index, [right] in oracle.chunks(unrounded(y)):
-            comparison.add(index, _held_to(right, y, wrt))
-            comparison.add_rounding(index, right)
-        verdict |= comparison.verdict()
-    outputs = [answer.output for answer in given]
-    gradients = [a for a in given if a.wrt is not None and is_float(a.output.dtype)]
-    if verdict.mismatch and gradients and has_kinks(outputs):
-        verdict = _judge_subgradients(gradients, oracle, feeds, complete)
-    if not verdict.is_evidence and _is_constant(outputs):
+    biases = [Bias(answer.name, answer.got.dtype) for answer in given]
+    sharp = [_compare(answer, oracle, bias=bias) for answer, bias in zip(given, biases)]
+    verdict = Verdict()
+    if _any_wrong(sharp) and (choices := other_choices([answer[1:] for answer in given], oracle)):
+        oracle = oracle.choosing(choices)
+        sharp = [_compare(answer, oracle) for answer in given]
+        verdict = Verdict(note="makes another valid choice among ties")
+    sharp, at_kinks = _allowing_subgradients(given, sharp, oracle, complete)
+    loose = sharp
+    if _any_wrong(sharp) and (halves := half_steps(oracle.outputs)):
+        rounding = oracle.storing(halves)
+        loose = [
+            first if first.wrong is None else _compare(answer, rounding, first.wrong)
+            for answer, first in zip(given, sharp)
+        ]
+        loose, at_rounded_kinks = _allowing_subgradients(given, loose, rounding, complete, sharp)
+        at_kinks |= at_rounded_kinks
+    graded = [
+        _graded(answer, first, second, feeds) | Verdict(_one_sided(answer, bias, oracle))
+        for answer, first, second, bias in zip(given, sharp, loose, biases)
+    ]
+    verdict = reduce(or_, [verdict, at_kinks, *graded])
+    if not verdict.problem and any(x.grade == "imprecise" and not x.is_evidence for x in graded):
+        verdict = replace(verdict, is_evidence=False)
+    elif not verdict.is_evidence and _is_constant([answer.output for answer in given]):
         verdict = replace(verdict, is_evidence=True)
     if oracle.precision and oracle.precision.bits:
         verdict |= Verdict(note=f"held only to the {oracle.precision.bits} bits it declares")
     return verdict
+
+
+def _any_wrong(comparisons: Iterable[Comparison]) -> bool:
+    return any(comparison.wrong is not None for comparison in comparisons)
+
+
+def _compare(
+    answer: Answer, oracle: Oracle, suspects: Array | None = None, bias: Bias | None = None
+) -> Comparison:
+    """With `suspects`, the elements that broke a sharper bound, this is their second chance."""
+    name, y, got, wrt = answer
+    comparison, root = Comparison(name, got), unrounded(y)
+    for index, [right] in oracle.chunks(root):
+        held = _held_to(right, y, wrt)
+        if suspects is not None:
+            held = _keeping_finite(held, got[index], suspects[index])
+        comparison.add(index, held)
+        if bias and root is not y and (is_narrow(y.dtype) or root.dtype != y.dtype):
+            bias.add(np.asarray(got[index]), right)
+    return comparison
+
+
+def _keeping_finite(held: ValueWithError, got: Array, suspects: Array) -> ValueWithError:
+    """However wide a bound is, rounding does not explain a NaN or an overflow, or a lost one."""
+    if not is_float(got.dtype):
+        return held
+    is_special = ~np.isfinite(held.value) | ~np.isfinite(got)
+    is_barred = suspects & is_special & ~(held.radius < np.abs(held.value))
+    return ValueWithError(held.value, np.where(is_barred, 0, held.radius))
+
+
+def _graded(
+    answer: Answer, sharp: Comparison, loose: Comparison, feeds: Mapping[Tensor, Array]
+) -> Verdict:
+    """`loose` allows for rounding each intermediate value to its half type."""
+    first = sharp.verdict()
+    if sharp.wrong is None:
+        return first
+    verdict = replace(loose.verdict(), ulps=first.ulps)
+    if loose.wrong is None:
+        return replace(verdict, grade="imprecise", mismatch=first.mismatch)
+    if non_finite(feeds) and reached(answer.output, answer.got, feeds)[loose.wrong].all():
+        return replace(verdict, grade="non-finite")
+    return verdict
+
+
+def _one_sided(answer: Answer, bias: Bias, oracle: Oracle) -> str:
+    """Honestly rounding a constant, or a row's scale, also moves many results the same way."""
+    is_open = bias.problem and not bias.is_directed
+    if is_open and (shared := shared_steps(oracle.outputs, oracle.feeds)):
+        bias = Bias(bias.name, bias.dtype)
+        _compare(answer, oracle.storing(shared), bias=bias)
+    return bias.problem
 
 
 def _held_to(right: ValueWithError, y: Tensor, wrt: Tensor | None) -> ValueWithError:
@@ -106,21 +179,33 @@ def _is_constant(outputs: Sequence[Tensor]) -> bool:
     return any(y.size for y in outputs) and not reads_data
 
 
-def _judge_subgradients(
-    given: Sequence[Answer], oracle: Oracle, feeds: Mapping[Tensor, Array], complete: bool
-) -> Verdict:
-    roots = [unrounded(answer.output) for answer in given]
-    held = [_held_to(oracle.whole(root), a.output, a.wrt) for root, a in zip(roots, given)]
-    inputs = [answer.wrt for answer in given if answer.wrt is not None]
-    subgradients = Subgradients(feeds, inputs, roots, [answer.got for answer in given], held)
-    verdict = Verdict()
-    for answer, right, valid in zip(given, held, subgradients.valid(jointly=complete)):
-        comparison = Comparison(answer.name, answer.got)
-        comparison.add((), ValueWithError(right.value, np.where(valid, np.inf, right.radius)))
-        verdict |= comparison.verdict()
+def _allowing_subgradients(
+    given: Sequence[Answer],
+    comparisons: list[Comparison],
+    oracle: Oracle,
+    complete: bool,
+    sharper: Sequence[Comparison] = (),
+) -> tuple[list[Comparison], Verdict]:
+    """The comparisons again, without the elements that belong to another valid subgradient."""
+    gradients = {i: a for i, a in enumerate(given) if a.wrt is not None and is_float(a.got.dtype)}
+    roots = [unrounded(answer.output) for answer in gradients.values()]
+    if not (_any_wrong(comparisons) and has_kinks(roots)):
+        return comparisons, Verdict()
+    held = []
+    for root, (i, (_, y, got, wrt)) in zip(roots, gradients.items()):
+        held.append(_held_to(oracle.whole(root), y, wrt))
+        if sharper and (suspects := sharper[i].wrong) is not None:
+            held[-1] = _keeping_finite(held[-1], got, suspects)
+    inputs = [answer.wrt for answer in gradients.values() if answer.wrt is not None]
+    arrays = [answer.got for answer in gradients.values()]
+    valids = Subgradients(oracle.feeds, inputs, roots, arrays, held).valid(jointly=complete)
+    comparisons, verdict = [*comparisons], Verdict()
+    for (i, answer), right, valid in zip(gradients.items(), held, valids):
         if valid.any():
-            verdict |= Verdict(is_evidence=True, note="gives another valid subgradient at ties")
-    return verdict
+            comparisons[i] = Comparison(answer.name, answer.got)
+            comparisons[i].add((), right, valid)
+            verdict = Verdict(is_evidence=True, note="gives another valid subgradient at ties")
+    return comparisons, verdict
 
 
 def call_reference(invocation: Invocation) -> BySlot[Array]:
@@ -152,7 +237,10 @@ def judge_body(invocation: Invocation, reference: BySlot[Array]) -> Verdict:
             return Verdict(f"the body gives {slot} the shapes {own}, and the reference {other}")
     floats = [x.astype(float64) for x in invocation.feeds.values() if is_float(x.dtype)]
     scale = max([1.0, *(np.abs(x).max(initial=0, where=np.isfinite(x)) for x in floats)])
-    verdict, oracle = Verdict(), oracle_for(invocation)
+    # A reference gets float64 arrays, so it cannot know which type the body rounds a step to.
+    nodes = topological_order(map(unrounded, members(invocation.outputs)))
+    precision = Precision(may_skip_casts=any(map(is_narrowing, nodes)))
+    verdict, oracle = Verdict(), oracle_for(invocation, precision)
     for name, y, expected, _ in answers(
         invocation, {slot: reference[slot] for slot in invocation.outputs}
     ):
@@ -176,7 +264,7 @@ def judge_by_hand(
     invocation: Invocation, given: Iterable[Answer], atol: float, rtol: float
 ) -> Verdict:
     """Hold hand-written values to the oracle, allowing for their own rounding."""
-    oracle = oracle_for(invocation, Precision(by_hand=True))
+    oracle = oracle_for(invocation, Precision(by_hand=True, may_skip_casts=True))
     verdict = Verdict()
     for name, y, got, wrt in given:
         comparison = Comparison(name, got)

@@ -10,10 +10,8 @@ from ..._dtypes import Array, DType, Scalar, convert, float64, is_float
 from ..._ir.primitives.scalars import Cast
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Tensor
-from .oracle import Index
+from .oracle import SLACK, Index
 
-# A kernel may use another formula than the body's, with about as many roundings again.
-SLACK = 2
 MAP_SHAPE = (16, 32)
 
 Grade: TypeAlias = Literal["accurate", "imprecise", "non-finite", "wrong"]
@@ -40,13 +38,16 @@ class Mismatch:
     picture: tuple[tuple[float, ...], ...] = ()
 
     def __str__(self) -> str:
+        return self.described("is wrong")
+
+    def described(self, finding: str) -> str:
         got, expected = (
             f"{x:.9g}" if isinstance(x, float) else x for x in (self.got, self.expected)
         )
         if got == expected:
             got, expected = repr(self.got), repr(self.expected)
         return (
-            f"{self.tensor}{list(self.shape)} is wrong in {self.count:,} of "
+            f"{self.tensor}{list(self.shape)} {finding} in {self.count:,} of "
             f"{math.prod(self.shape):,} elements; worst at {list(self.index)}: got {got}, "
             f"expected {expected}, bound {self.bound:.3g}"
             + (f"; {self.pattern}" if self.pattern else "")
@@ -76,11 +77,16 @@ class Verdict:
 
     def strictly(self) -> "Verdict":
         """With imprecision as a failure."""
-        is_excused = self.grade == "imprecise" and not self.problem
-        return replace(self, problem=f"imprecise: {self.mismatch}") if is_excused else self
+        if self.grade != "imprecise" or self.problem or self.mismatch is None:
+            return self
+        problem = (
+            f"imprecise by up to {self.ulps:.3g} ulps, as when intermediate values are rounded to "
+            f"half precision: {self.mismatch.described('misses the bound for float32 arithmetic')}"
+        )
+        return replace(self, problem=problem)
 
     def __or__(self, other: "Verdict") -> "Verdict":
-        first = self if self.problem else other
+        first = max(self, other, key=lambda x: (bool(x.problem), GRADES.index(x.grade)))
         notes = dict.fromkeys(filter(None, f"{self.note}; {other.note}".split("; ")))
         return Verdict(
             first.problem,
@@ -138,7 +144,9 @@ class Comparison:
 
     def __init__(self, name: str, got: Array) -> None:
         self.name, self.got = name, got
-        self._share = 0.0
+        # Which elements break their bounds, once any does.
+        self.wrong: Array | None = None
+        self._share = self._ulps = 0.0
         self._is_evidence = False
         self._count = self._unjudged = 0
         self._worst: tuple[float, tuple[int, ...], Scalar, float] = (-1, (), 0, 0)
@@ -146,49 +154,56 @@ class Comparison:
         self._extremes: list[Array] = []
         self._flat = (math.prod(got.shape[:-1]), got.shape[-1] if got.ndim else 1)
         self._cells = np.zeros(np.minimum(self._flat, MAP_SHAPE))
-        # Results that had one right rounding; those that missed it upward, downward, out and in.
-        self._rounded = 0
-        self._misses = np.zeros(4, int)
 
-    def add(self, index: Index, right: ValueWithError) -> None:
+    def add(self, index: Index, right: ValueWithError, valid: Array | None = None) -> None:
+        """Elements that are known to be `valid` in some other way are not measured."""
         got = np.asarray(self.got[index])
-        with np.errstate(all="ignore"):
-            wrong = outside(got, right)
-            self._unjudged += int(np.count_nonzero(np.isinf(right.radius)))
-            if not self._is_evidence:
-                self._is_evidence = bool(outside(np.zeros_like(got), right).any())
-            if right.error is None and not wrong.any():
-                return
-            shares = np.abs(got.astype(float64) - right.value) / right.radius
-            if wrong.any():
-                shares = np.where(wrong, np.nan_to_num(shares, nan=np.inf, posinf=np.inf), 0)
-                self._record(index, got, right, wrong, shares)
-                self._share = max(self._share, float(shares.max()))
-            else:
-                self._share = max(self._share, float(np.max(shares, initial=0, where=shares <= 1)))
-
-    def add_rounding(self, index: Index, right: ValueWithError) -> None:
-        """Note which way `got` was rounded, where the arithmetic was far finer than its dtype."""
-        if right.error is None or not is_float(self.got.dtype) or self._rounded > 1 << 16:
+        if not got.size:
             return
         with np.errstate(all="ignore"):
-            value = right.value.astype(float64, copy=False)
-            sharp = right.error * 16 < format_of(self.got.dtype).spacing(value)
-            if np.count_nonzero(sharp):
-                nearest = convert(np.asarray(value[sharp]), self.got.dtype).astype(float64)
-                miss = np.asarray(self.got[index])[sharp].astype(float64) - nearest
-                # Anything further off than a neighbour is not a matter of rounding.
-                miss[np.abs(miss) > format_of(self.got.dtype).spacing(nearest)] = 0
-                outward = miss * np.sign(nearest)
-                self._rounded += miss.size
-                self._misses += [np.count_nonzero(x > 0) for x in (miss, -miss, outward, -outward)]
+            if not self._is_evidence:
+                # A few elements nearly always settle it.
+                few = ValueWithError(right.value.flat[:16], right.radius.flat[:16])
+                self._is_evidence = any(
+                    outside(np.zeros(x.value.shape, got.dtype), x).any() for x in (few, right)
+                )
+            if right.error is None and np.array_equal(got, right.value):
+                return
+            misses = np.abs(got.astype(float64, copy=False) - right.value)
+            shares = misses / right.radius
+            if is_float(got.dtype):
+                # What cancels to less than its bound has no digits of its own to count in.
+                misses /= format_of(got.dtype).spacing(np.fmax(np.abs(right.value), right.radius))
+            is_plain = valid is None and is_float(got.dtype) and right.radius.max() < np.inf
+            if not (is_plain and shares.max() <= 1):
+                wrong, unjudged = outside(got, right), np.isinf(right.radius)
+                self._unjudged += int(np.count_nonzero(unjudged))
+                if valid is not None:
+                    wrong, unjudged = wrong & ~valid, unjudged | valid
+                # What is NaN now is NaN or infinite on one side, or exact.
+                misses, shares = (
+                    np.where(np.isfinite(x) & ~unjudged, x, np.where(wrong, np.inf, 0))
+                    for x in (misses, shares)
+                )
+                if wrong.any():
+                    self._record(index, got, right, wrong, shares)
+            self._share = max(self._share, float(shares.max()))
+            self._ulps = max(self._ulps, float(misses.max()))
 
     def verdict(self) -> Verdict:
-        return replace(self._findings(), elements=self.got.size, unjudged=self._unjudged)
-
-    def _findings(self) -> Verdict:
+        verdict = Verdict(
+            share=self._share,
+            is_evidence=self._is_evidence,
+            ulps=self._ulps,
+            elements=self.got.size,
+            unjudged=self._unjudged,
+        )
         if not self._count:
-            return Verdict(self._bias(), None, self._share, self._is_evidence)
+            return verdict
+        mismatch = self._mismatch()
+        return replace(verdict, problem=str(mismatch), mismatch=mismatch, is_evidence=True)
+
+    def _mismatch(self) -> Mismatch:
         _, index, expected, bound = self._worst
         rows, columns = (
             np.bincount(np.arange(size) * cells // size)
@@ -198,7 +213,7 @@ class Comparison:
         )
         picture = np.minimum(self._cells / np.outer(rows, columns), 1)
         got = self.got[index]
-        mismatch = Mismatch(
+        return Mismatch(
             self.name,
             self.got.shape,
             self._count,
@@ -206,14 +221,15 @@ class Comparison:
             float(got) if is_float(self.got.dtype) else got.item(),
             expected,
             bound,
-            "; ".join(filter(None, [*self._patterns(), self._bias()])),
+            "; ".join(self._patterns()),
             tuple(map(tuple, picture.tolist())),
         )
-        return Verdict(str(mismatch), mismatch, self._share, True)
 
     def _record(
         self, index: Index, got: Array, right: ValueWithError, wrong: Array, shares: Array
     ) -> None:
+        self.wrong = np.zeros(self.got.shape, bool) if self.wrong is None else self.wrong
+        self.wrong[index] = wrong
         origin = np.zeros(got.ndim, int)
         origin[: len(index)] = [part.start or 0 for part in index]
         places = np.argwhere(wrong) + origin
@@ -245,24 +261,11 @@ class Comparison:
                 found.append(f"only in the first {int(end) + 1} of axis {axis}")
         close = 4 * format_of(self.got.dtype).eps + 1e-3 if is_float(self.got.dtype) else 0
         if math.isnan(least):
-            found.append("some are NaN, as if never written or 0 / 0")
+            found.append("some are NaN")
         elif least == most:
-            found.append(f"all are {least:g}, as if never written")
+            found.append(f"all are {least:g}")
         elif high - low <= close * abs(high) < math.inf and abs(high - 1) > close:
             is_flipped = abs(high + 1) <= close
             factor = f"all are {high:.3g} times the right value"
             found.append("the sign is flipped" if is_flipped else factor)
         return found
-
-    def _bias(self) -> str:
-        """Truncation misses the nearest value half of the time, and always on the same side."""
-        missed = self._misses[:2].sum()
-        if missed < max(32, self._rounded / 5) or self._misses.max() < 0.98 * missed:
-            return ""
-        side = ("upward", "downward", "away from zero", "toward zero")[
-            3 - self._misses[::-1].argmax()
-        ]
-        return (
-            f"{self.name} is rounded {side}, not to nearest: {self._misses.max():,} of "
-            f"{self._rounded:,} elements miss the nearest {self.got.dtype} on that side"
-        )

@@ -1,12 +1,12 @@
 """The right values of a graph, with their bounds, a chunk at a time so that memory stays flat."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from ..._dtypes import Array, DType, float64, is_float
+from ..._dtypes import Array, DType, convert, float64, is_float
 from ..._ir.autodiff import CustomGradient
 from ..._ir.chunks import Chunks, along
 from ..._ir.dims import with_size
@@ -15,13 +15,16 @@ from ..._ir.primitives.bases import applied, is_exact, sum_error
 from ..._ir.primitives.movement import Reshape, View
 from ..._ir.primitives.reductions import UFUNCS, Reduce
 from ..._ir.primitives.scalars import Cast, Const, Map
-from ..._ir.rewrite import is_rounding, wide_type
+from ..._ir.rewrite import is_narrowing, is_rounding, wide_type
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
 from .precision import Precision
+from .steps import rounds, with_rounded_steps
 
 # Elements in a chunk: a few float64 arrays of this size stay in the cache.
 CHUNK = 1 << 15
+# A kernel may use another formula than the body's, with about as many roundings again.
+SLACK = 2
 
 Index: TypeAlias = tuple[slice, ...]
 # An input in its own dtype, or something computed.
@@ -31,7 +34,8 @@ Known: TypeAlias = Array | ValueWithError
 class Oracle:
     """Evaluates in float64 on the inputs as they are. With no `precision`, it skips the bounds.
 
-    A kernel may read the `saved` tensors rounded to their dtypes.
+    A kernel may read the `saved` tensors rounded to their dtypes, and may round the `stored`
+    steps to theirs.
     """
 
     def __init__(
@@ -40,19 +44,38 @@ class Oracle:
         feeds: Mapping[Tensor, Array],
         precision: Precision | None = None,
         saved: Iterable[Tensor] = (),
+        stored: Collection[Tensor] = (),
     ) -> None:
-        self.precision = precision
-        self._saved = {source: y.dtype for y in saved for source in _sources(y)}
+        self.outputs, self.feeds, self.precision = outputs, feeds, precision
+        self._saved_outputs, self._stored = [*saved], stored
         self._known: dict[Tensor, Known] = {**feeds}
         self._known |= _fixed_choices(outputs, feeds)
-        if self._is_small(outputs):
-            self._known |= zip(outputs, self._evaluate(outputs, self._known, self._saved))
+        self._twins: dict[Tensor, Tensor] = {}
+        if precision and (precision.bits or stored):
+            steps = filter(rounds, topological_order(outputs, self._known))
+            formats = {x: precision.step(x.dtype, in_storage=x in stored) for x in steps}
+            shorter = {x: format for x, format in formats.items() if format}
+            self._twins = with_rounded_steps(outputs, shorter, self._known)
+        self._saved = {self._twin(x): y.dtype for y in self._saved_outputs for x in _sources(y)}
+        roots = [*map(self._twin, outputs)]
+        if self._is_small(roots):
+            self._known |= zip(roots, self._evaluate(roots, self._known, self._saved))
+
+    def storing(self, steps: Collection[Tensor]) -> "Oracle":
+        """The oracle for a kernel that rounds these steps to their dtypes."""
+        return Oracle(self.outputs, self.feeds, self.precision, self._saved_outputs, steps)
+
+    def choosing(self, choices: Mapping[Tensor, Array]) -> "Oracle":
+        """The oracle for a kernel that gives these values to some integer nodes."""
+        feeds = {**self.feeds, **choices}
+        return Oracle(self.outputs, feeds, self.precision, self._saved_outputs, self._stored)
 
     def whole(self, node: Tensor) -> ValueWithError:
-        return self._load(node, self._whole(node))
+        return self._load(node, self._whole(self._twin(node)))
 
     def chunks(self, *roots: Tensor) -> Iterator[tuple[Index, list[ValueWithError]]]:
         """The parts of tensors that have one shape, each with its index."""
+        roots = tuple(map(self._twin, roots))
         shape = roots[0].shape
         axes = [] if self._is_small(roots) else [a for a, size in enumerate(shape) if size > 1]
         plans = {axis: Chunks([(root, axis) for root in roots], self._known) for axis in axes}
@@ -71,6 +94,9 @@ class Oracle:
             known = {twins[cut]: _part(x, along(cut[1], part)) for cut, x in leaves.items()}
             saved = {twin: self._saved[x] for (x, _), twin in twins.items() if x in self._saved}
             yield along(axis, part), self._evaluate([twins[x, axis] for x in roots], known, saved)
+
+    def _twin(self, node: Tensor) -> Tensor:
+        return self._twins.get(node, node)
 
     def _is_small(self, roots: Sequence[Tensor]) -> bool:
         return all(node.size <= 2 * CHUNK for node in topological_order(roots, self._known))
@@ -157,6 +183,8 @@ class Oracle:
         return [values[root] for root in roots]
 
     def _step(self, node: Tensor, args: list[ValueWithError]) -> ValueWithError:
+        if is_narrowing(node) and not (self.precision and self.precision.may_skip_casts):
+            return _narrowed(args[0], node.dtype)
         with np.errstate(all="ignore"):
             values, is_real = [arg.value for arg in args], is_float(node.dtype)
             wide = applied(node, wide_type(node.dtype))
@@ -187,6 +215,23 @@ class Oracle:
         return ValueWithError(
             x.value, x.error + np.where(np.isfinite(size) & (x.error > 0), extra, 0)
         )
+
+
+def _narrowed(x: ValueWithError, dtype: DType) -> ValueWithError:
+    """A cast in a body is a value. It is in doubt only where an error may cross a midpoint."""
+
+    def rounded(value: Array) -> Array:
+        return convert(np.asarray(value), dtype).astype(float64)
+
+    value = rounded(x.value)
+    if x.error is None:
+        return ValueWithError(value)
+    with np.errstate(all="ignore"):
+        ends = (rounded(x.value + side * SLACK * x.error) for side in (-1, 1))
+        low, high = (np.where(end == value, 0, np.abs(end - value)) for end in ends)
+        error = np.nan_to_num(np.maximum(low, high), nan=np.inf, posinf=np.inf) / SLACK
+    error = np.where(np.isfinite(x.value), error, x.error)
+    return ValueWithError(value, error if error.any() else None)
 
 
 def _part(known: Known, index: Index) -> Known:

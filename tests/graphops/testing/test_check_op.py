@@ -91,7 +91,7 @@ def test_a_failure_says_where_how_and_what_to_run():
     report = check_op("tanh", Kernel("tanh", "float32", tail_left_zero), ["float32"], 5)
     first = report.failures[0]
     assert (first.mismatch.count, first.smallest) == (5, "X[1, 1]")
-    assert first.mismatch.pattern == "only in the last 1 of axis 0; all are 0, as if never written"
+    assert first.mismatch.pattern == "only in the last 1 of axis 0; all are 0"
     assert first.mismatch.picture[2] == (0, 0, 1, 1, 1, 1, 1)
     assert first.replay.endswith("tanh --place planted --dtype float32 --case sample0 --seed 5")
     place = Kernel("tanh_grad", "float32", lambda **given: -a_thousandth_too_large(**given))

@@ -1,0 +1,79 @@
+"""One-sided rounding, which no bound shows because each error is under one ulp."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..._dtypes import Array, DType, convert, float64
+from ..._ir.evaluate import evaluate
+from ..._ir.rounding import ValueWithError, format_of
+from ..._ir.tensor import Tensor
+from .steps import half_steps, intermediates
+
+SIDES = ("toward zero", "away from zero", "downward", "upward")
+# So many independent roundings do not fall on one side by chance.
+MANY = 32
+ENOUGH = 1 << 14
+
+
+class Bias:
+    """Which way results were rounded, where the arithmetic was far finer than their dtype."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
+        self._count = 0
+        # By side: the results that miss the nearest value there, and those clearly not there.
+        self._misses, self._exceptions = np.zeros((2, len(SIDES)), int)
+        self._missed: list[Array] = []
+
+    def add(self, got: Array, right: ValueWithError) -> None:
+        if right.error is None or self._count > ENOUGH:
+            return
+        with np.errstate(all="ignore"):
+            value = right.value.astype(float64, copy=False)
+            spacing = format_of(self.dtype).spacing(value)
+            sharp = (right.error * 16 < spacing) & np.isfinite(value)
+            value, error, spacing = value[sharp], right.error[sharp], spacing[sharp]
+            got, nearest = got[sharp].astype(float64), convert(value, self.dtype).astype(float64)
+            # Anything further off than a neighbour is not a matter of rounding.
+            miss = np.where(np.abs(got - nearest) <= spacing, got - nearest, 0)
+            self._count += miss.size
+            self._misses += _by_side(miss, value, 0)
+            self._exceptions += _by_side(value - got, value, 2 * error)
+            self._exceptions += np.count_nonzero(np.abs(got - value) > spacing + 2 * error)
+            self._missed.append(got[miss != 0])
+
+    @property
+    def problem(self) -> str:
+        """Truncation misses the nearest value half of the time, and always on the same side."""
+        missed = self._misses[2:].sum()
+        if missed < max(MANY, self._count / 5) or self._misses.max() < 0.98 * missed:
+            return ""
+        return (
+            f"{self.name} is rounded {SIDES[self._misses.argmax()]}, not to nearest: "
+            f"{self._misses.max():,} of {self._count:,} elements miss the nearest {self.dtype} "
+            "on that side"
+        )
+
+    @property
+    def is_directed(self) -> bool:
+        """Whether each of many different results is the very neighbour on that side.
+
+        A factor that is a little off cannot do that: in ulps, its effect doubles across a binade.
+        """
+        if not self.problem or self._exceptions[self._misses.argmax()]:
+            return False
+        missed = np.unique(np.concatenate(self._missed))
+        return len(missed) >= 2 * MANY and bool(np.ptp(np.abs(np.frexp(missed)[0])) > 0.3)
+
+
+def _by_side(offset: Array, value: Array, beyond: Array | float) -> list[int]:
+    outward = offset * np.sign(value)
+    return [int(np.count_nonzero(x > beyond)) for x in (-outward, outward, -offset, offset)]
+
+
+def shared_steps(outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]) -> set[Tensor]:
+    """Half intermediates with few different values. Rounding one moves many results one way."""
+    steps = [*(half_steps(outputs) & intermediates(outputs))]
+    halves = (convert(np.asarray(v), x.dtype) for x, v in zip(steps, evaluate(steps, feeds)))
+    return {x for x, half in zip(steps, halves) if len(np.unique(half.astype(float64))) < MANY}
