@@ -12,6 +12,7 @@ from .oracle import Oracle, is_step
 
 NUDGE = 2.0**-36
 PATIENCE = 12
+FAR = 2.0**1000
 
 
 def has_kinks(gradients: Sequence[Tensor]) -> bool:
@@ -94,7 +95,8 @@ class Subgradients:
         return np.asarray(max(4 * eps, 1e-8) * np.maximum(np.abs(a), np.abs(b)))
 
     def _nudged(self, push: Array) -> Array:
-        moved = nudged(self._x, push)
+        # Infinities tie too, as in a fully masked row.
+        moved = nudged(np.clip(self._x, -FAR, FAR), push)
         feeds = {**self._feeds, **dict(zip(self._inputs, self._split(moved)))}
         oracle = Oracle(self._gradients, feeds)
         return _joined([oracle.whole(dx).value for dx in self._gradients])
