@@ -149,7 +149,7 @@ def _follow(
     try:
         for event in events:
             if isinstance(event, Found):
-                result = progress.count(event.job, event.result)
+                progress.count(event.job, result := event.result)
                 found[event.job].append(result)
                 if fail_fast and result.status == "fail" and not findings.excuse(result):
                     print_op(next(own for own in waiting if event.job in own))

@@ -40,11 +40,8 @@ class Planned(NamedTuple):
 
     @staticmethod
     def of(plan: Plan) -> "Planned":
-        def has_kernel(job: Job) -> bool:
-            kernel = job.op.type + ("" if job.check == "forward" else "_grad")
-            return job.dtype in job.place.supported_dtypes(kernel)
-
-        busy = {number for number, job in enumerate(plan.jobs) if has_kernel(job)}
+        jobs = enumerate(plan.jobs)
+        busy = {n for n, job in jobs if job.dtype in job.place.supported_dtypes(job.kernel)}
         return Planned([job.failure("*") for job in plan.jobs], busy, *plan[1:])
 
 

@@ -26,6 +26,7 @@ from .._runtime.places import as_place
 from ._calls.instance import Refused, applies, instantiate
 from ._calls.invocation import Traces
 from ._calls.probe import skip_reason
+from ._calls.progress import Progress
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
 from ._calls.watch import watcher
 from ._case_run import CaseRun
@@ -303,13 +304,13 @@ def check_op(
         seed, cases, shapes, sizes or {}, strict, finite, backward, in_place, fail_fast, budget
     )
     jobs = jobs_for(op_type, as_place(place), dtypes, options)
-    start = time.monotonic()
+    start, progress = time.monotonic(), Progress(len(jobs), in_logs=False)
     results: list[Result] = []
     for done, job in enumerate(jobs):
         if budget:
             share = max(budget + start - time.monotonic(), 1e-9) / (len(jobs) - done)
             job = replace(job, options=replace(options, budget=share))
-        results += job.results()
+        results += progress.of(done, job.results())
         if fail_fast and any(result.status == "fail" for result in results):
             break
     report = Report.of(results)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from typing import Self
+from collections.abc import Iterable, Iterator
 
 import rich.progress
 from rich.console import Console
@@ -41,8 +41,8 @@ class Progress:
         in_log = SECONDS_BETWEEN_LINES if in_logs else math.inf
         self._due = self._start + (SECONDS_BEFORE_FIRST if self._is_live else in_log)
 
-    def count(self, job: int, result: Result) -> Result:
-        """Note one more case of the job with this number, and give its result back."""
+    def count(self, job: int, result: Result) -> None:
+        """Note one more case of the job with this number."""
         self._cases[job] += 1
         if (now := time.monotonic()) >= self._due:
             text = (
@@ -56,14 +56,16 @@ class Progress:
             else:
                 self._console.out(text, highlight=False)
             self._due = now + (SECONDS_BETWEEN_REDRAWS if self._is_live else SECONDS_BETWEEN_LINES)
-        return result
 
     def clear(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.clear()
+    def of(self, job: int, results: Iterable[Result]) -> Iterator[Result]:
+        """Count a job's results as they pass through."""
+        try:
+            for result in results:
+                self.count(job, result)
+                yield result
+        finally:
+            self.clear()

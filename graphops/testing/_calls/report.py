@@ -23,7 +23,7 @@ PRECEDENCE: tuple[Status, ...] = get_args(Status)
 KERNEL_CHECKS: tuple[Check, ...] = ("forward", "gradient")
 RULE_CHECKS: tuple[Check, ...] = ("rule", "second order")
 FAILURES_SHOWN = 5
-CASES_LISTED = 12
+CASES_LISTED = 6
 REASONS_SHOWN = 3
 # No case could show such a kernel right, so it is named, but not held against a run.
 OWN_RANDOMNESS = "a device draws its own random numbers, so no value can be expected"
@@ -136,9 +136,12 @@ def outcome(results: Sequence[Result]) -> Status | Literal["unproven"]:
 
 def severity(failure: Result) -> tuple[float, ...]:
     """Orders failures: by grade, then by error. A crash has no error, and counts as the largest."""
-    wrong = failure.mismatch
+    wrong, size = failure.mismatch, failure.share or math.inf
+    if wrong and not math.isfinite(wrong.expected):
+        # A missed NaN or infinity has no size, and says less than a wrong number does.
+        size = 0
     extent = wrong.count / math.prod(wrong.shape) if wrong else 1
-    return GRADES.index(failure.grade or "wrong"), failure.share or math.inf, extent, failure.ulps
+    return GRADES.index(failure.grade or "wrong"), size, extent, failure.ulps
 
 
 def worst_first(failures: Iterable[Result]) -> list[Result]:

@@ -1,6 +1,7 @@
 """The flags of `graphops check` that shape a run, and what it writes."""
 
 import json
+import sys
 import tomllib
 from collections import deque
 from pathlib import Path
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from graphops._cli import isolation, main
+from graphops.testing import check_op
 from graphops.testing._calls import progress
 from graphops.testing._check import Job
 from graphops.testing._options import Options
@@ -93,6 +95,22 @@ def test_a_log_gets_lines_of_progress_once_a_run_is_long(capfd, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     check("assign", *CASES)
     assert " s, check 1 of 2: assign float32 forward, case 3\n" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_check_op_shows_progress_on_a_terminal_alone(capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr(progress, "SECONDS_BEFORE_FIRST", 0)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    assert check_op("assign", "reference", "int8", cases="sample0").ok
+    out, err = capsys.readouterr()
+    assert (out, "assign int8 forward, case 1" in err) == ("", is_terminal)
+
+
+def test_a_budget_leaves_cases_out_and_says_so(capfd):
+    assert check("assign", "--budget", "0.001") == 0
+    assert "skipped: the time budget ran out" in capfd.readouterr().out
 
 
 def test_the_failures_that_are_written_down_are_known_and_no_others():

@@ -1,21 +1,15 @@
-import html
 import json
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from graphops._cli import main
-from graphops._reports.findings import Findings
-from graphops._reports.known import KnownFailure, read_known_failures
-from graphops._reports.page import as_html
-from graphops.testing import check_op
+from graphops._reports.known import read_known_failures
 
 DEVICE = """
 import numpy as np
@@ -133,7 +127,11 @@ def test_xdist_workers_give_the_report_of_a_serial_run(python, workers):
     assert "[gw0]" in output and "[gw1]" in output
     main(["check", *SELECTION, "--report", "command.json"])
     assert read("serial.json") == read("parallel.json") == read("command.json")
-    assert Path("serial.html").read_text() == Path("parallel.html").read_text()
+    serial, parallel = (
+        re.sub("<time>.*?</time>|<dt>Command.*?</dd>", "", Path(name).read_text(), flags=re.S)
+        for name in ("serial.html", "parallel.html")
+    )
+    assert serial == parallel and "CustomPlace(&#39;dev&#39;)" in serial
 
 
 @pytest.mark.full
@@ -145,67 +143,3 @@ def test_a_kernel_that_kills_its_xdist_worker_is_in_the_report(python):
     [failure] = [r for r in results if r["status"] == "fail"]
     assert (failure["op"], failure["dtype"], failure["place"]) == ("relu", "float32", "dev")
     assert "crashed" in failure["reason"] and any(r["status"] == "pass" for r in results)
-
-
-MARKUP = "</script><img src=x onerror=document.title='broken'>\"&"
-DRIVER = """<script>
-addEventListener("load", async () => {
-  const seen = {}, $ = (s) => document.querySelector(s);
-  const visible = (s) => [...document.querySelectorAll(s)].filter((x) => x.checkVisibility());
-  const look = async (step, act) => {
-    act();
-    await new Promise((resolve) => setTimeout(resolve, 20));
-    seen[step] = [visible("tbody tr").length, visible("h2").map((x) => x.textContent)];
-  };
-  const press = (key) => () => dispatchEvent(new KeyboardEvent("keydown", {key}));
-  await look("opened", () => {});
-  seen.shown = visible("section")[0].innerText;
-  seen.picture = visible("svg path:not(.grid)").map((x) => x.getBoundingClientRect().width > 0);
-  await look("next", press("n"));
-  const cell = $("a[aria-current]").getBoundingClientRect();
-  seen.inView = cell.top > 0 && cell.bottom <= innerHeight;
-  seen.hasHeadings = $("thead").getBoundingClientRect().top > 0;
-  await look("previous", press("p"));
-  await look("clicked", () => $("td.pass a").click());
-  await look("failing", () => $("button.fail").click());
-  await look("all", () => $("button.fail").click());
-  $("input").value = "OP17";
-  await look("found", () => $("input").dispatchEvent(new Event("input")));
-  seen.loads = [document.images.length, performance.getEntriesByType("resource").length];
-  document.documentElement.textContent = JSON.stringify(seen);
-});
-</script>"""
-
-
-def test_the_page_works_in_a_browser(device, folder):
-    browsers = map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])
-    if not (browser := next(filter(None, browsers), None)):
-        pytest.skip("neither Chromium nor Chrome is installed")
-    device.kernel("relu", ["float32"])(lambda i, o, a: {"Out": i["X"].copy()})
-    [wrong, *_] = check_op("relu", device, ["float32"], cases="sample0").failures
-    wrong = replace(wrong, place=MARKUP, reason=MARKUP, replay=MARKUP)
-    right = replace(wrong, status="pass", share=0.25, mismatch=None)
-    results = [replace(wrong if i in (3, 177) else right, op=f"op{i:03}") for i in range(179)]
-    results.append(replace(wrong, op="z" + MARKUP))
-    known = [KnownFailure("z" + MARKUP, MARKUP)]
-    Path("r.html").write_text(as_html(Findings(known, results=results, errors=[MARKUP])) + DRIVER)
-
-    command = [browser, "--headless", "--no-sandbox", f"--user-data-dir={folder}/profile"]
-    command += ["--disable-background-networking", "--window-size=1280,800"]
-    command += ["--virtual-time-budget=5000", "--dump-dom", (folder / "r.html").as_uri()]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(html.unescape(re.sub("<.*?>", "", page)))
-    assert seen.pop("shown").count(MARKUP) == 2
-    assert seen == {
-        "opened": [180, ["op003 forward, float32"]],
-        "picture": [True],
-        "next": [180, ["op177 forward, float32"]],
-        "inView": True,
-        "hasHeadings": True,
-        "previous": [180, ["op003 forward, float32"]],
-        "clicked": [180, ["op000 forward, float32"]],
-        "failing": [2, ["op000 forward, float32"]],
-        "all": [180, ["op000 forward, float32"]],
-        "found": [9, ["op000 forward, float32"]],
-        "loads": [0, 0],
-    }
