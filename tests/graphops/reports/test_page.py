@@ -26,7 +26,7 @@ def findings():
     wrong = replace(right, status="fail", grade="wrong", mismatch=mismatch, replay=REPLAY)
     results = [
         replace(right, op=f"op{i:03}", check=check)
-        for i in range(179)
+        for i in (*range(30), *range(170, 179))
         for check in ("forward", "gradient")
     ]
     results += [
