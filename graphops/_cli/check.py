@@ -24,6 +24,8 @@ from .plan import add_selection, covers, options_of, plan
 
 # Reports are rewritten this often, so that even a run that is killed outright leaves them.
 SECONDS_BETWEEN_SAVES = 20
+# The checks wait while a report is written, so a large one is rewritten less often.
+SHARE_OF_TIME_SAVING = 0.1
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -117,6 +119,8 @@ def run(options: argparse.Namespace) -> int:
         print(message)
     if statuses.total() > 1:
         print(", ".join(f"{status}: {count}" for status, count in statuses.most_common()))
+    if statuses.keys().isdisjoint({"pass", "fail", "unproven"}):
+        print("not ok: no kernel passed a case")
     if options.write_known:
         add_known_failures(config, entries := findings.unlisted)
         print(f"known failures added to {config}: {len(entries)}")
@@ -134,7 +138,7 @@ def _follow(
     finished: set[int] = set()
     # The jobs of each op that is not yet printed. They finish in any order.
     waiting: deque[list[int]] = deque()
-    saved = time.monotonic()
+    next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
 
     def results(numbers: Iterable[int]) -> list[Result]:
         return [result for number in numbers for result in found[number]]
@@ -164,10 +168,11 @@ def _follow(
                 finished.add(event.job)
             while waiting and finished.issuperset(waiting[0]):
                 print_op(waiting.popleft())
-            if paths and time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+            if paths and (now := time.monotonic()) > next_save:
                 findings.results = results(sorted(found))
                 write_reports(findings, paths)
-                saved = time.monotonic()
+                spent = time.monotonic() - now
+                next_save = now + max(SECONDS_BETWEEN_SAVES, spent / SHARE_OF_TIME_SAVING)
         findings.is_complete = True
     finally:
         progress.clear()

@@ -12,7 +12,14 @@ from typing import NamedTuple
 import jinja2
 
 from ..testing._calls import report
-from ..testing._calls.report import KERNEL_CHECKS, RULE_CHECKS, Result, status_of, worst_first
+from ..testing._calls.report import (
+    KERNEL_CHECKS,
+    RULE_CHECKS,
+    Result,
+    Status,
+    status_of,
+    worst_first,
+)
 from ..testing._cases.explain import explain
 from ..testing._oracle.compare import Mismatch
 from .findings import DTYPE_ORDER, Findings
@@ -38,7 +45,7 @@ CHECKS = {
     "gradient": "The place's backward kernel, against the derived gradient in float64.",
     "rule": "The op's own derivatives, against finite differences. This tests no kernel.",
 }
-NOT_JUDGED = {
+NOT_JUDGED: dict[Status, str] = {
     "no evidence": "Run, but with no evidence",
     "skip": "Skipped",
     "unsupported": "Outside the sizes that the kernel supports",
@@ -177,6 +184,7 @@ def as_html(findings: Findings) -> str:
     }
     return environment.get_template("report.html.j2").render(
         findings=findings,
+        is_ok=findings.ok,
         title=", ".join(places) or "no results",
         rows=rows,
         columns=columns,
