@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Literal, TypeAlias
+from unittest.mock import patch
 
 from derive import Deriver, Subject
 from kernels import Kernel, KernelCrash, KernelPlace
@@ -141,5 +142,7 @@ def _first_failure(
 ) -> Result | None:
     backward = direction == "gradient"
     place = KernelPlace(f"{op}_grad" if backward else op, kernel)
-    report = check_op(op, place, [dtype], cases=cases, backward=backward, fail_fast=True)
+    # The smallest failing shapes are of no use here, and take longer to find than the failure.
+    with patch("graphops.testing._check.SHRINKING_STEPS", 0):
+        report = check_op(op, place, [dtype], cases=cases, backward=backward, fail_fast=True)
     return next(iter(report.failures), None)

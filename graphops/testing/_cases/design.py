@@ -17,7 +17,8 @@ from .variants import MIXED, draws, variants_of
 
 # What kernels branch on: whole tiles and one more or less, head sizes, and the limits of a grid.
 _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
-SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 65537, 131072], reverse=True)
+# Past 65,536, the size leaves the longest tail after any smaller tile.
+SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 65536 + 16383, 131072], reverse=True)
 LATER_SIZES = (8193, 1024, 129, 64)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1025, 8193)
 LONG_ROW = 5003
