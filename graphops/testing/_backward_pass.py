@@ -1,6 +1,7 @@
 """Judging the kernels and the gradient rules of a forward and a backward pass, op by op."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from .._declare.gradient import GradientDef
 from .._declare.slots import BySlot, members
 from .._dtypes import Array, compute_type, float64, is_float
 from .._ir.rounding import format_of
-from .._runtime.place import Call, Place, Step
+from .._ir.tensor import Tensor
+from .._runtime.place import Call, Graph, Place, Runner, Step
 from .._runtime.reference import ReferencePlace
 from ._calls.invocation import Invocation, run
 from ._calls.judge import judge_results
+from ._calls.probe import Fault
 from ._gradients.rule import QUICK, judge_rule
 from ._op_by_op import JudgingPlace, named
 from ._oracle.compare import Verdict
@@ -22,59 +25,78 @@ NEGLIGIBLE_ULPS, TYPICAL = 64, 0.9
 
 
 class JudgingGradients(JudgingPlace):
-    """Runs a forward and a backward pass on one place's own results."""
+    """Runs a forward and a backward pass on one place's own results, and goes on past a fault."""
 
     def __init__(self, place: Place, rng: np.random.Generator) -> None:
         super().__init__(place, stand_in=ReferencePlace())
         self.rng = rng
         self.received: list[tuple[Call, BySlot[Array]]] = []
+        self.used: set[Tensor] = set()
+        # By op and line, its first fault.
+        self.faults: dict[str, Verdict] = {}
         self.total = Verdict()
+
+    def compile(self, graph: Graph) -> Runner:
+        self.used.update(graph.outputs, *(members(call.inputs) for call in graph.calls))
+        return super().compile(graph)
 
     def step(self, call: Call) -> Step:
         judged = super().step(call)
 
         def step(inputs: BySlot[Array], key: Array | None) -> BySlot[Array]:
             self.received.append((call, inputs))
-            return judged(inputs, key)
+            try:
+                return judged(inputs, key)
+            except Fault as fault:
+                self.faults.setdefault(named(call), fault.verdict)
+                return self._unjudged(call, inputs)
 
         return step
 
-    def judge(self, place: Place, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
-        verdict, results = self._in_context(place, invocation)
-        op, arrays = invocation.definition, invocation.arrays
+    def judge(
+        self, place: Place, call: Call, invocation: Invocation
+    ) -> tuple[Verdict, BySlot[Array]]:
+        run_and_judge = partial(super().judge, place, call)
+        verdict, results = run_and_judge(invocation)
+        op, arrays = call.definition, invocation.arrays
         if isinstance(op, GradientDef):
-            if verdict.problem and results and op.saved and self._recurs(place, invocation):
+            if verdict.problem and results and op.saved and run_and_judge(invocation)[0].problem:
                 # A steady error may be one that the forward kernel was allowed in its outputs.
-                forward = _forward(op, arrays, invocation.call)
                 given = {y: arrays[g.name] for y, g in op.upstream.items() if g.name in arrays}
-                again, others = self._in_context(place, forward.backward(given))
+                again, others = run_and_judge(_forward(op, arrays, call).backward(given))
                 verdict, results = (verdict, results) if again.problem else (again, others)
             if not verdict.problem and (verdict.grade != "accurate" or not verdict.is_evidence):
                 # Deep in a network, cotangents can be zero, or too small to show an error.
-                forward = _forward(op, arrays, invocation.call)
-                backward = forward.backward(forward.cotangents(self.rng))
-                verdict |= self._in_context(place, backward)[0]
+                forward = _forward(op, arrays, call)
+                verdict |= run_and_judge(forward.backward(forward.cotangents(self.rng)))[0]
         self.total |= verdict
         return verdict, results
 
-    def _recurs(self, place: Place, invocation: Invocation) -> bool:
-        return bool(self._in_context(place, invocation)[0].problem)
-
-    def _in_context(self, place: Place, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
-        """Digits lost in a tensor's small elements, as in the tail of gelu, harm no gradient."""
-        verdict, results = super().judge(place, invocation)
-        if not (verdict.problem and verdict.mismatch and results):
-            return verdict, results
+    def judge_results(
+        self, place: Place, call: Call, invocation: Invocation, results: BySlot[Array]
+    ) -> Verdict:
+        """Only the gradients that the Program uses are judged."""
+        if isinstance(call.definition, GradientDef):
+            results = {s: results[s] for s, ys in call.outputs.items() if self.used & set(ys)}
+        judge = partial(
+            judge_results, place, invocation, complete=len(results) == len(call.outputs)
+        )
+        verdict = judge(results)
+        if not (verdict.problem and verdict.mismatch):
+            return verdict
+        # Digits lost in a tensor's small elements, as in the tail of gelu, harm no gradient.
         right = run(self.stand_in, invocation)
-        mended = {slot: [*map(_mended, ys, right[slot])] for slot, ys in results.items()}
-        rest = judge_results(place, invocation, mended)
-        if rest.problem:
-            return verdict, results
-        note = f"{invocation.definition.type} is out of bounds, but by little for its tensor"
-        return rest | Verdict("", verdict.mismatch, note=note, grade="imprecise"), results
+        rest = judge({slot: [*map(_mended, ys, right[slot])] for slot, ys in results.items()})
+        note = f"{call.op_type} is out of bounds, but by little for its tensor"
+        excused = rest | Verdict("", verdict.mismatch, note=note, grade="imprecise")
+        return verdict if rest.problem else excused
 
     def verdict(self) -> Verdict:
-        """On a run in which no op was wrong. Only gradient kernels count as evidence."""
+        """On the kernels. Only those of gradients count as evidence."""
+        if self.faults:
+            first, *others = self.faults
+            lines = [self.faults[first].problem, *(f"{op} is wrong too" for op in others)]
+            return replace(self.faults[first], problem="\n  ".join(lines))
         backward = [result for result in self.results if result.check == "gradient"]
         proven = [result.op for result in backward if result.status == "pass"]
         notes = [f"{len(proven)} of {len(backward)} gradient ops gave evidence"]

@@ -51,7 +51,9 @@ class JudgingPlace(StepwisePlace):
 
         return step
 
-    def judge(self, place: Place, invocation: Invocation) -> tuple[Verdict, BySlot[Array]]:
+    def judge(
+        self, place: Place, call: Call, invocation: Invocation
+    ) -> tuple[Verdict, BySlot[Array]]:
         """Raises NotImplementedError if the place declines the call."""
         try:
             results = probe(place, invocation)
@@ -61,7 +63,12 @@ class JudgingPlace(StepwisePlace):
             return fault.verdict, {}
         except Exception as error:
             return Verdict(str(error) or repr(error)), {}
-        return judge_results(place, invocation, results), results
+        return self.judge_results(place, call, invocation, results), results
+
+    def judge_results(
+        self, place: Place, call: Call, invocation: Invocation, results: BySlot[Array]
+    ) -> Verdict:
+        return judge_results(place, invocation, results)
 
     def _judged_everywhere(
         self, call: Call, invocation: Invocation
@@ -73,7 +80,7 @@ class JudgingPlace(StepwisePlace):
                 raise NotImplementedError(why)
         verdict = Verdict()
         for place in self.places:
-            own, results = self.judge(place, invocation)
+            own, results = self.judge(place, call, invocation)
             verdict |= own
             if verdict.problem:
                 where = f"{named(call)} is the first to go wrong, on {place.name}"

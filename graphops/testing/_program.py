@@ -24,7 +24,6 @@ from .._runtime.stepwise import kernel_name
 from ._backward_pass import JudgingGradients
 from ._calls.invocation import KEY, cotangent
 from ._calls.judge import Answer, judge_kernel, precision_of
-from ._calls.probe import Fault
 from ._calls.report import Report, Result
 from ._gradients.numeric import Objective
 from ._gradients.slopes import SlopeCheck, work
@@ -89,14 +88,10 @@ def check_grad(
     if lacking := dict.fromkeys(kernel_name(c) for c in graph.calls if not _can_run(place, c)):
         return Report((replace(blank, reason=f"there is no kernel for {', '.join(lacking)}"),))
     judging = JudgingGradients(place, rng)
-    try:
-        Executor(judging).run(program, feed, fetches, scope=_scope_of(stored))
-    except Fault as fault:
-        kernels = fault.verdict
-    else:
-        kernels = judging.verdict()
-        if kernels.grade == "accurate" and not judging.skipped:
-            kernels |= _judge_fused(place, graph, feeds, pairs)
+    Executor(judging).run(program, feed, fetches, scope=_scope_of(stored))
+    kernels = judging.verdict()
+    if kernels.grade == "accurate" and not judging.skipped:
+        kernels |= _judge_fused(place, graph, feeds, pairs)
 
     reads_values = any(call.effects.reads_values for call in graph.calls)
     cotangents = [values[g.name] for g in weights]

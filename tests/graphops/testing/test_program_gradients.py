@@ -49,14 +49,14 @@ def odd_one(x):
 ODD_LINE = f"test_program_gradients.py:{odd_one.__code__.co_firstlineno + 1}"
 
 
-@pytest.mark.parametrize("dtype", ["float32"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("width", WIDTHS)
 def test_a_doubled_gradient_in_a_transformer_layer_is_named(width, dtype):
-    network = transformer(width, dtype, [odd_one])
-    [failure] = check_grad(*network, doubling("gelu_grad", ODD_LINE)).failures
+    *network, [x, *_] = transformer(width, dtype, [odd_one])
+    [failure] = check_grad(*network, x, doubling("gelu_grad", ODD_LINE)).failures
     assert failure.check == "gradient"
     assert "op gelu_grad" in failure.reason and ODD_LINE in failure.reason
-    report = check_grad(*network, go.TorchPlace())
+    report = check_grad(*network, x, go.TorchPlace())
     assert report.ok, report
 
 
@@ -73,7 +73,7 @@ def test_a_place_with_fallback_is_judged_by_its_own_kernels(width):
 @pytest.mark.parametrize("layer", [0, 5])
 def test_the_layer_is_named_in_a_deep_network(layer):
     activations = [odd_one if i == layer else ops.gelu for i in range(6)]
-    report = check_grad(*transformer(384, "bfloat16", activations), doubling("gelu_grad", ODD_LINE))
+    report = check_grad(*transformer(384, "float32", activations), doubling("gelu_grad", ODD_LINE))
     assert ODD_LINE in report.failures[0].reason
 
 
@@ -132,6 +132,21 @@ def test_a_kernel_that_is_wrong_only_once_is_not_forgiven(main):
     x = go.data("x", [5], "float32")
     report = check_grad(main, {"x": np.ones(5, "float32")}, ops.tanh(x), x, Flaky())
     assert "op tanh_grad" in report.failures[0].reason
+
+
+def test_every_wrong_op_is_listed_but_no_unused_gradient(main):
+    place = go.CustomPlace("sloppy")
+    place.kernel("elementwise_add_grad")(
+        lambda i, o, a: {"X@GRAD": i["Out@GRAD"].copy(), "Y@GRAD": 2 * i["Out@GRAD"]}
+    )
+    x, y = (go.data(name, [5], "float32") for name in "xy")
+    arguments = main, dict.fromkeys("xy", np.ones(5, "float32")), ops.tanh(x + y)
+    assert check_grad(*arguments, x, place.with_fallback()).ok
+    place.kernel("tanh")(lambda i, o, a: o["Out"].fill(0))
+    first, *_, last = (
+        check_grad(*arguments, y, place.with_fallback()).failures[0].reason.split("\n")
+    )
+    assert "op tanh (" in first and "op elementwise_add_grad" in last
 
 
 def test_a_wrong_accumulation_is_named(main):
