@@ -25,6 +25,8 @@ from .watch import watcher
 
 # By case id. Colliding indices are where updates race.
 REPEATS = {"sample0": 32, DUPLICATES: 512}
+# From this many elements on, a call gets fewer layouts: the small ones have tried the rest.
+LARGE = 20_000
 UNSTEADY = "the same call gives different results, as in a race"
 
 
@@ -87,6 +89,8 @@ class Probe:
         self.place, self.kernel, self.invocation = place, kernel, invocation
         self.wanted, self.repeats = wanted, repeats
         self.buffers = partial(GuardedBuffers, kernel, invocation, in_place=in_place)
+        # Judging costs far more than a call, and many variations give the same bits.
+        self._verdicts: list[tuple[Invocation, BySlot[Array], Verdict]] = []
         op = invocation.definition
         # The inputs that can take other values. Those of a gradient must agree with saved outputs.
         own = op.upstream.values() if isinstance(op, GradientDef) else None
@@ -171,14 +175,15 @@ class Probe:
             yield from new_values(f"with one tensor as {a} and {b}", buffers, {b: arrays[a]})
         layout: Layout
         if self.kernel.strided:
+            sides = [*invocation.inputs], [slot for slot in invocation.outputs if slot in written]
+            is_large = sum(x.size for x in members(arrays)) >= LARGE
             for layout in ("transposed", "stepped"):
                 # Inputs and outputs take turns, or a flat loop over equal layouts would be right.
-                for slot in (*invocation.inputs, *(s for s in invocation.outputs if s in written)):
-                    yield same_values(
-                        f"with {slot} as a {layout} view", self.buffers({slot: layout})
-                    )
+                for slots in filter(None, sides if is_large else [[s] for s in chain(*sides)]):
+                    text = f"with {', '.join(slots)} as a {layout} view"
+                    yield same_values(text, self.buffers(dict.fromkeys(slots, layout)))
             yield same_values("with each buffer one element off alignment", self.buffers("offset"))
-            for slot in read_only:
+            for slot in () if is_large else read_only:
                 rows = [np.broadcast_to(x[:1] if x.ndim else x, x.shape) for x in arrays[slot]]
                 text, buffers = (
                     f"with {slot} as a view of stride zero",
@@ -212,7 +217,12 @@ class Probe:
 
     def _judge(self, invocation: Invocation, results: BySlot[Array]) -> Verdict:
         selected, complete = self._selected(results), self.wanted is None
-        return judge_results(self.place, invocation, selected, complete=complete)
+        for other, seen, verdict in self._verdicts:
+            if other is invocation and self._same(results, seen):
+                return verdict
+        verdict = judge_results(self.place, invocation, selected, complete=complete)
+        self._verdicts.append((invocation, results, verdict))
+        return verdict
 
 
 def _bits(x: Array) -> Array:
