@@ -95,11 +95,11 @@ def _attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, is_causal: bool, scale: float | None
 ) -> Any:
     only_if(mask is None or not is_causal, "a mask together with is_causal")
-    is_grouped = min(q.ndim, k.ndim, v.ndim) > 2 and any(
-        1 < x.shape[-3] < q.shape[-3] for x in (k, v)
+    is_grouped = any(min(q.ndim, x.ndim) > 2 and 1 < x.shape[-3] < q.shape[-3] for x in (k, v))
+    only_if(not is_grouped or min(k.ndim, v.ndim) > 2, "grouped heads beside a K or V with none")
+    return F.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=is_grouped
     )
-    options = {"is_causal": is_causal, "scale": scale, "enable_gqa": is_grouped}
-    return F.scaled_dot_product_attention(q, k, v, mask, **options)
 
 
 ROWS: Rows = {

@@ -101,7 +101,7 @@ def test_attention_with_a_wrong_query_gradient(factor):
     def attention(q, k, v, mask, **attrs):
         return torch.nn.functional.scaled_dot_product_attention(scaled(q), k, v, mask, **attrs)
 
-    report = check_function("scaled_dot_product_attention", attention, "bfloat16", cases="sample0")
+    report = check_function("scaled_dot_product_attention", attention, "bfloat16", cases="5to1")
     assert ["Q@GRAD" in r.reason for r in report.failures] == [True] * (factor != 1), report
 
 

@@ -143,9 +143,8 @@ def test_every_wrong_op_is_listed_but_no_unused_gradient(main):
     arguments = main, dict.fromkeys("xy", np.ones(5, "float32")), ops.tanh(x + y)
     assert check_grad(*arguments, x, place.with_fallback()).ok
     place.kernel("tanh")(lambda i, o, a: o["Out"].fill(0))
-    first, *_, last = (
-        check_grad(*arguments, y, place.with_fallback()).failures[0].reason.split("\n")
-    )
+    [failure] = check_grad(*arguments, y, place.with_fallback()).failures
+    first, *_, last = failure.reason.splitlines()
     assert "op tanh (" in first and "op elementwise_add_grad" in last
 
 
