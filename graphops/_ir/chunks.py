@@ -70,7 +70,7 @@ class Chunks:
         def shape(node: Tensor, axis: int | None) -> Shape:
             return node.shape if axis is None else with_size(node.shape, axis, thickness)
 
-        twins = {cut: placeholder(shape(*cut), cut[0].dtype) for cut in self.leaves}
+        twins = {cut: placeholder(shape(*cut), cut[0].dtype, cut[0]) for cut in self.leaves}
         for node, axis, cuts in reversed(self._steps):
             args = tuple(twins[cut] for cut in cuts)
             twin = Tensor(node.primitive, args, shape(node, axis), node.dtype, node.storage)

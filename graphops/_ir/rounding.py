@@ -15,6 +15,8 @@ import numpy as np
 from .._dtypes import Array, DType, float64
 
 _EXPONENT = np.int64(0x7FF << 52)
+# The terms past which roundings that all fall on one side can outgrow those that mostly cancel.
+LONG = 64
 
 
 @dataclass(frozen=True)
@@ -71,3 +73,18 @@ def roundings(count: Array | int) -> Array:
     Roundings mostly cancel, so even a serial sum stays within a multiple of the square root.
     """
     return np.asarray(np.clip(count - 1, 0, np.sqrt(count) + 2))
+
+
+def long_sum_error(
+    count: Array | int, size: Array, net: Array, format: Format, drift: Array | None = None
+) -> Array:
+    """The error of adding terms whose magnitudes sum to `size`, and whose sum has magnitude `net`.
+
+    Roundings do not cancel when like terms join a far larger total. Unless that `drift` has been
+    measured, it is half of the most that a serial sum can lose.
+    """
+    if drift is None:
+        drift = np.maximum(count / 4 - roundings(count), 0) * (format.eps / 2) * net
+    # In no order does a running sum pass that of the terms of one sign.
+    peak = np.where(count > LONG, (size + net) / 2, size)
+    return np.asarray(roundings(count) * (format.eps / 2) * peak + drift)

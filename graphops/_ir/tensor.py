@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn, TypeAlias
 
 from .._dtypes import Array, DType, Scalar, compute_type
@@ -21,6 +21,9 @@ Args: TypeAlias = Sequence[ValueWithError]
 @dataclass(frozen=True)
 class Primitive(ABC):
     """A subclass holds one primitive's parameters, as a frozen dataclass, and all its rules."""
+
+    # Whether the padding of an argument is still padding in the result.
+    keeps_padding: ClassVar[bool] = False
 
     @abstractmethod
     def evaluate(self, node: Tensor, *args: Array) -> Array:
@@ -50,7 +53,7 @@ class Primitive(ABC):
         """The work, in vectorised additions."""
 
     def has_padding(self, node: Tensor) -> bool:
-        """Whether some elements may be a constant border, which a kernel need not read."""
+        """Whether it adds a constant border or mask, which a kernel need not read."""
         return False
 
 
@@ -151,15 +154,17 @@ Operand: TypeAlias = Tensor | Scalar
 
 @dataclass(frozen=True, eq=False)
 class Input(Leaf):
-    """A value supplied at run time."""
+    """A value supplied at run time. In a chunk of a graph, it is a part of `source`."""
+
+    source: Tensor | None = field(default=None, repr=False)
 
     evaluate = no_rule
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
 
-def placeholder(shape: Shape, dtype: DType) -> Tensor:
-    return Tensor(Input(), (), shape, dtype, dtype)
+def placeholder(shape: Shape, dtype: DType, source: Tensor | None = None) -> Tensor:
+    return Tensor(Input(source), (), shape, dtype, dtype)
 
 
 def topological_order(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """The rules that primitives of one kind share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from ..._dtypes import Array, DType, bool_, float64, is_float
-from ..rounding import Format, roundings, total
-from ..tensor import Args, Primitive, SlicedAxes, Tensor
+from ..rounding import LONG, Format, long_sum_error, roundings, total
+from ..tensor import Args, Input, Primitive, SlicedAxes, Tensor, topological_order
 
 
 def applied(node: Tensor, dtype: DType = float64) -> Callable[..., Array]:
@@ -18,6 +19,32 @@ def applied(node: Tensor, dtype: DType = float64) -> Callable[..., Array]:
 
 def is_exact(args: Args) -> bool:
     return all(arg.error is None for arg in args)
+
+
+def reads_floats(x: Tensor) -> bool:
+    """Whether it depends on a float input."""
+    inputs = ((node, node.primitive) for node in topological_order([x]))
+    return any(
+        is_float(node.dtype) if leaf.source is None else reads_floats(leaf.source)
+        for node, leaf in inputs
+        if isinstance(leaf, Input)
+    )
+
+
+def is_padded(x: Tensor) -> bool:
+    """Whether some of its elements stand for padding, whose terms a kernel may skip."""
+    pending, seen = [x], {x}
+    while pending:
+        node = pending.pop()
+        primitive = node.primitive
+        if primitive.has_padding(node):
+            return True
+        sources = node.args if primitive.keeps_padding else ()
+        if isinstance(primitive, Input) and primitive.source is not None:
+            sources = (primitive.source,)
+        pending += {*sources} - seen
+        seen.update(sources)
+    return False
 
 
 def aligned_axes(node: Tensor, axis: int) -> SlicedAxes:
@@ -65,6 +92,8 @@ class Arithmetic(Primitive):
 class Elementwise(Arithmetic):
     """A function of one element of each argument. The arguments broadcast."""
 
+    keeps_padding = True
+
     def slice_rule(self, node: Tensor, axis: int) -> SlicedAxes:
         return aligned_axes(node, axis)
 
@@ -104,9 +133,17 @@ class Elementwise(Arithmetic):
 
 
 def sum_error(
-    node: Tensor, args: Args, format: Format, count: Array | int | None = None
+    node: Tensor,
+    args: Args,
+    format: Format,
+    count: Array | int | None = None,
+    *,
+    is_reduction: bool = False,
 ) -> Array | None:
-    """The error of a primitive that adds up `count` terms of its first argument."""
+    """The error of a primitive that adds up `count` terms of its first argument.
+
+    The result of a reduction broadcasts to its terms, so their drift can be measured.
+    """
     x, *indices = args
 
     def add_up(terms: Array) -> Array:
@@ -116,5 +153,28 @@ def sum_error(
     if is_exact(args) and np.max(count) < 2:
         return None
     size = add_up(np.abs(x.value))
-    error = roundings(count) * (format.eps / 2) * size
+    if np.max(count) <= LONG:
+        error = roundings(count) * (format.eps / 2) * size
+    else:
+        net = np.abs(add_up(x.value))
+        drift = _measured_drift(x.value, net, count, add_up, format) if is_reduction else None
+        error = long_sum_error(count, size, net, format, drift)
     return format.unless_overflow(error if x.error is None else error + add_up(x.error), size)
+
+
+def _measured_drift(
+    terms: Array, net: Array, count: Array | int, add_up: Callable[[Array], Array], format: Format
+) -> Array:
+    """What the terms lose on one side, beyond chance, when each is cut to a running sum's grid.
+
+    `terms` may be a part of the `count` that there are.
+    """
+    present = terms.size // net.size
+    drift, grid = np.zeros(net.shape), format.spacing(net * (count / present))
+    # A serial sum spends up to half of its steps on the last grid, and the rest on finer ones.
+    for _ in range(2):
+        steps = terms * (1 / grid)
+        steps -= np.rint(steps)
+        drift += np.fmax(np.abs(add_up(steps)) - math.sqrt(present), 0) * grid / 2
+        grid = grid / 2
+    return drift

@@ -25,8 +25,8 @@ from ..dims import (
     with_size,
 )
 from ..rounding import Format
-from ..tensor import Args, Input, Primitive, SlicedAxes, Tensor, topological_order
-from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, sum_error
+from ..tensor import Args, Primitive, SlicedAxes, Tensor
+from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, reads_floats, sum_error
 from .scalars import astype, copy, result_type
 
 
@@ -37,14 +37,13 @@ def _as_shape(sizes: Sequence[int]) -> Shape:
 class Movement(Primitive):
     """Each element is one of the arguments', with the error that it had."""
 
+    keeps_padding = True
+
     def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
         return None if is_exact(args) else applied(node)(*(arg.radius for arg in args))
 
     def cost(self, node: Tensor) -> float:
         return node.size
-
-    def has_padding(self, node: Tensor) -> bool:
-        return node.args[0].primitive.has_padding(node.args[0])
 
 
 def stacked(node: Tensor, args: Sequence[Tensor], count: int) -> list[Tensor]:
@@ -311,8 +310,7 @@ class Concat(Movement):
         return over_stack(Concat(self.axis + 1), node, stacked(node, args, count), count)
 
     def has_padding(self, node: Tensor) -> bool:
-        parts = (topological_order([part]) for part in node.args)
-        return not all(any(isinstance(x.primitive, Input) for x in part) for part in parts)
+        return not all(map(reads_floats, node.args))
 
 
 def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:

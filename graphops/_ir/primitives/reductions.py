@@ -10,9 +10,9 @@ import numpy as np
 from ..._dtypes import Array, DType, Scalar, bool_, float64, is_float
 from ..._errors import BadDType, BadValue
 from ..dims import Axes, Shape, axes_of, axis_of, broadcast_shapes, padded, surely, with_size
-from ..rounding import Format, ValueWithError, roundings, total
+from ..rounding import Format, ValueWithError, long_sum_error, roundings, total
 from ..tensor import Args, SlicedAxes, Tensor
-from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, sum_error
+from .bases import Arithmetic, aligned_axes, applied, is_exact, is_padded, over_stack, sum_error
 from .movement import broadcast_to, concat, narrow, reshape, stacked, transpose
 from .scalars import astype, const, result_type, where
 
@@ -124,7 +124,7 @@ class Reduce(AlongAxes):
     def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
         if self.combiner == "prod":
             return _product_error(self, node, value, args[0], format)
-        return sum_error(node, args, format, args[0].value.size // node.size)
+        return sum_error(node, args, format, args[0].value.size // node.size, is_reduction=True)
 
 
 def _product_error(
@@ -276,7 +276,7 @@ class Contract(AlongAxes):
         a, b = args
         product, left, right = applied(node), np.abs(a.value), np.abs(b.value)
         count, size = math.prod(left.shape[axis] for axis in self.axes), product(left, right)
-        error = (roundings(count) + 1) * (format.eps / 2) * size
+        error = long_sum_error(count, size, np.abs(value), format) + (format.eps / 2) * size
         error += np.minimum(size, count * format.tiny)
         if a.error is not None:
             error += product(a.error, right + b.radius)
@@ -286,10 +286,12 @@ class Contract(AlongAxes):
 
     def shaky(self, node: Tensor, args: Args) -> Array | None:
         # A direct convolution skips its padding, and so never forms 0 * NaN.
-        product, (a, b) = applied(node), (arg.value for arg in args)
-        skipped = product(1.0 * (a == 0), 1.0 * ~np.isfinite(b))
-        skipped += product(1.0 * ~np.isfinite(a), 1.0 * (b == 0))
-        return total([super().shaky(node, args), skipped > 0])
+        skipped = (
+            applied(node)(1.0 * (own.value == 0), 1.0 * ~np.isfinite(other.value)) > 0
+            for x, own, other in zip(node.args, args, args[::-1])
+            if is_padded(x)
+        )
+        return total([super().shaky(node, args), *skipped])
 
     def cost(self, node: Tensor) -> float:
         # Matrix products run several times faster than other arithmetic.

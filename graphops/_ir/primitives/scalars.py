@@ -30,7 +30,7 @@ from ..._errors import BadDType, BadType, BadValue
 from ..dims import UNKNOWN, broadcast_shapes
 from ..rounding import Format, ValueWithError, format_of, total
 from ..tensor import Args, Leaf, Operand, Tensor
-from .bases import Elementwise, is_exact
+from .bases import Elementwise, is_exact, is_padded, reads_floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +110,6 @@ class Cast(Elementwise):
             return np.asarray((radius > 0) & ~(np.abs(x) > radius))
         low, high = (convert(np.asarray(x + side * radius), node.dtype) for side in (-1, 1))
         return np.asarray((low != high) | np.isinf(radius))
-
-    def has_padding(self, node: Tensor) -> bool:
-        return node.args[0].primitive.has_padding(node.args[0])
 
 
 def cast(x: Tensor, dtype: DType | str) -> Tensor:
@@ -237,8 +234,14 @@ class Map(Elementwise):
     def shaky(self, node: Tensor, args: Args) -> Array | None:
         # A depthwise convolution skips its padding, and so never forms 0 * NaN.
         factors = zip(node.args, args) if self.name == "mul" else ()
-        zeros = (arg.value == 0 for x, arg in factors if x.primitive.has_padding(x))
+        zeros = (arg.value == 0 for x, arg in factors if is_padded(x))
         return total([super().shaky(node, args), *zeros])
+
+    def has_padding(self, node: Tensor) -> bool:
+        """A causal mask, say: a constant wherever a condition that is not about the data fails."""
+        if self.typing != "select" or reads_floats(node.args[0]):
+            return False
+        return not all(map(reads_floats, node.args[1:]))
 
 
 def _choice_error(condition: ValueWithError, a: ValueWithError, b: ValueWithError) -> Array:

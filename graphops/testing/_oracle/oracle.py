@@ -14,7 +14,7 @@ from ..._ir.evaluate import evaluate
 from ..._ir.primitives.bases import applied, is_exact, sum_error
 from ..._ir.primitives.movement import Reshape, View
 from ..._ir.primitives.reductions import UFUNCS, Reduce
-from ..._ir.primitives.scalars import Cast, Const, Map
+from ..._ir.primitives.scalars import Cast, Const, Map, sub
 from ..._ir.rewrite import is_narrowing, is_rounding, wide_type
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
@@ -150,7 +150,7 @@ class Oracle:
             result = self._step(piece, [part])
             if self.precision and combine is np.add and is_float(node.dtype) and node.size:
                 arithmetic = self.precision.arithmetic(node.dtype)
-                own = sum_error(piece, [part], arithmetic, x.size // node.size)
+                own = sum_error(piece, [part], arithmetic, x.size // node.size, is_reduction=True)
                 sure = np.isfinite(result.value + result.radius)
                 result = ValueWithError(
                     result.value, np.where(sure, 0 if own is None else own, result.radius)
@@ -193,6 +193,13 @@ class Oracle:
                 return ValueWithError(value)
             format = self.precision.arithmetic(node.dtype if is_real else float64)
             error = node.primitive.error_bound(node, value, args, format)
+            if (
+                error is not None
+                and args
+                and args[0].error is not None
+                and (axes := _peak_axes(node))
+            ):
+                error = np.where(_wins_clearly(args[0], args[1], axes), 0, error)
         if error is not None and np.shape(error) != node.shape:
             error = np.broadcast_to(error, node.shape)
         return ValueWithError(value, error)
@@ -215,6 +222,27 @@ class Oracle:
         return ValueWithError(
             x.value, x.error + np.where(np.isfinite(size) & (x.error > 0), extra, 0)
         )
+
+
+def _peak_axes(node: Tensor) -> tuple[int, ...]:
+    """The axes of the maximum, if the node is `x - max(x)`."""
+    if node.primitive is sub:
+        x, peak = map(_unmarked, node.args)
+        match peak.primitive:
+            case Reduce(axes, "max") if _unmarked(peak.args[0]) is x:
+                return axes
+    return ()
+
+
+def _unmarked(x: Tensor) -> Tensor:
+    return _unmarked(x.args[0]) if isinstance(x.primitive, CustomGradient) else x
+
+
+def _wins_clearly(x: ValueWithError, peak: ValueWithError, axes: tuple[int, ...]) -> Array:
+    """Where an element is the maximum in any sound kernel, so that the two errors cancel."""
+    is_rival = ~(x.value + SLACK * (x.radius + peak.radius) < peak.value)
+    is_alone = np.count_nonzero(is_rival, axes, keepdims=True) == 1
+    return np.asarray(is_rival & is_alone & np.isfinite(peak.value + peak.radius))
 
 
 def _narrowed(x: ValueWithError, dtype: DType) -> ValueWithError:
