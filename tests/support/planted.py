@@ -39,7 +39,9 @@ class Kernel(Place):
         return self.bits
 
     def call(self, inputs, attrs, storage):
-        named = {"g" if s in ("Out@GRAD", "Y@GRAD") else s: x for s, x in inputs.items()}
+        named = {
+            "g" if s in ("Out@GRAD", "Y@GRAD", "Output@GRAD") else s: x for s, x in inputs.items()
+        }
         with np.errstate(all="ignore"):
             results = self.function(**named, **attrs, storage=storage)
         return results if isinstance(results, tuple) else (results,)

@@ -69,9 +69,9 @@ class Arithmetic(Primitive):
     def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
         """Where an integer or bool result could differ, given that some argument has an error."""
 
+    @abstractmethod
     def shaky(self, node: Tensor, args: Args) -> Array | None:
         """Where a result that is NaN or infinite might not be so in a sound kernel."""
-        return total(np.isinf(arg.radius).any() for arg in args)
 
     def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
         if not is_float(node.dtype):

@@ -184,6 +184,9 @@ class Fold(Arithmetic):
     def doubt(self, node: Tensor, value: Array, args: Args) -> Array:
         return applied(node)(args[0].radius) > 0
 
+    def shaky(self, node: Tensor, args: Args) -> Array:
+        return np.isinf(applied(node)(args[0].radius))
+
     def cost(self, node: Tensor) -> float:
         return node.size
 

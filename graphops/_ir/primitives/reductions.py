@@ -63,6 +63,9 @@ class AlongAxes(Arithmetic):
     def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
         return total(arg.radius.any(self.axes, keepdims=True) for arg in args)
 
+    def shaky(self, node: Tensor, args: Args) -> Array | None:
+        return total(np.isinf(arg.radius).any(self.axes, keepdims=True) for arg in args)
+
     def cost(self, node: Tensor) -> float:
         return node.size
 
@@ -82,6 +85,9 @@ class AlongAxis(Arithmetic):
 
     def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
         return total(arg.radius.any(self.axis, keepdims=True) for arg in args)
+
+    def shaky(self, node: Tensor, args: Args) -> Array | None:
+        return total(np.isinf(arg.radius).any(self.axis, keepdims=True) for arg in args)
 
     def cost(self, node: Tensor) -> float:
         return node.size

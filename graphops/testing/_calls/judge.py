@@ -18,6 +18,7 @@ from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.place import Call, Place
 from .._oracle.bias import Bias, shared_steps
 from .._oracle.compare import Comparison, Verdict, allowed, unrounded
+from .._oracle.imprecise import calibrated, keeping_finite
 from .._oracle.kinks import Subgradients, has_kinks
 from .._oracle.oracle import SLACK, Oracle
 from .._oracle.precision import STANDARD, Precision
@@ -92,11 +93,12 @@ def judge_kernel(
     loose = sharp
     if _any_wrong(sharp) and (halves := half_steps(oracle.outputs)):
         rounding = oracle.storing(halves)
+        bounds = [_imprecise_bound(a, first.wrong, rounding) for a, first in zip(given, sharp)]
         loose = [
-            first if first.wrong is None else _compare(answer, rounding, first.wrong)
-            for answer, first in zip(given, sharp)
+            first if first.wrong is None else _compare_whole(answer, bound, ~first.wrong)
+            for answer, first, bound in zip(given, sharp, bounds)
         ]
-        loose, at_rounded_kinks = _allowing_subgradients(given, loose, rounding, complete, sharp)
+        loose, at_rounded_kinks = _allowing_subgradients(given, loose, oracle, complete, bounds)
         at_kinks |= at_rounded_kinks
     graded = [
         _graded(answer, first, second, feeds) | Verdict(_one_sided(answer, bias, oracle))
@@ -116,29 +118,28 @@ def _any_wrong(comparisons: Iterable[Comparison]) -> bool:
     return any(comparison.wrong is not None for comparison in comparisons)
 
 
-def _compare(
-    answer: Answer, oracle: Oracle, suspects: Array | None = None, bias: Bias | None = None
-) -> Comparison:
-    """With `suspects`, the elements that broke a sharper bound, this is their second chance."""
+def _compare(answer: Answer, oracle: Oracle, bias: Bias | None = None) -> Comparison:
     name, y, got, wrt = answer
     comparison, root = Comparison(name, got), unrounded(y)
     for index, [right] in oracle.chunks(root):
-        held = _held_to(right, y, wrt)
-        if suspects is not None:
-            held = _keeping_finite(held, got[index], suspects[index])
-        comparison.add(index, held)
+        comparison.add(index, _held_to(right, y, wrt))
         if bias and root is not y and (is_narrow(y.dtype) or root.dtype != y.dtype):
             bias.add(np.asarray(got[index]), right)
     return comparison
 
 
-def _keeping_finite(held: ValueWithError, got: Array, suspects: Array) -> ValueWithError:
-    """However wide a bound is, rounding does not explain a NaN or an overflow, or a lost one."""
-    if not is_float(got.dtype):
-        return held
-    is_special = ~np.isfinite(held.value) | ~np.isfinite(got)
-    is_barred = suspects & is_special & ~(held.radius < np.abs(held.value))
-    return ValueWithError(held.value, np.where(is_barred, 0, held.radius))
+def _compare_whole(answer: Answer, held: ValueWithError, valid: Array) -> Comparison:
+    comparison = Comparison(answer.name, answer.got)
+    comparison.add((), held, valid)
+    return comparison
+
+
+def _imprecise_bound(answer: Answer, suspects: Array | None, rounding: Oracle) -> ValueWithError:
+    """What the `suspects`, which broke the bound for float32 arithmetic, are held to instead."""
+    _, y, got, wrt = answer
+    if suspects is None or not is_float(y.dtype):
+        return _held_to(rounding.whole(unrounded(y)), y, wrt)
+    return keeping_finite(_held_to(calibrated(rounding, y, got, suspects), y, wrt), got, suspects)
 
 
 def _graded(
@@ -158,11 +159,14 @@ def _graded(
 
 def _one_sided(answer: Answer, bias: Bias, oracle: Oracle) -> str:
     """Honestly rounding a constant, or a row's scale, also moves many results the same way."""
-    is_open = bias.problem and not bias.is_directed
-    if is_open and (shared := shared_steps(oracle.outputs, oracle.feeds)):
-        bias = Bias(bias.name, bias.dtype)
-        _compare(answer, oracle.storing(shared), bias=bias)
-    return bias.problem
+    if not bias.problem or not (shared := shared_steps(oracle.outputs, oracle.feeds)):
+        return bias.problem
+    again = Bias(bias.name, bias.dtype)
+    if bias.is_directed:
+        _compare(answer, oracle.choosing(shared), again)
+        return bias.problem if again.missed else ""
+    _compare(answer, oracle.storing(shared), again)
+    return again.problem
 
 
 def _held_to(right: ValueWithError, y: Tensor, wrt: Tensor | None) -> ValueWithError:
@@ -184,26 +188,28 @@ def _allowing_subgradients(
     comparisons: list[Comparison],
     oracle: Oracle,
     complete: bool,
-    sharper: Sequence[Comparison] = (),
+    bounds: Sequence[ValueWithError] = (),
 ) -> tuple[list[Comparison], Verdict]:
-    """The comparisons again, without the elements that belong to another valid subgradient."""
+    """The comparisons again, without the elements that belong to another valid subgradient.
+
+    `bounds` replace those of the oracle.
+    """
     gradients = {i: a for i, a in enumerate(given) if a.wrt is not None and is_float(a.got.dtype)}
     roots = [unrounded(answer.output) for answer in gradients.values()]
     if not (_any_wrong(comparisons) and has_kinks(roots)):
         return comparisons, Verdict()
-    held = []
-    for root, (i, (_, y, got, wrt)) in zip(roots, gradients.items()):
-        held.append(_held_to(oracle.whole(root), y, wrt))
-        if sharper and (suspects := sharper[i].wrong) is not None:
-            held[-1] = _keeping_finite(held[-1], got, suspects)
+    held = [
+        bounds[i] if bounds else _held_to(oracle.whole(root), answer.output, answer.wrt)
+        for root, (i, answer) in zip(roots, gradients.items())
+    ]
     inputs = [answer.wrt for answer in gradients.values() if answer.wrt is not None]
     arrays = [answer.got for answer in gradients.values()]
     valids = Subgradients(oracle.feeds, inputs, roots, arrays, held).valid(jointly=complete)
     comparisons, verdict = [*comparisons], Verdict()
     for (i, answer), right, valid in zip(gradients.items(), held, valids):
-        if valid.any():
-            comparisons[i] = Comparison(answer.name, answer.got)
-            comparisons[i].add((), right, valid)
+        wrong = comparisons[i].wrong
+        if wrong is not None and (valid & wrong).any():
+            comparisons[i] = _compare_whole(answer, right, valid | ~wrong if bounds else valid)
             verdict = Verdict(is_evidence=True, note="gives another valid subgradient at ties")
     return comparisons, verdict
 

@@ -44,10 +44,13 @@ class Bias:
             self._missed.append(got[miss != 0])
 
     @property
+    def missed(self) -> int:
+        return int(self._misses[2:].sum())
+
+    @property
     def problem(self) -> str:
         """Truncation misses the nearest value half of the time, and always on the same side."""
-        missed = self._misses[2:].sum()
-        if missed < max(MANY, self._count / 5) or self._misses.max() < 0.98 * missed:
+        if self.missed < max(MANY, self._count / 5) or self._misses.max() < 0.98 * self.missed:
             return ""
         return (
             f"{self.name} is rounded {SIDES[self._misses.argmax()]}, not to nearest: "
@@ -72,8 +75,10 @@ def _by_side(offset: Array, value: Array, beyond: Array | float) -> list[int]:
     return [int(np.count_nonzero(x > beyond)) for x in (-outward, outward, -offset, offset)]
 
 
-def shared_steps(outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]) -> set[Tensor]:
-    """Half intermediates with few different values. Rounding one moves many results one way."""
+def shared_steps(outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+    """Half intermediates that round to few different values, with those values."""
     steps = [*(half_steps(outputs) & intermediates(outputs))]
     halves = (convert(np.asarray(v), x.dtype) for x, v in zip(steps, evaluate(steps, feeds)))
-    return {x for x, half in zip(steps, halves) if len(np.unique(half.astype(float64))) < MANY}
+    return {
+        x: half for x, half in zip(steps, halves) if len(np.unique(half.astype(float64))) < MANY
+    }

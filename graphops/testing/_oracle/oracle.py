@@ -16,7 +16,7 @@ from ..._ir.primitives.movement import Reshape, View
 from ..._ir.primitives.reductions import UFUNCS, Reduce
 from ..._ir.primitives.scalars import Cast, Const, Map, sub
 from ..._ir.rewrite import is_narrowing, is_rounding, wide_type
-from ..._ir.rounding import ValueWithError, format_of
+from ..._ir.rounding import Format, ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
 from .precision import Precision
 from .steps import rounds, with_rounded_steps
@@ -50,12 +50,16 @@ class Oracle:
         self._saved_outputs, self._stored = [*saved], stored
         self._known: dict[Tensor, Known] = {**feeds}
         self._known |= _fixed_choices(outputs, feeds)
+        self._given = {*self._known}
+        # Whether it has met a comparison, index or floor that rounding could turn either way.
+        self.has_doubts = False
         self._twins: dict[Tensor, Tensor] = {}
+        self._formats: dict[Tensor, Format] = {}
         if precision and (precision.bits or stored):
-            steps = filter(rounds, topological_order(outputs, self._known))
+            steps = filter(rounds, topological_order(outputs, self._given))
             formats = {x: precision.step(x.dtype, in_storage=x in stored) for x in steps}
-            shorter = {x: format for x, format in formats.items() if format}
-            self._twins = with_rounded_steps(outputs, shorter, self._known)
+            self._formats = {x: format for x, format in formats.items() if format}
+            self._twins = with_rounded_steps(outputs, self._formats, self._given)
         self._saved = {self._twin(x): y.dtype for y in self._saved_outputs for x in _sources(y)}
         roots = [*map(self._twin, outputs)]
         if self._is_small(roots):
@@ -65,8 +69,13 @@ class Oracle:
         """The oracle for a kernel that rounds these steps to their dtypes."""
         return Oracle(self.outputs, self.feeds, self.precision, self._saved_outputs, steps)
 
+    def imitation(self, output: Tensor, rng: np.random.Generator) -> Array:
+        """The output as a kernel might give it that makes every rounding it is allowed."""
+        twin = with_rounded_steps(self.outputs, self._formats, self._given, rng)[output]
+        return Oracle([twin], self.feeds).whole(twin).value
+
     def choosing(self, choices: Mapping[Tensor, Array]) -> "Oracle":
-        """The oracle for a kernel that gives these values to some integer nodes."""
+        """The oracle for a kernel that gives these values to some nodes."""
         feeds = {**self.feeds, **choices}
         return Oracle(self.outputs, feeds, self.precision, self._saved_outputs, self._stored)
 
@@ -200,6 +209,8 @@ class Oracle:
                 and (axes := _peak_axes(node))
             ):
                 error = np.where(_wins_clearly(args[0], args[1], axes), 0, error)
+        if error is not None and node.args and is_step(node) and error.any():
+            self.has_doubts = True
         if error is not None and np.shape(error) != node.shape:
             error = np.broadcast_to(error, node.shape)
         return ValueWithError(value, error)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from ..._dtypes import Array, is_float, is_narrow
+from ..._dtypes import Array, float64, is_float, is_narrow
 from ..._ir.autodiff import CustomGradient
 from ..._ir.dims import padded
 from ..._ir.primitives.bases import Arithmetic, Elementwise, applied
@@ -24,23 +25,30 @@ SCATTER = 1.5
 
 @dataclass(frozen=True)
 class MayRound(Elementwise):
-    """Its argument, which a kernel may hold in the `short` format."""
+    """Its argument, which a kernel may hold in the `short` format.
+
+    With a `salt` it plays such a kernel, and moves each value by all that rounding could.
+    """
 
     short: Format
+    salt: int = 0
 
     gradient = no_rule
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
-        return args[0]
+        (x,) = args
+        return _shaken(x, self._rounding(x), self.short, self.salt) if self.salt else x
 
     def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
-        size = np.abs(value)
-        rounding = np.maximum(self.short.eps / 2 * size, np.minimum(size, self.short.tiny / 2))
         if args[0].error is not None:
             # This rounding is independent of those before it.
-            return np.asarray(np.hypot(rounding, args[0].error))
-        is_inexact = np.fmod(value, self.short.spacing(value)) != 0
-        return np.where(is_inexact, rounding, 0) if is_inexact.any() else None
+            return np.asarray(np.hypot(self._rounding(value), args[0].error))
+        is_inexact = ~_fits(value, self.short)
+        return np.where(is_inexact, self._rounding(value), 0) if is_inexact.any() else None
+
+    def _rounding(self, value: Array) -> Array:
+        size, short = np.abs(value), self.short
+        return np.asarray(np.maximum(short.eps / 2 * size, np.minimum(size, short.tiny / 2)))
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,14 @@ class RoundedContract(Contract):
     """
 
     short: Format | None = None
+    salt: int = 0
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        value = super().evaluate(node, *args)
+        if not (self.salt and self.short):
+            return value
+        rounding = self._rounding(node, value, args[0], args[1], self.short)
+        return _shaken(value, rounding / SCATTER, self.short, self.salt)
 
     def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array:
         product, (a, b) = applied(node), args
@@ -69,13 +85,29 @@ class RoundedContract(Contract):
                 error = error + np.minimum(likely, product(x.error, reach))
         if self.short is None:
             return error
-        size = product(np.abs(a.value), np.abs(b.value))
-        independent = SCATTER * np.sqrt(product(a.value * a.value, b.value * b.value))
-        rounding = self.short.eps / 2 * np.minimum(independent + np.abs(value), size)
-        count = math.prod(a.value.shape[axis] for axis in self.axes)
+        return np.asarray(error + self._rounding(node, value, a.value, b.value, self.short))
+
+    def _rounding(self, node: Tensor, value: Array, a: Array, b: Array, short: Format) -> Array:
+        product = partial(super().evaluate, node)
+        size, count = product(np.abs(a), np.abs(b)), math.prod(a.shape[i] for i in self.axes)
+        independent = SCATTER * np.sqrt(product(a * a, b * b))
+        rounding = short.eps / 2 * np.minimum(independent + np.abs(value), size)
         same_signed = count * np.abs(value) / np.where(size > 0, size, 1)
-        underflow = self.short.tiny / 2 * (SCATTER * math.sqrt(count) + same_signed)
-        return np.asarray(error + rounding + np.minimum(underflow, size))
+        underflow = short.tiny / 2 * (SCATTER * math.sqrt(count) + same_signed)
+        return np.asarray(rounding + np.minimum(underflow, size))
+
+
+def _fits(value: Array, short: Format) -> Array:
+    return np.asarray(np.fmod(value, short.spacing(value)) == 0)
+
+
+def _shaken(value: Array, by: Array, short: Format, salt: int) -> Array:
+    """Up or down at random, but alike for values that round alike, so that ties stay tied."""
+    spacing = short.spacing(value)
+    key = np.asarray(np.rint(value / spacing) * spacing).view(np.int64)
+    key = (key ^ (key >> 32)) * (salt | 1)
+    key = (key ^ (key >> 32)) * (salt | 1) + salt
+    return np.where(np.isfinite(by), value + np.copysign(by, key), value)
 
 
 def rounds(node: Tensor) -> bool:
@@ -103,31 +135,46 @@ def intermediates(outputs: Sequence[Tensor]) -> set[Tensor]:
 
 
 def with_rounded_steps(
-    outputs: Sequence[Tensor], formats: Mapping[Tensor, Format], stop: Container[Tensor]
+    outputs: Sequence[Tensor],
+    formats: Mapping[Tensor, Format],
+    stop: Container[Tensor],
+    rng: np.random.Generator | None = None,
 ) -> dict[Tensor, Tensor]:
-    """Each node's twin, if those in `formats` may be rounded."""
+    """Each node's twin, if those in `formats` may be rounded. With `rng`, they are, at random."""
     twins: dict[Tensor, Tensor] = {}
     inner = intermediates(outputs)
+
+    def salt() -> int:
+        return int(rng.integers(1, 2**63)) if rng else 0
+
     for node in topological_order(outputs, stop):
-        twins[node] = node if node in stop or not node.args else _copy(node, twins, formats)
-        if (short := formats.get(node)) is None:
+        is_leaf = node in stop or not node.args
+        twins[node] = node if is_leaf else _copy(node, twins, formats, salt())
+        short, primitive = formats.get(node), node.primitive
+        if short is None or (isinstance(primitive, Const) and _is_exact(primitive, short)):
             continue
         if node not in inner and short == format_of(node.dtype):
             # This is the output's own rounding. Only a function such as tanh has steps before it.
-            if not (isinstance(node.primitive, Map) and node.primitive.ulps > 0.5):
+            if not (isinstance(primitive, Map) and primitive.ulps > 0.5):
                 continue
-            short = replace(short, tiny=0)
-        twins[node] = Tensor(MayRound(short), (twins[node],), node.shape, node.dtype)
+            short = replace(short, tiny=format_of(float64).tiny)
+        twins[node] = Tensor(MayRound(short, salt()), (twins[node],), node.shape, node.dtype)
     return twins
 
 
-def _copy(node: Tensor, twins: Mapping[Tensor, Tensor], formats: Mapping[Tensor, Format]) -> Tensor:
+def _is_exact(constant: Const, short: Format) -> bool:
+    return not math.isfinite(constant.value) or bool(_fits(np.array(float(constant.value)), short))
+
+
+def _copy(
+    node: Tensor, twins: Mapping[Tensor, Tensor], formats: Mapping[Tensor, Format], salt: int
+) -> Tensor:
     primitive, args, terms = node.primitive, tuple(twins[arg] for arg in node.args), node.args[0]
     match primitive:
         case Contract(axes) if is_float(node.dtype):
-            primitive = RoundedContract(axes, formats.get(node))
+            primitive = RoundedContract(axes, formats.get(node), salt)
         case Reduce(axes, "sum") if is_float(node.dtype) and terms.primitive in (mul, div):
             a, b = (reshape(twins[x], padded(x.shape, node.ndim)) for x in terms.args)
             args = contract(a, b if terms.primitive == mul else 1 / b, axes).args
-            primitive = RoundedContract(axes, formats.get(terms))
+            primitive = RoundedContract(axes, formats.get(terms), salt)
     return Tensor(primitive, args, node.shape, node.dtype, node.storage)
