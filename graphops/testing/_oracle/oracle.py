@@ -208,7 +208,9 @@ class Oracle:
                 and args[0].error is not None
                 and (axes := _peak_axes(node))
             ):
-                error = np.where(_wins_clearly(args[0], args[1], axes), 0, error)
+                # A backward kernel may subtract a saved log-sum-exp, which is as large as the peak.
+                left = format.rounding(np.abs(args[1].value), 1) if self._saved_outputs else 0
+                error = np.where(_wins_clearly(args[0], args[1], axes), left, error)
         if error is not None and node.args and is_step(node) and error.any():
             self.has_doubts = True
         if error is not None and np.shape(error) != node.shape:

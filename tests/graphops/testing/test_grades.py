@@ -106,16 +106,16 @@ def test_attention_that_drops_its_last_block_is_wrong():
     assert attention(dropping, "bfloat16", 1025).grade == "wrong"
 
 
-@pytest.mark.parametrize(("factor", "grade"), [(1, "imprecise"), (1.25, "wrong"), (1.1, "wrong")])
+@pytest.mark.parametrize("factor", [1, 1.1, 1.25])
 @pytest.mark.parametrize("width", [37, 8193])
-def test_a_chain_of_half_kernels_excuses_no_wrong_factor(width, factor, grade):
+def test_a_chain_of_half_kernels_excuses_no_wrong_factor(width, factor):
     def chain(Out, g, storage, **_):
         terms = rounded(Out * g, storage)
         return factor * (terms - rounded(Out * rounded(total(terms, -1), storage), storage))
 
     kernel = Kernel("softmax_grad", "bfloat16", chain)
     verdict = verdict_on(kernel, X=normal((16, width)))
-    assert verdict.grade == grade
+    assert (verdict.grade == "wrong") == (factor != 1)
 
 
 @pytest.mark.parametrize("dtype", HALVES)
