@@ -2,7 +2,7 @@
 
 import argparse
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._declare.registry import find_op
 from .._device.custom import collecting_rejections
@@ -10,6 +10,7 @@ from .._dtypes import as_dtype
 from .._errors import BadValue
 from .._reports.known import KnownFailure
 from .._reports.setting import Setting, setting_of
+from .._runtime.place import Place
 from ..testing._cases.select import select_cases
 from ..testing._check import Job, jobs_for
 from ..testing._options import Options
@@ -86,16 +87,47 @@ def plan(arguments: argparse.Namespace, options: Options) -> Plan:
         place = targets.place(arguments.place)
     seeds = range(options.seed, options.seed + arguments.seeds)
     jobs = []
-    for op in map(find_op, targets.op_types):
+    for op_type, own in _fitted(targets.op_types, place, options).items():
+        op = find_op(op_type)
         dtypes = arguments.dtype
         if len(targets.op_types) > 1:
             dtypes = dtypes and [dtype for dtype in dtypes if as_dtype(dtype) in op.dtypes]
-            if dtypes == [] or (arguments.case and not select_cases(op, options.cases)):
+            if dtypes == [] or (arguments.case and not select_cases(op, own.cases, own.shapes)):
                 continue
         for seed in seeds:
-            jobs += jobs_for(op.type, place, dtypes, replace(options, seed=seed))
+            jobs += jobs_for(op.type, place, dtypes, replace(own, seed=seed))
     is_shareable = place.name in SHAREABLE_PLACES and is_built_in(type(place))
     return Plan(jobs, rejections, setting_of(place, seeds), is_shareable)
+
+
+def _fitted(op_types: list[str], place: Place, options: Options) -> dict[str, Options]:
+    """Each op gets the shapes and the sizes that it takes. One that no op takes is an error."""
+
+    # Fitting takes a while, and is of no use to an op that has no kernel.
+    kernels = place.supported_dtypes
+    tried = [op for op in op_types if kernels(op) or kernels(f"{op}_grad")] or op_types[:1]
+
+    def takers(**switch: Any) -> set[str]:
+        refusals = {}
+        for op_type in tried:
+            try:
+                jobs_for(op_type, place, None, Options(**switch))
+            except BadValue as error:
+                refusals[op_type] = error
+        if len(refusals) == len(tried):
+            raise refusals[tried[0]]
+        return {*tried} - refusals.keys()
+
+    shapes = {shape: takers(shapes=[shape]) for shape in options.shapes}
+    sizes = {name: takers(sizes={name: text}) for name, text in options.sizes.items()}
+    return {
+        op_type: replace(
+            options,
+            shapes=[shape for shape, ops in shapes.items() if op_type in ops],
+            sizes={name: options.sizes[name] for name, ops in sizes.items() if op_type in ops},
+        )
+        for op_type in op_types
+    }
 
 
 def covers(arguments: argparse.Namespace, entry: KnownFailure) -> bool:

@@ -23,7 +23,7 @@ PRECEDENCE: tuple[Status, ...] = get_args(Status)
 KERNEL_CHECKS: tuple[Check, ...] = ("forward", "gradient")
 RULE_CHECKS: tuple[Check, ...] = ("rule", "second order")
 FAILURES_SHOWN = 5
-CASES_LISTED = 6
+ITEMS_LISTED = 6
 REASONS_SHOWN = 3
 # No case could show such a kernel right, so it is named, but not held against a run.
 OWN_RANDOMNESS = "a device draws its own random numbers, so no value can be expected"
@@ -84,8 +84,7 @@ class Result:
         lines = [
             f"{self.op} {self.check}, {self.dtype} on {self.place}, case {self.case}:",
             self.reason or self.status,
-            self.grade
-            and f"grade: {self.grade}" + (f", {in_ulps(self.ulps)}" if self.ulps else ""),
+            self.grade and ", ".join(filter(None, [f"grade: {self.grade}", in_ulps(self.ulps)])),
             self.call and f"call: {self.call}",
             self.smallest and f"smallest failing shapes: {self.smallest}",
             self.replay and f"replay: {self.replay}",
@@ -166,7 +165,7 @@ def counts(results: Iterable[Result]) -> str:
 
 def reasons(results: Iterable[Result]) -> str:
     """The commonest reasons, with their counts. Those that differ only in numbers count as one."""
-    groups = grouped(results, lambda result: re.sub(r"\[.*?\]|\d+", "", result.reason))
+    groups = grouped(results, lambda result: re.sub(r"\[.*?\]|\d[\d,]*", "", result.reason))
     ranked = sorted(groups.values(), key=len, reverse=True)
     parts = [
         own[0].reason + (f" (and {len(own) - 1:,} like it)" if own[1:] else "")
@@ -177,7 +176,9 @@ def reasons(results: Iterable[Result]) -> str:
 
 
 def in_ulps(ulps: float) -> str:
-    return f"{ulps:,.0f} ulps" if 100 <= ulps < 1e6 else f"{ulps:.3g} ulps"
+    """Empty if there is no error, or none that can be measured."""
+    number = f"{ulps:,.0f}" if 100 <= ulps < 1e9 else f"{ulps:.3g}"
+    return f"{number} ulps" if 0 < ulps < math.inf else ""
 
 
 def coverage(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
@@ -185,34 +186,32 @@ def coverage(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
     own = [result for result in results if result.check in KERNEL_CHECKS]
     if judged := [result for result in own if result.status in ("fail", "pass")]:
         grade = max((r.grade or "wrong" for r in judged), key=GRADES.index)
-        ulps = max(r.ulps for r in judged if (r.grade or "wrong") == grade)
-        yield "worst grade", grade + (f", up to {in_ulps(ulps)}" if ulps else "")
+        errors = (r.ulps for r in judged if r.grade == grade and r.ulps < math.inf)
+        largest = in_ulps(max(errors, default=0))
+        yield "worst grade", grade + (largest and f", up to {largest}")
     if unjudged := sum(result.unjudged for result in own):
         yield "elements not judged", f"{unjudged:,} of {sum(r.elements for r in own):,}"
-    passed, refused = (_sizes(own, status) for status in ("pass", "unsupported"))
+    passed, refused = defaultdict(set), defaultdict(set)
+    for result in own:
+        for name, size in result.sizes.items():
+            if result.status == "pass":
+                passed[name].add(size)
+            # The reason names the size at fault. The case's others may be fine.
+            elif result.status == "unsupported" and name in result.reason.split():
+                refused[name].add(size)
     if passed:
-        yield "sizes passed", _spans(passed)
-    # A case is unsupported for one size, and its others may be fine.
-    tried = _sizes(own, "pass", "fail", "no evidence", "skip")
-    left = {name: sizes - tried.get(name, set()) for name, sizes in refused.items()}
-    if any(left.values()):
-        yield "sizes only in unsupported cases", _spans(left)
+        yield "sizes passed", ", ".join(f"{name} {_span(x)}" for name, x in passed.items())
+    if refused:
+        lists = (f"{name} {_listed([*map(str, sorted(x))])}" for name, x in refused.items())
+        yield "sizes unsupported", ", ".join(lists)
 
 
-def _sizes(results: Iterable[Result], *statuses: Status) -> dict[str, set[int]]:
-    sizes = defaultdict(set)
-    for result in results:
-        for name, size in result.sizes.items() if result.status in statuses else ():
-            sizes[name].add(size)
-    return sizes
+def _span(sizes: set[int]) -> str:
+    return f"{min(sizes)} to {max(sizes)}" if len(sizes) > 1 else str(*sizes)
 
 
-def _spans(sizes: dict[str, set[int]]) -> str:
-    return ", ".join(
-        f"{name} {min(own)}" + (f" to {max(own)}" if len(own) > 1 else "")
-        for name, own in sizes.items()
-        if own
-    )
+def _listed(words: Sequence[str]) -> str:
+    return " ".join(words[:ITEMS_LISTED]) + (" and others" if words[ITEMS_LISTED:] else "")
 
 
 @dataclass(frozen=True, repr=False)
@@ -353,5 +352,4 @@ def _failure_lines(failures: Sequence[Result]) -> Iterator[str]:
         yield f"\n{replace(worst, smallest=worst.smallest or next(shrunk, ''))}"
     if rest := [r for r in ranked if not any(r is own[0] for own in checks)]:
         cases = [*dict.fromkeys(result.case for result in rest)]
-        listed = " ".join(cases[:CASES_LISTED]) + (" and others" if cases[CASES_LISTED:] else "")
-        yield f"\n{len(rest):,} more failures, worst first, in {listed}"
+        yield f"\n{len(rest):,} more failures, worst first, in {_listed(cases)}"

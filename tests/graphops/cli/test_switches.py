@@ -52,11 +52,23 @@ def test_each_flag_reaches_the_jobs(monkeypatch):
     assert seen == [Options(0, ["*"], shapes, sizes, backward=False, **switches)]
 
 
+def test_among_several_ops_a_size_or_a_shape_is_for_those_that_have_it(monkeypatch):
+    seen, flags = {}, "--place reference --size K=16,32 --shape M=4,K=32"
+    monkeypatch.setattr(Job, "results", lambda job: seen.update({job.op.type: job.options}) or [])
+    check("relu", "matmul_v2", "--no-isolation", *flags.split())
+    assert {op: (own.shapes, own.sizes) for op, own in seen.items()} == {
+        "relu": ([], {}),
+        "matmul_v2": (["M=4,K=32"], {"K": "16,32"}),
+    }
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ("--size 16", "--size takes NAME=VALUES"),
         ("--size K=1 --size K=2", "names K twice"),
+        ("assign --size K=16", "unknown size of relu 'K'"),
+        ("assign --shape 4by4", "a shape is written as"),
         ("--budget 0", "seconds above 0"),
         ("--budget nan", "seconds above 0"),
         ("--write-known --config no/such.toml", "cannot write"),

@@ -120,7 +120,7 @@ def test_the_summary_counts_what_was_not_shown():
         "  worst grade: imprecise, up to 3.5 ulps",
         "  elements not judged: 4 of 100",
         "  sizes passed: M 1, K 16 to 64",
-        "  sizes only in unsupported cases: K 17 to 33",
+        "  sizes unsupported: K 17 33",
         "  skipped: declined",
         "  unsupported: K is 17 (and 1 like it)",
         "  dropped: too large",
