@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .._errors import PlaceError
 from .._runtime.place import Graph, Place, Runner
 from ._calls.instance import Instance, generator
@@ -9,6 +11,7 @@ from ._calls.judge import judge_body, judge_results
 from ._calls.probe import REPEATS, Fault, probe
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check
 from ._cases.case import Case
+from ._cases.values import ONE_SIGNED
 from ._gradients.rule import QUICK, judge_rule
 from ._options import Options
 from ._oracle.compare import Verdict
@@ -29,7 +32,10 @@ class CaseRun:
         if check in ("gradient", "second order"):
             rng = generator(options.seed, self._op.type, case.id, "cotangents")
             is_kernel = check == "gradient"
-            self.invocation = forward.backward(forward.cotangents(rng), with_saved=is_kernel)
+            cotangents = forward.cotangents(rng)
+            if case.pattern == ONE_SIGNED:
+                cotangents = {s: [np.asarray(abs(g)) for g in gs] for s, gs in cotangents.items()}
+            self.invocation = forward.backward(cotangents, with_saved=is_kernel)
             has_subsets = is_kernel and case.id == "sample0" and len(self.invocation.outputs) > 1
             # A kernel that is given buffers is always asked for every output.
             if has_subsets and not place.buffer_kernel(self.invocation.call):

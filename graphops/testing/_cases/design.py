@@ -12,7 +12,7 @@ from .outline import MAX_WORK
 from .sizes import AXIS, Sizes, is_index, owner, samples_of
 from .sizing import Sizing
 from .support import Support
-from .values import AT_SIZE, DUPLICATES, IGNORED
+from .values import AT_SIZE, DUPLICATES, IGNORED, ONE_SIGNED
 from .variants import MIXED, draws, variants_of
 
 # What kernels branch on: whole tiles and one more or less, head sizes, and the limits of a grid.
@@ -21,6 +21,7 @@ _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0,
 SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 65536 + 16383, 131072], reverse=True)
 LATER_SIZES = (8193, 1024, 129, 64)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1025, 8193)
+REDUCED_SIZES = (1536, 12288, 98304)
 LONG_ROW = 5003
 # The work of a case in which many sizes are large, of one that has several, and of a crossing.
 LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
@@ -36,7 +37,7 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     """The ids, by family."""
     own = _Design(op, support)
     families = own.together(), own.crossings(), own.values(), own.alone(), own.corners()
-    more = own.attributes(), own.inputs(), own.forms()
+    more = own.attributes(), own.inputs(), own.forms(), own.reductions()
     return [[*dict.fromkeys(family)] for family in (*families, *more)]
 
 
@@ -68,7 +69,17 @@ class _Design:
                     for other in names[1:]:
                         sizes = sizing.grow(sizes, [(other, wanted[other][-1])], PACKED)
                         wanted[other] = [x for x in wanted[other] if x != sizes[other]]
-                    yield sizing.id(sizes)
+                    yield sizing.id(sizes, ONE_SIGNED if value == 8193 else "")
+
+    def reductions(self) -> Iterator[str]:
+        """Along each size that the outputs lack, the deciding element in every octave."""
+        sizing = self.first
+        for name, length in product(sizing.of_axes, REDUCED_SIZES):
+            short, long = (sizing.outputs(sizing.base | {name: x}) for x in (8, 16))
+            if short and long and short[0].size == long[0].size:
+                sizes = sizing.fit({name: length}, 8 * length)
+                patterns = ("holes", "specks") if long[0].dtype == bool_ else ("winners",)
+                yield from (sizing.id(sizes, pattern) for pattern in patterns if sizes)
 
     def together(self) -> Iterator[str]:
         """As many sizes as fit, from either end; then every pair, as whole tiles and past them."""

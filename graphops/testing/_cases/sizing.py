@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 from ..._declare.opdef import OpDef
 from ..._declare.samples import named_in
+from ..._ir.tensor import Tensor
 from .case import case_id
 from .outline import outline
 from .sizes import Sizes, at_sizes, declared_sizes, numbers_of, owner, template
@@ -75,6 +76,10 @@ class Sizing:
             found = None if self.support.objection(self.op, sample) else outline(self.op, sample)
             self._work[key] = found and found.work
         return self._work[key]
+
+    def outputs(self, sizes: Sizes) -> tuple[Tensor, ...]:
+        found = outline(self.op, at_sizes(self.op, self.sample, self._supported(sizes)))
+        return found.outputs if found else ()
 
     def fit(self, wanted: Sizes, cap: float, *, shrinks: bool = False) -> Sizes | None:
         """All the sizes, given some. With `shrinks`, the others leave room for `grow`."""

@@ -91,12 +91,34 @@ def _peaked(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     return np.asarray(x + 40 * (rng.random(x.shape) * max(x.shape, default=1) < 1))
 
 
+def _deciding(others: float, *values: float) -> Pattern:
+    """In each line along the longest axis, a few values at its end, middle or first quarter."""
+
+    def pattern(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+        is_signed = is_float(dtype) or _limits(dtype)[0] < 0
+        result = np.asarray(np.copysign(others, x if is_signed else abs(x)))
+        if max(x.shape, default=0) >= 8 and x.size:
+            lines = np.moveaxis(result, int(np.argmax(x.shape)), -1)
+            for i, line in enumerate(np.ndindex(lines.shape[:-1])):
+                end = lines.shape[-1] >> i % 3
+                lines[line][end - len(values) : end] = np.maximum(
+                    values, -np.inf if is_signed else 0
+                )
+        return result
+
+    return pattern
+
+
 def _at_the_limits(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     least, most = _limits(dtype)
     values = np.array([least, least + 1, least // 2, 0, 1, most // 2 + 1, most - 1, most], dtype)
     return np.asarray(rng.choice(values, x.shape))
 
 
+# A dropped block changes a maximum, or `any`, only if the deciding element lies in it.
+DECIDING = {"winners": _deciding(1, -100, 100), "holes": _deciding(1, 0), "specks": _deciding(0, 1)}
+# The cotangent is positive too, so that the sums of a gradient grow as a narrow one cannot.
+ONE_SIGNED = "one-signed"
 ORDINARY: dict[str, Pattern] = {
     "positive": lambda rng, x, *_: np.abs(x),
     "negative": lambda rng, x, *_: -np.abs(x),
@@ -158,6 +180,10 @@ AT_SIZE = (
     "inf-deep",
 )
 PATTERNS = {
+    ONE_SIGNED: "only positive values, in the cotangent too",
+    "winners": "ones, with the largest and least value of each row far along it",
+    "holes": "ones, with one zero far along each row",
+    "specks": "zeros, with one 1 far along each row",
     "positive": "only positive values",
     "negative": "only negative values",
     "ties": "few distinct values, with many ties",
@@ -190,13 +216,10 @@ PATTERNS = {
 
 
 def patterns_for(dtype: DType) -> dict[str, Pattern]:
-    return (
-        ORDINARY | FORWARD_ONLY
-        if is_float(dtype)
-        else FOR_BOOLS
-        if dtype == bool_
-        else FOR_INTEGERS
-    )
+    if dtype == bool_:
+        return FOR_BOOLS | DECIDING | {ONE_SIGNED: lambda rng, x, *_: x}
+    own = ORDINARY | FORWARD_ONLY if is_float(dtype) else FOR_INTEGERS
+    return own | DECIDING | {ONE_SIGNED: ORDINARY["positive"]}
 
 
 def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_data: bool) -> Array:
