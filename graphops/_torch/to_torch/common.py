@@ -51,6 +51,17 @@ def alike(*tensors: Any) -> list[Any]:
     return [None if x is None else x.to(dtype) for x in tensors]
 
 
+def promoting(function: Function) -> Function:
+    """For a kernel that takes one dtype, where the op's result has that of its first input."""
+
+    def counterpart(x: Tensor, *others: Tensor, **attrs: Any) -> Any:
+        inputs = alike(x, *others)
+        y = function(*inputs, **attrs)
+        return y.to(x.dtype) if y.dtype == inputs[0].dtype else y
+
+    return counterpart
+
+
 def like(x: Tensor, number: float) -> float:
     """An attribute that is truncated for an integer tensor."""
     return number if x.is_floating_point() or x.dtype == torch.bool else int(number)

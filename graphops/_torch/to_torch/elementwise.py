@@ -17,6 +17,7 @@ from .common import (
     in_steps,
     like,
     only_if,
+    promoting,
 )
 
 
@@ -71,7 +72,7 @@ def _mish(x: Tensor, *, threshold: float) -> Any:
 
 
 def _prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Any:
-    x, alpha = alike(x, alpha.flatten())
+    alpha = alpha.flatten()
     if mode == "channel":
         return in_layout(F.prelu(channels_first(x, data_format), alpha), data_format)
     if mode == "element":
@@ -132,7 +133,7 @@ ROWS: Rows = {
     "hard_swish": _hard_swish,
     "leaky_relu": lambda x, alpha: F.leaky_relu(x, alpha),
     "mish": _mish,
-    "prelu": _prelu,
+    "prelu": promoting(_prelu),
     "selu": lambda x, scale, alpha: torch.ops.aten.elu(x, alpha, scale),
     "softshrink": lambda x, lambda_: F.softshrink(x, lambda_),
     "softsign": in_steps(F.softsign),

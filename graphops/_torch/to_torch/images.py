@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import torch.nn.functional as F
 
-from .common import Rows, Tensor, alike, channels_first, in_layout, only_if
+from .common import Rows, Tensor, alike, channels_first, in_layout, only_if, promoting
 
 Ints: TypeAlias = Sequence[int]
 
@@ -140,5 +140,5 @@ ROWS: Rows = {
     "pool2d": _pool,
     "bilinear_interp_v2": _interpolate,
     "nearest_interp_v2": _interpolate,
-    "grid_sampler": lambda *xs, **attrs: F.grid_sample(*alike(*xs), **attrs),
+    "grid_sampler": promoting(F.grid_sample),
 }

@@ -18,6 +18,7 @@ from .common import (
     in_layout,
     in_steps,
     only_if,
+    promoting,
     wide,
 )
 
@@ -26,6 +27,13 @@ Maybe: TypeAlias = Tensor | None
 
 def _flat(*tensors: Maybe) -> list[Any]:
     return [None if x is None else x.flatten() for x in tensors]
+
+
+def _weights(x: Tensor, weights: tuple[Maybe, ...]) -> list[Any]:
+    """PyTorch takes them all in the dtype of `x`, or all in float32 beside a half."""
+    is_mixed = any(w is not None and w.dtype != x.dtype for w in weights)
+    dtype = torch.promote_types(x.dtype, torch.float32) if is_mixed else x.dtype
+    return [None if w is None else w.flatten().to(dtype) for w in weights]
 
 
 def _unflattened(rows: Tensor, shape: tuple[int, ...]) -> Any:
@@ -69,19 +77,19 @@ def _batch_norm(
 
 def _layer_norm(x: Tensor, *weights: Maybe, epsilon: float, begin_norm_axis: int) -> Any:
     rows = x.flatten(begin_norm_axis)
-    y = F.layer_norm(rows, rows.shape[-1:], *_flat(*weights), epsilon)
+    y = F.layer_norm(rows, rows.shape[-1:], *_weights(x, weights), epsilon)
     return _unflattened(y, x.shape[begin_norm_axis:]), *_statistics(rows, [-1])
 
 
 def _group_norm(x: Tensor, *weights: Maybe, groups: int, epsilon: float, data_layout: str) -> Any:
     x = channels_first(x, data_layout)
-    y = torch.group_norm(x, groups, *_flat(*weights), epsilon)
+    y = torch.group_norm(x, groups, *_weights(x, weights), epsilon)
     grouped = x.unflatten(1, (groups, x.shape[1] // groups)).flatten(2)
     return in_layout(y, data_layout), *_statistics(grouped, [2])
 
 
 def _instance_norm(x: Tensor, *weights: Maybe, epsilon: float) -> Any:
-    y = torch.instance_norm(x, *_flat(*weights), None, None, True, 0, epsilon, True)
+    y = torch.instance_norm(x, *_weights(x, weights), None, None, True, 0, epsilon, True)
     mean, variance = _statistics(x[..., None].flatten(2), [2])
     return y, mean.flatten(), (variance + epsilon).rsqrt().flatten()
 
@@ -215,7 +223,7 @@ ROWS: Rows = {
     "norm": in_steps(_norm),
     "rms_norm": _rms_norm,
     "softmax": lambda x, axis: x.softmax(axis),
-    "bce_loss": lambda *xs: F.binary_cross_entropy(*alike(*xs), reduction="none"),
+    "bce_loss": promoting(lambda *xs: F.binary_cross_entropy(*xs, reduction="none")),
     "huber_loss": lambda x, y, delta: (F.huber_loss(*alike(x, y), "none", delta), y - x),
     "kldiv_loss": in_steps(_kl_div),
     "nll_loss": _nll_loss,

@@ -86,12 +86,14 @@ def _gather_nd(x: Tensor, index: Tensor) -> Tensor:
 
 
 def _scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+    updates = updates.to(x.dtype)
     x, coordinates = _coordinates(x, index)
     return x.index_put(coordinates, updates, accumulate=True).squeeze(0)
 
 
 def _scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool) -> Tensor:
     ids = _from_end(ids.flatten(), len(x))
+    updates = updates.to(x.dtype)
     updates = updates.reshape(len(ids), *x.shape[1:])
     if overwrite:
         only_if(len(set(ids.tolist())) == len(ids), "an order among updates to one row")

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from ..arrays import TORCH_DTYPES
-from .common import Function, Rows, Tensor, alike, from_int64, in_steps, only_if
+from .common import Function, Rows, Tensor, alike, from_int64, in_steps, only_if, wide
 
 
 def _axes(x: Tensor, dim: Sequence[int], reduce_all: bool) -> list[int]:
@@ -95,6 +95,9 @@ def _attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, is_causal: bool, scale: float | None
 ) -> Any:
     only_if(mask is None or not is_causal, "a mask together with is_causal")
+    q, k, v = alike(q, k, v)
+    if mask is not None and mask.dtype not in (torch.bool, q.dtype):
+        mask = mask.to(wide(q).dtype)
     is_grouped = any(min(q.ndim, x.ndim) > 2 and 1 < x.shape[-3] < q.shape[-3] for x in (k, v))
     only_if(not is_grouped or min(k.ndim, v.ndim) > 2, "grouped heads beside a K or V with none")
     return F.scaled_dot_product_attention(

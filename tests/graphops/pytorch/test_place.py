@@ -114,3 +114,22 @@ def test_an_unusable_device_is_refused(device):
 def test_a_convolution_may_skip_its_padding_even_under_a_nan_weight(op_type):
     report = check_op(op_type, "torch:cpu", ["float32"], cases="nan-start")
     assert report.ok, report
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shapes"),
+    [
+        ("prelu", {"X": (2, 3), "Alpha": (1,)}),
+        ("bce_loss", {"X": (2, 3), "Label": (2, 3)}),
+        ("layer_norm", {"X": (2, 3), "Scale": (3,), "Bias": (3,)}),
+    ],
+)
+def test_a_half_beside_a_float32_gives_the_ops_dtypes(op_type, shapes):
+    rng = np.random.default_rng(0)
+    inputs = {
+        slot: rng.uniform(0.1, 0.9, shape).astype("float16") for slot, shape in shapes.items()
+    }
+    inputs[[*shapes][-1]] = inputs[[*shapes][-1]].astype("float32")
+    got, right = (go.run_op(op_type, inputs, place=place) for place in ("torch:cpu", "reference"))
+    for slot, y in right.items():
+        np.testing.assert_allclose(got[slot], y, rtol=2e-3, strict=True)
