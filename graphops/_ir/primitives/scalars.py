@@ -207,6 +207,8 @@ class Map(Elementwise):
                 pairs = (a, b), (b, a)
                 terms = [x.error * np.abs(y.value) for x, y in pairs if x.error is not None]
                 terms += [a.radius * b.radius] if len(terms) == 2 else []
+            case "exp":
+                terms = [np.exp(a.value + a.radius) * -np.expm1(-a.radius)]
             case "div" if b.error is not None:
                 terms = [(a.radius + size * b.error) / np.maximum(np.abs(b.value) - b.error, 0)]
             case "div":

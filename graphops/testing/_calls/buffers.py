@@ -83,6 +83,15 @@ class Buffer:
         return f"wrote into the gaps between the elements of {name}"
 
 
+def unwritten(first: Array, second: Array) -> int:
+    """How many elements still hold both poisons, after a run with NAN and a run with HUGE."""
+    kept = [
+        (np.frombuffer(x.tobytes(), uint8) == poison).reshape(-1, x.itemsize).all(1)
+        for x, poison in ((first, NAN), (second, HUGE))
+    ]
+    return int(np.count_nonzero(kept[0] & kept[1]))
+
+
 def _strides(shape: Shape, itemsize: int, layout: Layout) -> tuple[int, ...]:
     if layout == "transposed":
         return dense_strides(shape[::-1], itemsize)[::-1]

@@ -17,7 +17,7 @@ from ..._runtime.place import BufferKernel, Place, Runner
 from ..._runtime.stepwise import has_kernel, kernel_name
 from .._cases.values import DUPLICATES
 from .._oracle.compare import Verdict
-from .buffers import HUGE, GuardedBuffers, Layout
+from .buffers import HUGE, GuardedBuffers, Layout, unwritten
 from .invocation import Invocation, run
 from .judge import judge_results
 from .report import OWN_RANDOMNESS
@@ -125,7 +125,9 @@ class Probe:
         if verdict.problem:
             is_steady = self._same(variation.run(variation.circumstance), got)
             cause = (variation.cause or variation.circumstance) if is_steady else UNSTEADY
-            raise Fault(replace(verdict, problem=f"{cause}: {verdict.problem}"))
+            count = sum(map(unwritten, members(variation.plain), members(got)))
+            unset = f"; {count:,} of the outputs' elements were never written" if count else ""
+            raise Fault(replace(verdict, problem=f"{cause}: {verdict.problem}{unset}"))
 
     def _same_call(self, buffers: GuardedBuffers, first: BySlot[Array]) -> Iterator[Variation]:
         again = partial(buffers.run, self.invocation.arrays)

@@ -41,6 +41,6 @@ def calibrated(rounding: Oracle, y: Tensor, got: Array, suspects: Array) -> Valu
 
 def keeping_finite(held: ValueWithError, got: Array, suspects: Array) -> ValueWithError:
     """However wide a bound is, rounding does not explain a NaN or an overflow, or a lost one."""
-    is_special = ~np.isfinite(held.value) | ~np.isfinite(got)
+    is_special = np.isfinite(held.value) != np.isfinite(got)
     is_barred = suspects & is_special & ~(held.radius < np.abs(held.value))
     return ValueWithError(held.value, np.where(is_barred, 0, held.radius))

@@ -215,3 +215,17 @@ def test_the_error_is_counted_in_ulps_of_the_output(dtype, steps):
 
     verdict = verdict_on(Kernel("abs", dtype, moved), X=np.array([1.0, 1.25, 320.0]))
     assert (verdict.ulps, verdict.elements, verdict.unjudged) == (steps, 3, 0)
+
+
+@pytest.mark.parametrize("filling", [None, 0, np.nan])
+def test_never_written_is_said_only_where_it_is_so(device, filling):
+    @device.kernel("tanh", ["float32"])
+    def _(inputs, outputs, attrs):
+        out = outputs["Out"].reshape(-1)
+        out[:-2] = np.tanh(inputs["X"]).ravel()[:-2]
+        if filling is not None:
+            out[-2:] = filling
+
+    [failure] = check_op("tanh", device, ["float32"], cases="sample0", backward=False).failures
+    assert ("never written" in failure.reason) == (filling is None)
+    assert ("2 of the outputs' elements" in failure.reason) == (filling is None)
