@@ -20,7 +20,7 @@ _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0,
 # Past 65,536, the size leaves the longest tail after any smaller tile.
 SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 65536 + 16383, 131072], reverse=True)
 LATER_SIZES = (8193, 1024, 129, 64)
-ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1025, 8193)
+ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1024, 8193, 65536)
 REDUCED_SIZES = (1536, 12288, 98304)
 LONG_ROW = 5003
 # The work of a case in which many sizes are large, of one that has several, and of a crossing.
@@ -89,7 +89,7 @@ class _Design:
             return
         orders = [(names, x) for x in (128, 129, 64, 16)] + [(names[::-1], x) for x in (64, 65)]
         made = [sizing.grow(small, _stepped(order, value), LARGE) for order, value in orders]
-        for value, pair in product((32, 33), combinations(names, 2)):
+        for value, pair in product((128, 32, 33), combinations(names, 2)):
             if not any(all(x[n] >= value and x[n] % 2 == value % 2 for n in pair) for x in made):
                 sizes = sizing.fit(dict.fromkeys(pair, value), LARGE, shrinks=True)
                 others = [name for name in names if name not in pair]
@@ -107,7 +107,7 @@ class _Design:
             ):
                 first, *others = (name for name in names if owner(name) == attribute)
                 value = ATTRIBUTE_SIZES[start]
-                if sizes := sizing.fit({first: value}, max(PACKED, 8 * value)):
+                if sizes := sizing.fit({first: value}, min(max(PACKED, 8 * value), MAX_WORK // 2)):
                     inputs = [
                         (x, 2 * value + 3) for x in sizing.of_first_input if sizes[x] <= 2 * value
                     ]
