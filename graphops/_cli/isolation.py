@@ -41,7 +41,7 @@ class Planned(NamedTuple):
     @staticmethod
     def of(plan: Plan) -> "Planned":
         jobs = enumerate(plan.jobs)
-        busy = {n for n, job in jobs if job.dtype in job.place.supported_dtypes(job.kernel)}
+        busy = {n for n, job in jobs if job.is_claimed}
         return Planned([job.failure("*") for job in plan.jobs], busy, *plan[1:])
 
 

@@ -61,6 +61,10 @@ class Job:
     def kernel(self) -> str:
         return self.op.type + ("" if self.check == "forward" else "_grad")
 
+    @property
+    def is_claimed(self) -> bool:
+        return self.dtype in self.place.supported_dtypes(self.kernel)
+
     @cached_property
     def support(self) -> Support:
         stated = self.place.supported_sizes(self.kernel, self.dtype)
@@ -80,9 +84,7 @@ class Job:
         return [case for case in cases if self.check == "forward" or case.suits_gradients]
 
     def results(self) -> Iterator[Result]:
-        if self.check in KERNEL_CHECKS and self.dtype not in self.place.supported_dtypes(
-            self.kernel
-        ):
+        if not self.is_claimed:
             reason = f"there is no {self.dtype} {self.kernel} kernel"
             yield self.result("*", "not implemented", reason)
             return
@@ -308,7 +310,9 @@ def check_op(
     results: list[Result] = []
     for done, job in enumerate(jobs):
         if budget:
-            share = max(budget + start - time.monotonic(), 1e-9) / (len(jobs) - done)
+            share = max(budget + start - time.monotonic(), 1e-9) / max(
+                sum(x.is_claimed for x in jobs[done:]), 1
+            )
             job = replace(job, options=replace(options, budget=share))
         results += progress.of(done, job.results())
         if fail_fast and any(result.status == "fail" for result in results):

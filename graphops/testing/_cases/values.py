@@ -277,6 +277,8 @@ def _window(low: float, high: float, reach: float) -> tuple[float, float]:
 def _floats(rng: Generator, shape: tuple[int, ...], dtype: DType, low: float, high: float) -> Array:
     start, stop = _window(low, high, 3)
     values = np.asarray(rng.uniform(start, stop, shape))
+    if low == -math.inf and high == math.inf:
+        return values
     # Rounding must not reach an end of the range, where the op may be singular.
     rounded = convert(values, dtype).astype(float64)
     return np.where((rounded <= low) | (rounded >= high), (start + stop) / 2, values)
