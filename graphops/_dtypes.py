@@ -138,7 +138,8 @@ def convert(array: Array, dtype: DType) -> Array:
         array = array.astype(compute_type(array.dtype), copy=False)
         if is_float(array.dtype) and is_integer(dtype):
             array = _truncate(array, saturating_type(dtype))
-        elif is_narrow(dtype) and array.dtype != float32:
+        elif is_narrow(dtype) and float32 != array.dtype and dtype != float16:
+            # ml_dtypes converts by way of float32, where NumPy rounds once.
             array = _to_float32_rounding_to_odd(array.astype(float64, copy=False))
         return array.astype(dtype, copy=False)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn, TypeAlias
@@ -18,8 +18,13 @@ SlicedAxes: TypeAlias = Sequence[int | None]
 Args: TypeAlias = Sequence[ValueWithError]
 
 
+class _Abstract(ABCMeta):
+    # Passes test kinds all the time, and ABCMeta's search for virtual subclasses is slow.
+    __instancecheck__ = type.__instancecheck__
+
+
 @dataclass(frozen=True)
-class Primitive(ABC):
+class Primitive(metaclass=_Abstract):
     """A subclass holds one primitive's parameters, as a frozen dataclass, and all its rules."""
 
     # Whether the padding of an argument is still padding in the result.
@@ -171,14 +176,20 @@ def topological_order(outputs: Iterable[Tensor], stop: Container[Tensor] = ()) -
     """Every node that the outputs need, arguments first, not looking behind `stop`."""
     order: list[Tensor] = []
     seen: set[Tensor] = set()
-    stack = [(node, False) for node in reversed(list(outputs))]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if not (stop and node in stop):
-                stack.extend([(arg, False) for arg in reversed(node.args)])
+    # The nodes on the way down, and for each level the arguments that are still to be visited.
+    path: list[Tensor] = []
+    pending = [iter([*outputs])]
+    while pending:
+        for node in pending[-1]:
+            if node not in seen:
+                seen.add(node)
+                if node.args and node not in stop:
+                    path.append(node)
+                    pending.append(iter(node.args))
+                    break
+                order.append(node)
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order

@@ -26,6 +26,7 @@ class Case:
     is_declared: bool = False
     # Whether its id gives its sizes, so that it is run however large they are.
     is_sized: bool = False
+    is_long: bool = False
 
     @property
     def suits_gradients(self) -> bool:
@@ -34,7 +35,8 @@ class Case:
     @property
     def suits_differences(self) -> bool:
         """A derivative does not depend on the sizes, and differences need finite values."""
-        return self.suits_gradients and not self.is_sized and "masked" not in (self.pattern or "")
+        is_plain = not (self.is_sized or self.is_long or "masked" in (self.pattern or ""))
+        return self.suits_gradients and is_plain
 
     @property
     def needs_half(self) -> bool:

@@ -101,7 +101,7 @@ def _size_cases(sample: Sample) -> Iterator[Case]:
             {},
         )
         spellings = (each for way in ways for each in resized(sample, {**way, old: LONG}))
-        yield Case(f"{old}to{LONG}", tuple(spellings), "positive")
+        yield Case(f"{old}to{LONG}", tuple(spellings), "positive", is_long=True)
     if len(own) > 1:
         yield Case("cube", resized(sample, dict.fromkeys(own, 4)))
     if own:

@@ -63,7 +63,8 @@ class _Design:
             wanted = {name: [*values] for name in sizing.of_axes}
             while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
                 name, value = names[0], wanted[names[0]].pop(0)
-                caps = (max(PACKED, 2 * value), MAX_WORK)
+                # Two rows, but for the longest, where the size before it has shown the second.
+                caps = (max(PACKED, value * (1 + (value < SIZES[0]))), 2 * value, MAX_WORK)
                 fits = (sizing.fit({name: value}, cap, shrinks=True) for cap in caps)
                 if sizes := next(filter(None, fits), None):
                     for other in names[1:]:

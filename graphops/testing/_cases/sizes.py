@@ -32,11 +32,16 @@ def with_numbers(op: OpDef, sample: Sample, change: Callable[[str, int], int]) -
         if not isinstance(spec, Draw):
             return spec
         axes = enumerate(spec.shape, -len(spec.shape))
-        spec = replace(spec, shape=tuple(change(f"{label}[{axis}]", n) for axis, n in axes))
-        if is_index(spec) and isinstance(spec.high, int) and spec.low in (0, -spec.high):
-            high = change(f"{label}.high", spec.high)
-            return replace(spec, low=-high if spec.low else 0, high=high)
-        return replace(spec, **{k: int(x) for k, x in vars(spec).items() if isinstance(x, Size)})
+        shape = tuple([change(f"{label}[{axis}]", size) for axis, size in axes])
+        low, high = spec.low, spec.high
+        if is_index(spec) and isinstance(high, int):
+            is_whole = low in (0, -high)
+            high = change(f"{label}.high", high) if is_whole or isinstance(high, Size) else high
+            if is_whole:
+                low = -high if low else 0
+            elif isinstance(low, Size):
+                low = change(f"{label}.low", low)
+        return Draw(shape, low, high, spec.dtype)
 
     def attribute(label: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -87,10 +92,16 @@ def sizes_in(op: OpDef, sample: Sample) -> Sizes:
     """The values of the named sizes in a derived sample."""
     numbers = numbers_of(op, sample)
     sizes: Sizes = {}
-    for label, number in numbers_of(op, template(op, sample.origin)).items():
-        if isinstance(number, Size) and number.name and label in numbers:
-            sizes[number.name] = max(numbers[label], sizes.get(number.name, 0))
+    for label, name in _names(op, sample.origin).items():
+        if label in numbers:
+            sizes[name] = max(numbers[label], sizes.get(name, 0))
     return sizes
+
+
+@lru_cache(2048)
+def _names(op: OpDef, origin: int) -> dict[str, str]:
+    numbers = numbers_of(op, template(op, origin))
+    return {label: x.name for label, x in numbers.items() if isinstance(x, Size) and x.name}
 
 
 class _Ties:
