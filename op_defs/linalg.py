@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from graphops import draw, op, sample, size
 from graphops import formula as f
-from graphops import op, sample, size
 from graphops.formula import Array, Scalar, Tensor
 
 LARGEST_INVERSE = 1024
@@ -144,16 +144,19 @@ def _(input: Array, vec1: Array, vec2: Array, *, beta: Scalar, alpha: Scalar) ->
     return outer + scalar(beta) * input if beta else outer
 
 
-def _well_conditioned(*shape: int) -> Array:
+def _well_conditioned(noise: Array) -> Array:
     """The large entries lie off the diagonal, so that rows must be swapped."""
-    noise = np.sin(np.arange(math.prod(shape)) ** 2).reshape(shape)
-    return noise + shape[-1] * np.roll(np.eye(shape[-1]), 1, axis=0)
+    n = noise.shape[-1] if noise.ndim else 1
+    return noise + 2 * n * np.roll(np.eye(n), 1, axis=0)
 
 
 @op(
     inputs="Input",
     outputs="Output",
-    samples=[sample(_well_conditioned(4, 4)), sample(_well_conditioned(2, 3, 3))],
+    samples=[
+        sample(draw((M, M), -1, 1, then=_well_conditioned)),
+        sample(draw((B, N, N), -1, 1, then=_well_conditioned)),
+    ],
 )
 def inverse(input: Tensor) -> Tensor:
     """The inverse of each matrix of up to 1024 rows. A pivot of exactly zero is an error."""

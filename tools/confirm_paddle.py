@@ -70,8 +70,10 @@ def drawn(spec: Any, slot: Slot, op: OpDef, variant: str, rng: np.random.Generat
     if dtype.kind == "b":
         return np.asarray(rng.random(spec.shape) < 0.5)
     if (dtype.kind != "f" or variant == "ties") and np.ceil(low) < high:
-        return np.asarray(rng.integers(np.ceil(low), np.ceil(high), spec.shape), dtype)
-    return np.asarray(rng.uniform(low, high, spec.shape), dtype)
+        values = rng.integers(np.ceil(low), np.ceil(high), spec.shape)
+    else:
+        values = rng.uniform(low, high, spec.shape)
+    return spec.finished(np.asarray(values, dtype))
 
 
 def on_graphops(op_type: str, inputs: dict[str, Any], attrs: dict[str, Any]) -> BySlot[Array]:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from .._dtypes import DType, as_dtype
+import numpy as np
+
+from .._dtypes import Array, DType, as_dtype, convert
 from .._errors import BadValue
 
 
@@ -74,6 +76,10 @@ class Draw:
     low: float | None = None
     high: float | None = None
     dtype: DType | None = None
+    then: Callable[[Array], Array] | None = None
+
+    def finished(self, values: Array) -> Array:
+        return convert(np.asarray(self.then(values)), values.dtype) if self.then else values
 
 
 def draw(
@@ -81,9 +87,14 @@ def draw(
     low: float | None = None,
     high: float | None = None,
     dtype: DType | str | None = None,
+    *,
+    then: Callable[[Array], Array] | None = None,
 ) -> Draw:
-    """A sample input with its own range or dtype: `draw((4,), 0, 7)` indexes an axis of 7."""
-    return Draw(tuple(shape), low, high, None if dtype is None else as_dtype(dtype))
+    """A sample input with its own range or dtype: `draw((4,), 0, 7)` indexes an axis of 7.
+
+    `then` gives the drawn values a structure that the op needs at any size, as `np.sort` does.
+    """
+    return Draw(tuple(shape), low, high, None if dtype is None else as_dtype(dtype), then)
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class Recipe:
                 low, high = domain or (-math.inf, math.inf)
                 low = low if spec.low is None else spec.low
                 high = high if spec.high is None else spec.high
-                spec = _values(spec.shape, dtype, low, high, pattern, rng)
+                spec = spec.finished(_values(spec.shape, dtype, low, high, pattern, rng))
             arrays.setdefault(slot.name, []).append(convert(np.asarray(spec), dtype))
         return arrays
 

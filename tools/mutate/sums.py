@@ -102,6 +102,9 @@ class RoundedSteps(Kernel):
     """Only the digits are rounded: a kernel that overflows on the way is not an honest one."""
 
     def __call__(self, run: Run) -> BySlot[Array]:
+        # Rounding a random number changes its distribution: a uniform one would reach 0 and 1.
+        if run.call.effects.rng_key in run.nodes:
+            return run.results()
         steps = [
             node
             for node in run.nodes

@@ -162,6 +162,8 @@ def sum_error(
     return format.unless_overflow(error if x.error is None else error + add_up(x.error), size)
 
 
+# Where the sum is zero its grid has no reciprocal, and `fmax` drops the NaN.
+@np.errstate(all="ignore")
 def _measured_drift(
     terms: Array, net: Array, count: Array | int, add_up: Callable[[Array], Array], format: Format
 ) -> Array:

@@ -80,5 +80,6 @@ def arrays_of(
                 array.flat[start:] = other.flat[start:]
             if label is not None and not (is_data and slot.differentiable):
                 array.flat[:: IGNORED[pattern]], label = convert(np.array(label), array.dtype), None
+            array = spec.finished(array)
         arrays.setdefault(slot.name, []).append(array)
     return arrays

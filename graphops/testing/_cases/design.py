@@ -63,10 +63,10 @@ class _Design:
             wanted = {name: [*values] for name in sizing.of_axes}
             while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
                 name, value = names[0], wanted[names[0]].pop(0)
-                # Two rows, but for the longest, where the size before it has shown the second.
-                caps = (max(PACKED, value * (1 + (value < SIZES[0]))), 2 * value, MAX_WORK)
-                fits = (sizing.fit({name: value}, cap, shrinks=True) for cap in caps)
-                if sizes := next(filter(None, fits), None):
+                if sizes := _alone(sizing, name, value):
+                    if value == SIZES[0] and (half := _alone(sizing, name, value // 2)):
+                        tiled = sizing.with_tiled_outputs(half, half[name] // 4)
+                        yield from [sizing.id(tiled)] * (tiled != half)
                     for other in names[1:]:
                         sizes = sizing.grow(sizes, [(other, wanted[other][-1])], PACKED)
                         wanted[other] = [x for x in wanted[other] if x != sizes[other]]
@@ -95,6 +95,7 @@ class _Design:
                 sizes = sizing.fit(dict.fromkeys(pair, value), LARGE, shrinks=True)
                 others = [name for name in names if name not in pair]
                 made += [sizing.grow(sizes, _stepped(others, value), PACKED)] if sizes else []
+        made += [sizing.with_tiled_outputs(sizes, 16) for sizes in made[2:5]]
         yield from map(sizing.id, made)
 
     def attributes(self) -> Iterator[str]:
@@ -259,6 +260,17 @@ def _pairs_in(space: dict[str, list[str | None]]) -> Iterator[Pair]:
 def _stepped(names: Sequence[str], value: int) -> Iterator[tuple[str, int]]:
     """Whole tiles are all alike. Ragged sizes differ, so that none can be taken for another."""
     return zip(names, count(value, 2 * (value % 2)))
+
+
+def _alone(sizing: Sizing, name: str, value: int) -> Sizes | None:
+    """One size at this value, or if that is too much work, at a half of it as often as needed."""
+    while value >= min(SIZES):
+        # Two rows, but for the longest, where the size before it has shown the second.
+        for cap in (max(PACKED, value * (1 + (value < SIZES[0]))), 2 * value, MAX_WORK):
+            if sizes := sizing.fit({name: value}, min(cap, MAX_WORK), shrinks=True):
+                return sizes
+        value = value // 2 | value % 2 if value > 256 else 0
+    return None
 
 
 def _of_class(sizing: Sizing, size_class: str | None, turn: int) -> Sizes | None:

@@ -35,6 +35,8 @@ def usual_dtype(op: OpDef) -> DType:
 
 
 def work_of(nodes: list[Tensor]) -> float:
+    if len(nodes) > MAX_NODES:
+        return math.inf
     # The oracle's matrix products go to BLAS.
     products = (x.primitive.cost(x) / 16 for x in nodes if isinstance(x.primitive, Contract))
     return max((*products, *(x.size for x in nodes)), default=0)
@@ -72,7 +74,7 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
     effects = Effects(lambda x: evaluate([x], feeds(1))[0])
     outputs = members(op.trace(inputs, op.parse_attrs(typed_attrs(op, sample, dtype)), effects))
     nodes = topological_order([*outputs, *members(inputs)])
-    work = math.inf if len(nodes) > MAX_NODES or len(outputs) > MAX_OUTPUTS else work_of(nodes)
+    work = math.inf if len(outputs) > MAX_OUTPUTS else work_of(nodes)
     conditions = [x for check in effects.checks for x in (check.failed, check.value)]
     for end in (0, 1) if conditions and work <= MAX_WORK else ():
         verify(effects.checks, evaluate(conditions, feeds(end)))
@@ -83,4 +85,5 @@ def _filled(spec: Any, end: int) -> Array:
     if not isinstance(spec, Draw):
         return np.asarray(spec)
     assert spec.dtype is not None
-    return np.broadcast_to(convert(np.array(ends(spec)[end]), spec.dtype), spec.shape)
+    value = convert(np.array(ends(spec)[end]), spec.dtype)
+    return spec.finished(np.broadcast_to(value, spec.shape))

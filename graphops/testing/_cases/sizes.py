@@ -41,7 +41,7 @@ def with_numbers(op: OpDef, sample: Sample, change: Callable[[str, int], int]) -
                 low = -high if low else 0
             elif isinstance(low, Size):
                 low = change(f"{label}.low", low)
-        return Draw(shape, low, high, spec.dtype)
+        return replace(spec, shape=shape, low=low, high=high)
 
     def attribute(label: str, value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -15,8 +15,9 @@ from .variants import variants_of
 
 
 @lru_cache(4096)
-def _is_bounded(op: OpDef, origin: int, name: str, far: int) -> bool:
-    return outline(op, at_sizes(op, template(op, origin), {name: far})) is None
+def _work_alone(op: OpDef, origin: int, name: str, value: int) -> float | None:
+    found = outline(op, at_sizes(op, template(op, origin), {name: value}))
+    return found and found.work
 
 
 class Sizing:
@@ -27,6 +28,7 @@ class Sizing:
         self.sample = variants_of(op, origin).applied(words)
         self.declared = declared_sizes(op, self.sample)
         self.base = self._supported(self.declared)
+        self._far = 4 * max(self.declared.values(), default=0) + 60
         self._work: dict[tuple[int, ...], float | None] = {}
 
     @cached_property
@@ -40,15 +42,17 @@ class Sizing:
     @cached_property
     def of_attributes(self) -> list[str]:
         """The sizes that an attribute sets, and those that another bounds, as a window's."""
-        attrs, base = {*self.sample.attrs}, self.declared
+        attrs = {*self.sample.attrs}
         if not self.sample.inputs:
             return []
-        far = 4 * max(base.values(), default=0) + 60
         return [
             name
             for name, labels in self._labels.items()
-            if attrs & {*map(owner, labels)} or _is_bounded(self.op, self.origin, name, far)
+            if attrs & {*map(owner, labels)} or self._work_far_along(name) is None
         ]
+
+    def _work_far_along(self, name: str) -> float | None:
+        return _work_alone(self.op, self.origin, name, self._far)
 
     @cached_property
     def of_axes(self) -> list[str]:
@@ -72,6 +76,10 @@ class Sizing:
         """None if the op refuses these sizes, or the kernel does not support them."""
         key = tuple(sizes[name] for name in self.base)
         if key not in self._work:
+            # A body that loops over a size takes long to trace, only to prove too deep.
+            far = (name for name in self.base if sizes[name] >= self._far)
+            if any(self._work_far_along(name) == math.inf for name in far):
+                return math.inf
             sample = at_sizes(self.op, self.sample, sizes)
             found = None if self.support.objection(self.op, sample) else outline(self.op, sample)
             self._work[key] = found and found.work
@@ -84,7 +92,7 @@ class Sizing:
     def fit(self, wanted: Sizes, cap: float, *, shrinks: bool = False) -> Sizes | None:
         """All the sizes, given some. With `shrinks`, the others leave room for `grow`."""
         wanted = self._supported(wanted)
-        for level in range(shrinks, 5):
+        for level in range(shrinks, 6):
             sizes = self._with_room(
                 {**(self._levels[level] if level else self.base), **wanted}, wanted
             )
@@ -97,6 +105,19 @@ class Sizing:
         for name, value in changes:
             changed = sizes | self._supported({name: value})
             sizes = changed if self._fits(changed, cap) else sizes
+        return sizes
+
+    def with_tiled_outputs(self, sizes: Sizes, tile: int) -> Sizes:
+        """A window makes its output a little shorter than its input, which then must be longer."""
+
+        def tiled(sizes: Sizes) -> int:
+            axes = [size for y in self.outputs(sizes) for size in y.shape]
+            return sum(size >= tile and size % tile == 0 for size in axes)
+
+        for name in (x for x in self.of_axes if sizes[x] >= tile and self.of_attributes):
+            sizes = max(
+                (sizes | {name: sizes[name] + x} for x in (0, 1, 2, 3, 4, -1, -2)), key=tiled
+            )
         return sizes
 
     def id(self, sizes: Sizes, pattern: str = "") -> str:
@@ -135,4 +156,8 @@ class Sizing:
                 smaller = (sizes | self._supported({name: x}) for x in tries)
                 sizes = next((x for x in smaller if self.work(x) is not None), sizes)
             levels.append(sizes)
-        return levels
+        sizes = levels[-1]
+        for name in (x for x in names if owner(x) in self.sample.attrs and self.sample.inputs):
+            unpadded = sizes | self._supported({name: 0})
+            sizes = unpadded if any(y.size for y in self.outputs(unpadded)) else sizes
+        return [*levels, sizes]

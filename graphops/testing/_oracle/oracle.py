@@ -25,6 +25,8 @@ from .steps import rounds, with_rounded_steps
 CHUNK = 1 << 15
 # A kernel may use another formula than the body's, with about as many roundings again.
 SLACK = 2
+# Chunks are worked out by recursion, for which a deeper graph would exhaust the stack.
+MAX_DEPTH = 150
 
 Index: TypeAlias = tuple[slice, ...]
 # An input in its own dtype, or something computed.
@@ -62,7 +64,7 @@ class Oracle:
             self._twins = with_rounded_steps(outputs, self._formats, self._given)
         self._saved = {self._twin(x): y.dtype for y in self._saved_outputs for x in _sources(y)}
         roots = [*map(self._twin, outputs)]
-        if self._is_small(roots):
+        if self._is_taken_whole(roots):
             self._known |= zip(roots, self._evaluate(roots, self._known, self._saved))
 
     def storing(self, steps: Collection[Tensor]) -> "Oracle":
@@ -86,7 +88,9 @@ class Oracle:
         """The parts of tensors that have one shape, each with its index."""
         roots = tuple(map(self._twin, roots))
         shape = roots[0].shape
-        axes = [] if self._is_small(roots) else [a for a, size in enumerate(shape) if size > 1]
+        axes = (
+            [] if self._is_taken_whole(roots) else [a for a, size in enumerate(shape) if size > 1]
+        )
         plans = {axis: Chunks([(root, axis) for root in roots], self._known) for axis in axes}
         if not plans:
             yield (), [*map(self.whole, roots)]
@@ -107,8 +111,14 @@ class Oracle:
     def _twin(self, node: Tensor) -> Tensor:
         return self._twins.get(node, node)
 
-    def _is_small(self, roots: Sequence[Tensor]) -> bool:
-        return all(node.size <= 2 * CHUNK for node in topological_order(roots, self._known))
+    def _is_taken_whole(self, roots: Sequence[Tensor]) -> bool:
+        nodes = topological_order(roots, self._known)
+        if all(node.size <= 2 * CHUNK for node in nodes):
+            return True
+        depths: dict[Tensor, int] = {}
+        for node in nodes:
+            depths[node] = 1 + max((depths.get(arg, 0) for arg in node.args), default=0)
+        return max(depths.values()) > MAX_DEPTH
 
     def _expense(self, plan: Chunks, roots: Sequence[Tensor]) -> tuple[bool, int]:
         """Whether a root itself cannot be cut this way, then the elements held at once."""
@@ -122,7 +132,7 @@ class Oracle:
         return self._known[node]
 
     def _compute(self, node: Tensor) -> Known:
-        if self._is_small([node]):
+        if self._is_taken_whole([node]):
             return self._evaluate([node], self._known, self._saved)[0]
         if isinstance(node.primitive, CustomGradient | Reshape | View):
             source = self._whole(node.args[0])

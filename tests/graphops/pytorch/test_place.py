@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphops as go
-from graphops._declare.registry import all_ops
+from graphops._declare.registry import all_ops, is_installed
 from graphops.testing import check_op
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
@@ -60,8 +60,9 @@ def test_every_op_without_a_counterpart_is_documented():
     section = (
         (DOCS / "pytorch.md").read_text().partition("## TorchPlace\n")[2].partition("\n## ")[0]
     )
-    assert all_ops().keys() - COUNTERPARTS.keys() == ops_named_in(section)
-    assert COUNTERPARTS.keys() <= all_ops().keys()
+    built_in = {op.type for op in all_ops().values() if is_installed(op)}
+    assert built_in - COUNTERPARTS.keys() == ops_named_in(section)
+    assert COUNTERPARTS.keys() <= built_in
 
 
 def test_a_program_with_a_second_gradient():

@@ -1,6 +1,7 @@
 import pickle
 import shlex
 import unittest
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,11 +31,16 @@ def failures(cases="*"):
 
 
 def test_a_right_declaration_passes_and_says_how_its_rule_was_checked():
-    declare(lambda x: x * f.sum(x, -1, keepdims=True), lambda x: x * x.sum(-1, keepdims=True))
-    report = check_op("trial", "reference")
+    declare(
+        lambda x: x * f.sum(x, -1, keepdims=True),
+        lambda x: x * x.sum(-1, keepdims=True),
+        shape=(3, 700),
+    )
+    check = partial(check_op, "trial", "reference", cases=["sample0", "3to*"])
+    report = check()
     assert report.ok, report
     assert all(word in str(report) for word in ("every element", "sampled", "dense probe"))
-    assert pickle.loads(pickle.dumps(report)) == report == check_op("trial", "reference")
+    assert pickle.loads(pickle.dumps(report)) == report == check()
 
 
 def test_a_wrong_body_disagrees_with_its_reference():
@@ -157,3 +163,25 @@ def test_the_replay_command_of_a_users_op_fails_again(tmp_path, capsys):
 def test_the_command_line(words, status, text, capsys):
     assert command(words.split()) == status
     assert text in "".join(capsys.readouterr())
+
+
+def test_a_structured_input_is_tried_at_other_sizes():
+    place = go.CustomPlace("blocks")
+
+    @place.kernel("inverse", dtypes=["float32"])
+    def of_the_first_block(inputs, outputs, attrs):
+        outputs["Output"][...] = 0
+        outputs["Output"][..., :16, :16] = np.linalg.inv(inputs["Input"][..., :16, :16])
+
+    assert check_op("inverse", place, ["float32"], cases="sample*").ok
+    assert not check_op("inverse", place, ["float32"], cases="5to17").ok
+
+
+def test_a_graph_too_deep_for_chunks_is_judged_whole():
+    def body(x):
+        for _ in range(400):
+            x = f.flip(x) - f.max(x)
+        return x
+
+    declare(body, shape=(70_000,))
+    assert check_op("trial", "reference", cases="sample0", backward=False).ok
