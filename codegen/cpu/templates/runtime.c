@@ -58,13 +58,37 @@ static double now(void) {
   return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+// Rounding and flush-to-zero are settings of each thread, which PyTorch or any library built with
+// -ffast-math may have changed. Writing the register is slow, so it is written only if it differs.
+#if defined(__x86_64__)
+// MXCSR, less the exception flags in its low six bits.
+enum { IEEE_MODE = 0x1f80 };
+static uint64_t float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3fu; }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined(__aarch64__)
+enum { IEEE_MODE = 0 };
+static uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" ::"r"(mode)); }
+#else
+enum { IEEE_MODE = 0 };
+static uint64_t float_mode(void) { return IEEE_MODE; }
+static void set_float_mode(uint64_t mode) {}
+#endif
+
 static int run_slice(const Job *job, int64_t slice) {
   const Launch *launch = job->launch;
   char *memory = NULL;
   if (launch->scratch_bytes && !(memory = malloc(launch->scratch_bytes + 64))) return 1;
+  const uint64_t mode = float_mode();
+  if (mode != IEEE_MODE) set_float_mode(IEEE_MODE);
   launch->kernel(launch->args, job->buffers, launch->tasks * slice / job->slices,
                  launch->tasks * (slice + 1) / job->slices, job->phase,
                  (char *)(((uintptr_t)memory + 63) & ~(uintptr_t)63));
+  if (mode != IEEE_MODE) set_float_mode(mode);
   free(memory);
   return 0;
 }
