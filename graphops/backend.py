@@ -3,6 +3,7 @@
 Provisional: these names follow the IR, and may change with it.
 """
 
+from ._c_compiler import CCompiler
 from ._declare.slots import members
 from ._dtypes import DTYPES, compute_type, convert, is_narrow, saturating_type, uint8
 from ._errors import BadValue, OutOfMemory, PlaceError, Unsupported
@@ -16,6 +17,7 @@ from ._ir.primitives.reductions import UFUNCS, Contract, Reduce, Scan, identity
 from ._ir.primitives.scalars import Cast, Const, Iota, Map
 from ._ir.rounding import Format, ValueWithError
 from ._ir.tensor import Input, Primitive, no_rule, topological_order
+from ._kernel_cache import DiskCache, digest
 from ._runtime.place import Call, Graph, Runner, usable_cores, verify
 from ._runtime.profile import KernelRun
 
@@ -27,6 +29,7 @@ __all__ = [  # noqa: RUF022 - by topic
     "Iota", "Map", "Reduce", "Reshape", "Scan", "Scatter", "View", "scalars",
     "Affine", "Shape", "UFUNCS", "identity", "padded", "topological_order", "with_size",
     "DTYPES", "compute_type", "convert", "is_narrow", "saturating_type", "uint8",
+    "CCompiler", "DiskCache", "digest",
     "BadValue", "OutOfMemory", "PlaceError", "Unsupported",
 ]
 # fmt: on

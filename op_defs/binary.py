@@ -137,7 +137,8 @@ def power(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 
 def _power(x: Array, y: Array) -> Any:
     if np.result_type(x, y).kind == "f":
-        return x**y
+        # NumPy takes a root for a lone exponent of 0.5, which differs from pow at -inf and -0.
+        return np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x) ** y
     return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y % 2), 0), x ** np.maximum(y, 0))
 
 

@@ -4,17 +4,13 @@ import ctypes
 import os
 import platform
 import re
-import shlex
-import shutil
-import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from graphops.backend import PlaceError
+from graphops.backend import CCompiler, DiskCache, PlaceError, digest
 
-from ..cache import DiskCache, digest
 from .prelude import prelude
 
 FLAGS = (
@@ -34,14 +30,10 @@ def named(source: str, name: str) -> str:
 
 
 class Compiler:
-    def __init__(self, command: Sequence[str], program: str) -> None:
-        self._command = [program, *FLAGS, *_native_flags(), *command[1:]]
+    def __init__(self, cc: CCompiler) -> None:
+        self._cc, self._flags = cc, [*FLAGS, *_native_flags()]
         self._disk = DiskCache()
-        # The program's size and date stand for its version, so a warm run starts no process.
-        status = os.stat(program)
-        self._identity = digest(
-            *self._command, str((status.st_size, status.st_mtime_ns)), _processor()
-        )
+        self._identity = digest(cc.identity(), *self._flags, _processor())
         self._addresses: dict[str, int] = {}
 
     def kernels(self, sources: Iterable[str], jobs: int) -> dict[str, int]:
@@ -52,24 +44,25 @@ class Compiler:
         def build(batch: list[str]) -> bytes:
             return self._compile(prelude().before([named(x, f"k{keys[x]}") for x in batch]))
 
-        for source, path in self._disk.obtain(keys, build, jobs, KERNELS_PER_FILE).items():
-            function = _open(path)[f"k{keys[source]}"]
+        load = cache(self._disk.load)
+        for source, binary in self._disk.obtain(keys, build, jobs, KERNELS_PER_FILE).items():
+            function = load(binary)[f"k{keys[source]}"]
             self._addresses[source] = ctypes.cast(function, ctypes.c_void_p).value or 0
         return self._addresses
 
     def library(self, source: str) -> ctypes.CDLL:
-        key = digest(self._identity, source)
-        return _open(self._disk.find(key) or self._disk.store([key], self._compile(source)))
+        keys = {source: digest(self._identity, source)}
+        binaries = self._disk.obtain(keys, lambda _: self._compile(source), 1, 1)
+        return self._disk.load(binaries[source])
 
     def _compile(self, source: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, "kernels.so")
-            command = [*self._command, "-x", "c", "-", "-o", str(output), "-pthread", "-lm"]
-            result = subprocess.run(command, input=source, capture_output=True, text=True)
-            if result.returncode != 0 or not output.exists():
+            complaint = self._cc.build(self._flags, "-", str(output), source.encode())
+            if complaint is not None:
                 raise PlaceError(
-                    f"the C compiler {self._command[0]} failed; CC must name a working gcc or "
-                    f"clang:\n{result.stderr[:2000]}"
+                    f"the C compiler {' '.join(self._cc.program)} failed; CC must name a working "
+                    f"gcc or clang:\n{complaint}"
                 )
             return output.read_bytes()
 
@@ -80,14 +73,7 @@ def find_compiler() -> Compiler:
 
 @cache
 def _compiler(cc: str | None, path: str | None, cache_folder: str | None) -> Compiler:
-    for command in [shlex.split(cc)] if cc and cc.strip() else [["cc"], ["gcc"], ["clang"]]:
-        if program := shutil.which(command[0]):
-            return Compiler(command, program)
-    found = f"CC is {cc!r}, which was not found" if cc else "none was found"
-    raise PlaceError(
-        f"CPUPlace needs a C compiler, and {found}: install gcc or clang "
-        "(apt install gcc, or xcode-select --install), or set CC"
-    )
+    return Compiler(CCompiler.find("CPUPlace"))
 
 
 def _native_flags() -> list[str]:
@@ -102,13 +88,3 @@ def _processor() -> str:
         return platform.machine() + platform.processor()
     with info.open() as lines:
         return next((line for line in lines if line.startswith(("flags", "Features"))), "")
-
-
-def _open(path: Path) -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise PlaceError(
-            f"cannot load a compiled kernel: {error}; "
-            "set GRAPHOPS_CACHE to a folder from which programs may run"
-        ) from None

@@ -9,17 +9,18 @@ from typing import Any, TypeAlias
 from graphops import Place
 from graphops.backend import (
     BadValue,
+    DiskCache,
     Graph,
     KernelRun,
     PlaceError,
     Runner,
     Shape,
+    digest,
     uint8,
     usable_cores,
 )
 from graphops.formula import DType
 
-from ..cache import DiskCache, digest
 from ..schedule.layout import Buffer
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
@@ -126,9 +127,9 @@ class GPUPlace(Place):
         def build(batch: list[str]) -> bytes:
             return self._build(with_prelude([x.replace("NAME", f"k{keys[x]}") for x in batch]))
 
-        paths = DiskCache().obtain(keys, build, usable_cores(), KERNELS_PER_UNIT)
-        for source, path in paths.items():
-            self._kernels[source] = self._load(path.read_bytes(), f"k{keys[source]}")
+        binaries = DiskCache().obtain(keys, build, usable_cores(), KERNELS_PER_UNIT)
+        for source, binary in binaries.items():
+            self._kernels[source] = self._load(binary, f"k{keys[source]}")
 
     @abstractmethod
     def _driver(self) -> AbstractContextManager[object]:

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import GraphOpsError
-from . import check, ops, show
+from . import cache, check, ops, show
 
-COMMANDS = {"ops": ops, "show": show, "check": check}
+COMMANDS = {"ops": ops, "show": show, "check": check, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -23,7 +23,7 @@ from .._runtime.places import defined
 from .._runtime.reference import ReferencePlace
 from .._runtime.stepwise import StepwisePlace, dtype_of
 from .kernel import Function, Kernel
-from .native import INCLUDE_DIR, NativeFunction
+from .native import INCLUDE_DIR, NativeFunction, default_symbol
 
 F = TypeVar("F", bound=Function)
 
@@ -155,7 +155,7 @@ class CustomPlace(StepwisePlace):
         """
         if (source is None) == (library is None):
             raise BadValue(f"the {op_type} kernel needs either source= or library=")
-        function = NativeFunction(source, library, symbol or f"{op_type}_kernel")
+        function = NativeFunction(source, library, symbol or default_symbol(op_type))
         self.kernel(op_type, dtypes, **options)(function)
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:

@@ -2,8 +2,6 @@
 
 import ctypes
 import os
-import shlex
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -14,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from .._c_compiler import CCompiler
 from .._dtypes import DTYPES
 from .._errors import PlaceError
+from .._kernel_cache import DiskCache
 from .._runtime.memory import DeviceArray
 
 INCLUDE_DIR = str(Path(__file__).with_name("templates"))
@@ -50,6 +50,16 @@ class _Call(ctypes.Structure):
         ("outputs", POINTER(_Tensor)),
         ("attrs", POINTER(_Attr)),
     )
+
+
+def identifier(name: str) -> str:
+    """`name` with an underscore for each character that C does not allow, and before a digit."""
+    name = "".join(x if x == "$" or f"_{x}".isidentifier() else "_" for x in name)
+    return name if name[:1].replace("$", "_").isidentifier() else f"_{name}"
+
+
+def default_symbol(op_type: str) -> str:
+    return identifier(f"{op_type}_kernel")
 
 
 class NativeFunction:
@@ -93,7 +103,7 @@ class NativeFunction:
         try:
             if self._is_source:
                 content = self._path.read_bytes() if self._path else (self._text or "").encode()
-                library = _compiled(os.environ.get("CC") or "cc", self._path, content)
+                library = _compiled(CCompiler.find("c_kernel"), self._path, content)
             else:
                 library = ctypes.CDLL(str(self._path))
         except OSError as error:
@@ -109,16 +119,16 @@ class NativeFunction:
 
 
 @cache
-def _compiled(cc: str, path: Path | None, content: bytes) -> ctypes.CDLL | str:
+def _compiled(cc: CCompiler, path: Path | None, content: bytes) -> ctypes.CDLL | str:
     """The library, or what the compiler said, so that a failure too is compiled only once."""
     with tempfile.TemporaryDirectory() as folder:
         output = os.path.join(folder, "kernels.so")
-        program, *flags = shlex.split(cc)
-        command = [program, "-O2", "-fPIC", "-shared", "-I", INCLUDE_DIR, *flags, "-o", output]
-        command += ["-x", "c", str(path or "-"), "-pthread", "-lm"]
-        result = subprocess.run(command, input=content, capture_output=True)
-        if result.returncode != 0:
-            return result.stderr.decode(errors="replace")[:2000].rstrip()
+        defaults = ["-O2", "-fPIC", "-shared", "-I", INCLUDE_DIR]
+        if (complaint := cc.build(defaults, str(path or "-"), output, content)) is not None:
+            return complaint
+        # Only then is the cache needed: a library cannot be loaded from a noexec mount.
+        if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return DiskCache().load(Path(output).read_bytes())
         return ctypes.CDLL(output)
 
 

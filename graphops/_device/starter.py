@@ -1,7 +1,7 @@
 """A C file to start the kernels of an op from."""
 
 import inspect
-import re
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -12,11 +12,12 @@ from .._declare.attributes import Attribute, alternatives, is_sequence
 from .._declare.gradient import gradient_of
 from .._declare.opdef import OpDef
 from .._dtypes import DType, is_float
-from .native import INCLUDE_DIR
+from .native import INCLUDE_DIR, default_symbol, identifier
 
 _TAKEN_NAMES = """auto bool break call case char const continue default do double else enum extern
 float for goto if inline int long register restrict return short signed sizeof static struct switch
-typedef union unsigned void volatile while"""
+typedef union unsigned void volatile while asm typeof true false linux unix NULL NAN INFINITY
+int64_t go_attr go_attribute go_count go_dtype go_find go_tensor"""
 # By Python type, the C type of an attribute and the member that holds it.
 _SCALARS = {
     bool: ("int64_t ", "->ints[0]"),
@@ -36,7 +37,10 @@ def starter(op: OpDef, dtype: DType) -> str:
         trim_blocks=True,
     )
     return template.render(
+        quoted=_quoted,
+        symbol=default_symbol,
         op=op,
+        file=f"{identifier(op.type)}.c",
         dtype=dtype.name,
         # A backslash at the end of a comment would swallow the next line.
         formula=[line.rstrip("\\ ") for line in source[source.find("def ") :].splitlines()],
@@ -48,7 +52,7 @@ def _declarations(op: OpDef) -> Iterator[str]:
     taken = set(_TAKEN_NAMES.split())
 
     def variable(name: str) -> str:
-        name = re.sub(r"\W|^(?=\d)", "_", name.replace("@GRAD", "_grad"))
+        name = identifier(name.replace("@GRAD", "_grad"))
         while name in taken:
             name += "_"
         taken.add(name)
@@ -56,7 +60,7 @@ def _declarations(op: OpDef) -> Iterator[str]:
 
     for side, slots in (("inputs", op.inputs), ("outputs", op.outputs)):
         for slot in slots:
-            name, where = variable(slot.name), f'call->{side}, "{slot.name}"'
+            name, where = variable(slot.name), f"call->{side}, {_quoted(slot.name)}"
             remark = "  // may be NULL" if slot.is_optional else ""
             yield f"const go_tensor *{name} = go_find({where});{remark}"
             if slot.is_list:
@@ -64,7 +68,12 @@ def _declarations(op: OpDef) -> Iterator[str]:
     for attribute in op.attributes:
         (kind, member), name = _spelling(attribute), variable(attribute.name)
         remark = str(attribute).partition(": ")[2]
-        yield f'{kind}{name} = go_attribute(call, "{attribute.name}"){member};  // {remark}'
+        yield f"{kind}{name} = go_attribute(call, {_quoted(attribute.name)}){member};  // {remark}"
+
+
+def _quoted(text: str) -> str:
+    """A string literal, for both C and Python."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _spelling(attribute: Attribute) -> tuple[str, str]:

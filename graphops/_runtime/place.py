@@ -15,6 +15,7 @@ from .._errors import BadValue
 from .._ir.effects import Check, Effects
 from .._ir.evaluate import evaluate
 from .._ir.tensor import Tensor, placeholder, topological_order
+from .cgroup import cpu_quota
 from .memory import HostMemory
 from .profile import KernelRun
 
@@ -59,7 +60,10 @@ class Graph:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return min(cores, cpu_quota() or cores)
 
 
 def verify(checks: Sequence[Check], values: Sequence[Array]) -> None:

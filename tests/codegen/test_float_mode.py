@@ -13,7 +13,10 @@ MAIN = """
 #include <fenv.h>
 #include <unistd.h>
 static atomic_int wrong;
-static int flushes(void) { volatile float x = 1e-20f, tiny = 1e-40f; return x * x == 0 || tiny * 1e30f == 0; }
+static int flushes(void) {
+  volatile float x = 1e-20f, tiny = 1e-40f;
+  return x * x == 0 || tiny * 1e30f == 0;
+}
 static int rounds_up(void) { volatile float one = 1; return one + 1e-20f > 1; }
 static void kernel(const void *a, char *const *b, int64_t first, int64_t last, int64_t p, char *s) {
   usleep(2000);

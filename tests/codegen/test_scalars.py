@@ -1,5 +1,6 @@
 """Compiled scalar functions and conversions, against NumPy and Python's own arithmetic."""
 
+import ctypes.util
 import math
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import graphops as go
 from graphops import _dtypes
 from graphops import formula as f
+from graphops._declare.registry import find_op
 from graphops._ir.evaluate import evaluate
 from graphops._ir.tensor import placeholder
 from graphops._runtime.place import Graph
@@ -119,3 +121,18 @@ def test_exact_functions_agree_with_numpy_on_every_pair_of_edge_values(dtype):
     expected = evaluate(functions(*inputs), dict(zip(inputs, arrays)))
     for got, want in zip(compiled(functions, *arrays), expected, strict=True):
         assert_same(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 0, 1, -1, 2, 3, np.inf, np.nan])
+def test_a_power_is_that_of_c_for_one_exponent_as_for_many(exponent, dtype, place):
+    c_pow = ctypes.CDLL(ctypes.util.find_library("m")).pow
+    c_pow.restype, c_pow.argtypes = ctypes.c_double, [ctypes.c_double] * 2
+    x = np.array([-np.inf, -0.0, 0, 1, -1, np.inf, np.nan], dtype)
+    expected = np.array([c_pow(base, exponent) for base in x.tolist()], dtype)
+    for shape in [(), (1,), x.shape]:
+        inputs = {"X": x, "Y": np.full(shape, exponent, dtype)}
+        assert_same(go.run_op("elementwise_pow", inputs, place=place)["Out"], expected)
+        with np.errstate(all="ignore"):
+            assert_same(find_op("elementwise_pow").reference(*inputs.values(), axis=-1), expected)
+    assert_same(go.run_op("pow", {"X": x}, {"factor": exponent}, place)["Out"], expected)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import graphops as go
+from graphops.backend import CCompiler
 from graphops_codegen.cpu.pool import MAX_IDLE_BLOCKS, Pool
 
 SCRIPT = """
@@ -61,11 +62,45 @@ def test_a_cache_that_others_can_write_is_refused(tmp_path, monkeypatch):
         go.CPUPlace()
 
 
-@pytest.mark.parametrize(("cc", "message"), [("no-such-cc", "install gcc"), ("false", "failed")])
+@pytest.mark.parametrize(
+    ("cc", "message"),
+    [
+        ("no-such-cc", "install gcc"),
+        ("false", "failed"),
+        ("env no-such-cc", "failed"),
+        ("gcc '", "CC is .* not a command"),
+        ("''", "not found"),
+    ],
+)
 def test_an_explicit_cpu_place_needs_a_compiler(cc, message, monkeypatch):
     monkeypatch.setenv("CC", cc)
     with pytest.raises(go.GraphOpsError, match=message):
         go.CPUPlace()
+
+
+@pytest.mark.parametrize(
+    ("cc", "program"),
+    [
+        ("env gcc -O1", 2),
+        ("env A=/bin/gcc mine -O1", 3),
+        ("env -u A /opt/arm-linux-gcc-12 -O1", 4),
+        ("env cc clang-17 @flags", 3),
+        ("env -isystem include", 1),
+    ],
+)
+def test_flags_go_after_the_compilers_name(cc, program, monkeypatch):
+    monkeypatch.setenv("CC", cc)
+    assert CCompiler.find("a test").flags == tuple(cc.split()[program:])
+
+
+def test_a_launcher_works_and_does_not_hide_a_new_compiler(python, tmp_path):
+    compiler, log = tmp_path / "gcc", tmp_path / "log"
+    for version in ("1", "22"):
+        compiler.write_text(f'#!/bin/sh\necho {version} "$@" > "{log}"\nexec cc "$@"\n')
+        compiler.chmod(0o700)
+        python("import graphops; graphops.CPUPlace()", CC=f"nice -n 1 {compiler} -O0")
+        words = log.read_text().split()
+        assert words[0] == version and words.index("-O2") < words.index("-O0")
 
 
 def test_without_a_compiler_the_default_place_warns_once_and_works(python):

@@ -272,6 +272,10 @@ def _sigmoid(x: Array) -> Array:
 
 def _power(x: Array, y: Array) -> Array:
     if is_float(x.dtype):
+        # For one exponent of 0.5 NumPy takes a root, which unlike C's pow is NaN at -inf and -0
+        # at -0. Only an odd exponent depends on the sign of those.
+        if (halves := y == 0.5).any():
+            x = np.where(halves & ((x == 0) | np.isinf(x)), np.abs(x), x)
         return np.power(x, y)
     # A negative power of an integer truncates to 0, unless the base is 1 or -1.
     return np.where(

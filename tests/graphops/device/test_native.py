@@ -1,5 +1,8 @@
+import ctypes
+import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +35,35 @@ def test_a_c_kernel_comes_as_text_a_file_or_a_library(device, folder, form):
         compile_c("-shared", "-fPIC", "a b.c", "-o", "k.so")
     where = {"text": {"source": SCALE}, "file": {"source": "a b.c"}, "library": {"library": "k.so"}}
     device.c_kernel("scale", ["float32"], symbol="twice", **where[form])
+    np.testing.assert_array_equal(go.run_op("scale", {"X": X}, place=device)["Out"], 2 * X)
+
+
+@pytest.mark.parametrize("cc", ["env cc", "nice -n 1 cc -O0", " "])
+def test_cc_may_start_with_a_launcher(device, monkeypatch, cc):
+    monkeypatch.setenv("CC", cc)
+    device.c_kernel("scale", ["float32"], symbol="twice", source=SCALE)
+    np.testing.assert_array_equal(go.run_op("scale", {"X": X}, place=device)["Out"], 2 * X)
+
+
+@pytest.mark.parametrize(("cc", "message"), [("cc '", "not a command"), ("nocc", "not found")])
+def test_a_bad_cc_is_named(device, monkeypatch, cc, message):
+    monkeypatch.setenv("CC", cc)
+    device.c_kernel("scale", ["float32"], symbol="twice", source=SCALE)
+    with pytest.raises(go.GraphOpsError, match=f"CC is .*{message}"):
+        go.run_op("scale", {"X": X}, place=device)
+
+
+@pytest.mark.skipif(not hasattr(os, "ST_NOEXEC"), reason="needs Linux")
+def test_c_runs_though_the_temporary_folder_is_noexec(device, folder, monkeypatch):
+    def load(path, real=ctypes.CDLL):
+        if not Path(path).is_relative_to(folder):
+            raise OSError("failed to map segment from shared object")
+        return real(path)
+
+    monkeypatch.setenv("GRAPHOPS_CACHE", str(folder))
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=os.ST_NOEXEC))
+    monkeypatch.setattr(ctypes, "CDLL", load)
+    device.c_kernel("scale", ["float32"], symbol="twice", source=SCALE + "// not yet compiled")
     np.testing.assert_array_equal(go.run_op("scale", {"X": X}, place=device)["Out"], 2 * X)
 
 
@@ -103,6 +135,20 @@ def test_the_starter_runs_as_its_own_comment_says(folder, capfd):
     Path("mydev.py").write_text("\n".join(setup))
     assert main(["check", "mydev.py", "--case", "sample0", "--dtype", "float32"]) == 1
     assert capfd.readouterr().out.count("this kernel is not written yet") == 2
+
+
+@pytest.mark.parametrize("op_type", ["my-op", "3d.pool", "ns::a/b", 'a "b"\n\\', "größe²"])
+def test_the_starter_works_for_names_that_c_does_not_allow(folder, op_type):
+    @go.op(type=op_type, inputs=['a"b', "NULL"])
+    def mine(x, y, *, linux: int = 1):
+        return x * y
+
+    text = starter(all_ops()[op_type], np.dtype("float32"))
+    Path(text.partition("Save this as ")[2].partition(",")[0]).write_text(text)
+    setup = {}
+    exec("\n".join(line.removeprefix("//   ") for line in text.splitlines()[2:6]), setup)
+    with pytest.raises(go.GraphOpsError, match="this kernel is not written yet"):
+        go.run_op(op_type, {'a"b': X, "NULL": X}, place=setup["place"])
 
 
 def test_the_starter_of_every_op_compiles(folder):
