@@ -40,6 +40,10 @@ class PlaceError(GraphOpsError, RuntimeError):
     """A place cannot do its work: no compiler, no device, no kernel."""
 
 
+class BadResult(PlaceError, ValueError):
+    """A kernel ran to its end, but what it left has the wrong form or is in the wrong memory."""
+
+
 class Unsupported(PlaceError, NotImplementedError):
     """A valid call that a kernel or a conversion does not cover. A check counts it as a skip."""
 

@@ -59,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=30,
         metavar="SECONDS",
-        help="the limit on one call of a kernel (default: 30)",
+        help="the limit on one call of a kernel or of a device's memory (default: 30)",
     )
     parser.add_argument(
         "--jobs",

@@ -1,17 +1,20 @@
 """Running checks in child processes, so that a kernel that crashes or hangs fails only its case.
 
+So does one that raises a device's error: after a bad address, CUDA refuses all calls of a process.
 The parent loads neither the user's files nor the place, so no driver is ever live across a fork.
 """
 
 import faulthandler
 import multiprocessing
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
+from multiprocessing.context import ForkContext, SpawnContext
 from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
@@ -63,6 +66,10 @@ class _Expected(NamedTuple):
     failure: Result
 
 
+class _Retired(NamedTuple):
+    """The child's device may have stopped working, so it takes no more cases."""
+
+
 @dataclass
 class _Task:
     """A job, and how far the children that died on it got."""
@@ -107,7 +114,7 @@ def isolated(
 ) -> Generator[Event, None, None]:
     """The events of `in_process`, from up to `count` children, which each take a job when free.
 
-    After a death, a new child goes on with the next case.
+    After a death or a device's error, a new child goes on with the next case.
     """
     children = [_Child(planner, timeout, [], is_first=True)]
     try:
@@ -126,7 +133,7 @@ def isolated(
             wait([child.pipe for child in children], 0.2)
             for child in [*children]:
                 yield from child.events()
-                if child.death:
+                if child.death or child.has_retired:
                     children.remove(child)
                     child.stop()
                     yield from child.last_events(plan, tasks)
@@ -137,6 +144,40 @@ def isolated(
             child.stop()
 
 
+def _context() -> ForkContext | SpawnContext:
+    """A fork starts sooner, but the system libraries of macOS may crash in one."""
+    if sys.platform == "darwin":
+        return multiprocessing.get_context("spawn")
+    return multiprocessing.get_context("fork")
+
+
+def _work(
+    planner: Planner, pipe: Connection, inherited: list[Connection], timeout: float, is_first: bool
+) -> None:
+    for each in inherited:
+        each.close()
+    faulthandler.disable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The alarm's default action ends the process, wherever in C it is stuck.
+    for number in (signal.SIGALRM, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    watcher.set(reporter := _Reporter(pipe, timeout))
+    with suppress(ConnectionError, EOFError):
+        try:
+            plan = planner()
+            pipe.send(Planned.of(plan if is_first else plan._replace(jobs=[])))
+            while True:
+                for event in pipe.recv().events(plan.jobs):
+                    pipe.send(event)
+                    # The places that processes can share have no device to lose.
+                    if reporter.is_distrusted and not plan.is_shareable:
+                        sys.stdout.flush()
+                        pipe.send(_Retired())
+                        return
+        except GraphOpsError as error:
+            pipe.send(error)
+
+
 class _Child:
     """One process, as its parent knows it. Only the first one's `plan` lists the jobs."""
 
@@ -145,36 +186,19 @@ class _Child:
     ) -> None:
         self.plan: Planned | None = None
         self.task: _Task | None = None
-        self.death = ""
+        self.death, self.has_retired = "", False
         self._timeout, self._is_first = timeout, is_first
         self._expected: Result | None = None
         self._circumstance = ""
         self.pipe, theirs = multiprocessing.Pipe()
-        inherited = [child.pipe for child in (*others, self)]
-        self._process = multiprocessing.get_context("fork").Process(
-            target=self._work, args=(planner, theirs, inherited)
+        context = _context()
+        is_forked = context.get_start_method() == "fork"
+        inherited = [child.pipe for child in (*others, self) if is_forked]
+        self._process = context.Process(
+            target=_work, args=(planner, theirs, inherited, timeout, is_first)
         )
         self._process.start()
         theirs.close()
-
-    def _work(self, planner: Planner, pipe: Connection, inherited: list[Connection]) -> None:
-        for each in inherited:
-            each.close()
-        faulthandler.disable()
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        # The alarm's default action ends the process, wherever in C it is stuck.
-        for number in (signal.SIGALRM, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
-        watcher.set(_Reporter(pipe, self._timeout))
-        with suppress(ConnectionError, EOFError):
-            try:
-                plan = planner()
-                pipe.send(Planned.of(plan if self._is_first else plan._replace(jobs=[])))
-                while True:
-                    for event in pipe.recv().events(plan.jobs):
-                        pipe.send(event)
-            except GraphOpsError as error:
-                pipe.send(error)
 
     def assign(self, task: _Task) -> None:
         self.task = task
@@ -191,17 +215,21 @@ class _Child:
                 is_alive = False
                 break
             yield from self._heard(message)
-        if not is_alive:
+        if not (is_alive or self.has_retired):
             self.death = self._cause_of_death()
             if self.plan is None:
                 cause = f"ended the process: it {self.death}"
                 raise PlaceError(f"loading the place and the files {cause}")
 
-    def _heard(self, message: Event | _Expected | str | GraphOpsError) -> Iterator[Event]:
+    def _heard(
+        self, message: Event | _Expected | _Retired | str | GraphOpsError
+    ) -> Iterator[Event]:
         if isinstance(message, GraphOpsError):
             raise message
         if isinstance(message, _Expected):
-            self._expected = message.failure
+            self._expected, self._circumstance = message.failure, ""
+        elif isinstance(message, _Retired):
+            self.has_retired = True
         elif isinstance(message, str):
             self._circumstance = message
         elif isinstance(message, Planned):
@@ -219,6 +247,9 @@ class _Child:
     def last_events(self, plan: Planned, tasks: deque[_Task]) -> Iterator[Event]:
         """Fail the case that the child died in, and put the rest of its job back in `tasks`."""
         if not (task := self.task):
+            return
+        if self.has_retired:
+            tasks.appendleft(task)
             return
         failure = self._expected or plan.jobs[task.job]
         kernel = failure.op + ("" if failure.check == "forward" else "_grad")
@@ -258,17 +289,28 @@ class _Reporter(Watcher):
 
     def __init__(self, pipe: Connection, timeout: float) -> None:
         self._pipe, self._timeout, self._circumstance = pipe, timeout, ""
+        self.is_distrusted = self._is_timing = False
+
+    def distrust(self) -> None:
+        self.is_distrusted = True
 
     def expect(self, failure: Result) -> None:
+        self._circumstance = ""
         self._pipe.send(_Expected(failure))
 
     @contextmanager
-    def running(self, circumstance: str) -> Iterator[None]:
-        if circumstance != self._circumstance:
+    def running(self, circumstance: str | None = None) -> Iterator[None]:
+        if self._is_timing:
+            # The garbage collector frees a buffer in the middle of another call.
+            yield
+            return
+        if circumstance is not None and circumstance != self._circumstance:
             self._circumstance = circumstance
             self._pipe.send(circumstance)
+        self._is_timing = True
         signal.setitimer(signal.ITIMER_REAL, self._timeout)
         try:
             yield
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
+            self._is_timing = False

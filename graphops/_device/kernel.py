@@ -10,7 +10,7 @@ import numpy as np
 from .._declare.opdef import OpDef
 from .._declare.slots import BySlot, as_given, members
 from .._dtypes import Array, DType, bfloat16
-from .._errors import PlaceError, Unsupported, unknown_name
+from .._errors import BadResult, PlaceError, Unsupported, unknown_name
 from .._runtime.memory import HostMemory
 
 Function: TypeAlias = Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any]
@@ -55,33 +55,33 @@ class Kernel:
         if returned is None or any(returned is y for y in members(outputs)):
             returned = filled
         if not isinstance(returned, Mapping):
-            raise PlaceError(
+            raise BadResult(
                 f"{self} returned a {type(returned).__name__}; it must fill its outputs in place, "
                 "or return a dict of arrays by slot"
             )
         declared = [slot.name for slot in self.op.outputs]
         for slot in returned.keys() - declared:
-            raise PlaceError(f"{self} returned an {unknown_name('output slot', slot, declared)}")
+            raise BadResult(f"{self} returned an {unknown_name('output slot', slot, declared)}")
         return {slot: self._results(slot, returned.get(slot), ys) for slot, ys in outputs.items()}
 
     def _results(self, slot: str, value: Any, outputs: list[Any]) -> list[Array | None]:
         if value is None:
-            raise PlaceError(f"{self} returned no {slot}")
+            raise BadResult(f"{self} returned no {slot}")
         values = value if isinstance(value, list | tuple) else [value]
         if len(values) != len(outputs):
-            raise PlaceError(
+            raise BadResult(
                 f"{self} returned {len(values)} arrays for {slot}, expected {len(outputs)}"
             )
         return [None if x is y else self._result(slot, x, y) for x, y in zip(values, outputs)]
 
     def _result(self, slot: str, value: Any, output: Any) -> Array:
         if not isinstance(value, np.ndarray | np.generic):
-            raise PlaceError(f"{self} returned a {type(value).__name__} for {slot}, not an array")
+            raise BadResult(f"{self} returned a {type(value).__name__} for {slot}, not an array")
         array = np.asarray(value)
         if array.dtype == np.uint16 and output.dtype == bfloat16:
             array = array.view(bfloat16)
         if (array.shape, array.dtype) != (output.shape, output.dtype):
-            raise PlaceError(
+            raise BadResult(
                 f"{self} returned {array.dtype}{list(array.shape)} for {slot}, "
                 f"expected {output.dtype}{list(output.shape)}"
             )

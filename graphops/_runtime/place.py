@@ -106,6 +106,8 @@ class Place(ABC):
     is_stepwise = False
     # The file that made it, if the command line loaded one.
     _defined_in = ""
+    # The checked case in which its device stopped working, if it has.
+    _stopped_in = ""
 
     @abstractmethod
     def compile(self, graph: Graph) -> Runner:

@@ -6,10 +6,12 @@ import numpy as np
 
 from .._errors import PlaceError
 from .._runtime.place import Graph, Place, Runner
+from ._calls.health import may_stick
 from ._calls.instance import Instance, generator
 from ._calls.judge import judge_body, judge_results
 from ._calls.probe import REPEATS, Fault, probe
 from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check
+from ._calls.watch import watcher
 from ._cases.case import Case
 from ._cases.values import ONE_SIGNED
 from ._gradients.rule import QUICK, judge_rule
@@ -41,6 +43,8 @@ class CaseRun:
             if has_subsets and not place.buffer_kernel(self.invocation.call):
                 self.requests += [[slot] for slot in self.invocation.outputs]
         self.runners: Sequence[Runner | None] = [None] * len(self.requests)
+        # Whether the place raised an error that may have stopped its device.
+        self.may_have_stuck = False
 
     @property
     def graphs(self) -> list[Graph]:
@@ -78,9 +82,12 @@ class CaseRun:
                 return fault.verdict
             except NotImplementedError:
                 raise
-            except PlaceError as error:
-                return Verdict(str(error))
             except Exception as error:
+                if may_stick(error):
+                    self.may_have_stuck = True
+                    watcher.get().distrust()
+                if isinstance(error, PlaceError):
+                    return Verdict(str(error))
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
             verdict |= judge_results(place, invocation, results, complete=wanted is None)
         return verdict

@@ -23,6 +23,7 @@ from .._dtypes import DType, as_dtype, bool_, is_float, names
 from .._errors import BadDType, BadValue, unknown_name
 from .._runtime.place import Place
 from .._runtime.places import as_place
+from ._calls.health import outage
 from ._calls.instance import Refused, applies, instantiate
 from ._calls.invocation import Traces
 from ._calls.probe import skip_reason
@@ -91,6 +92,14 @@ class Job:
         deadline = time.monotonic() + (self.options.budget or math.inf)
         has_failed, waiting = False, deque(self.cases)
         traces: Traces = {}
+        if waiting and (error := self._outage()):
+            if not self.place._stopped_in:
+                self.place._stopped_in = "an earlier call"
+                watcher.get().distrust()
+                verdict = Verdict(f"the device had stopped working before this case: {error}")
+                yield self.failure(waiting.popleft().id, verdict)
+            yield from self._stranded(waiting)
+            return
         while waiting:
             batch = self._next_batch(waiting, traces)
             while batch:
@@ -99,17 +108,39 @@ class Job:
                     yield item
                     continue
                 result = self._run(item, traces)
-                if result.status == "fail" and not has_failed:
+                has_stopped = False
+                if result.status == "fail":
                     watcher.get().expect(result)
-                    result, has_failed = replace(result, smallest=self._shrink(item)), True
+                    if not has_failed:
+                        result, has_failed = replace(result, smallest=self._shrink(item)), True
+                    if has_stopped := bool(self._outage()):
+                        self.place._stopped_in = f"case {result.case} of {self.dtype} {self.kernel}"
+                        watcher.get().distrust()
                 yield result
                 if has_failed and self.options.fail_fast:
                     return
-                if time.monotonic() > deadline:
-                    ids = [x.case if isinstance(x, Result) else x.case.id for x in batch]
-                    for case in (*ids, *(case.id for case in waiting)):
-                        yield self.result(case, "skip", "the time budget ran out")
+                if has_stopped:
+                    yield from self._stranded([*batch, *waiting])
                     return
+                if time.monotonic() > deadline:
+                    yield from self._skipped([*batch, *waiting], "the time budget ran out")
+                    return
+
+    def _outage(self) -> str:
+        if self.check not in KERNEL_CHECKS:
+            return ""
+        if not (error := outage(self.place, self.dtype)) and self.place._stopped_in:
+            self.place._stopped_in = ""
+        return error
+
+    def _stranded(self, rest: Iterable[Case | CaseRun | Result]) -> Iterator[Result]:
+        reason = f"the device stopped working in {self.place._stopped_in}, and needs a new process"
+        return self._skipped(rest, reason)
+
+    def _skipped(self, rest: Iterable[Case | CaseRun | Result], reason: str) -> Iterator[Result]:
+        for item in rest:
+            case = item if isinstance(item, Case) else item.case
+            yield self.result(case if isinstance(case, str) else case.id, "skip", reason)
 
     def _next_batch(self, waiting: deque[Case], traces: Traces) -> deque[CaseRun | Result]:
         batch: deque[CaseRun | Result] = deque()
@@ -197,8 +228,11 @@ class Job:
         return verdict
 
     def _shrink(self, case_run: CaseRun) -> str:
-        """Cut one size at a time for as long as the case still fails."""
-        steps = 0
+        """Cut one size at a time for as long as the case still fails.
+
+        A device that has stopped fails at any size, so its errors count only once it runs again.
+        """
+        steps, believed = 0, case_run
         while True:
             sample = case_run.instance.sample
             cuts = (
@@ -210,15 +244,16 @@ class Job:
             for cut in cuts:
                 steps += 1
                 if steps > SHRINKING_STEPS:
-                    return str(case_run.instance.invocation)
+                    return str(believed.instance.invocation)
                 case = replace(case_run.case, candidates=resized(sample, cut), is_declared=False)
                 with contextlib.suppress(Exception):
-                    smaller = self._prepare(case)
-                    if smaller and smaller.judge().problem:
-                        case_run = smaller
-                        break
+                    if smaller := self._prepare(case):
+                        case_run = smaller if smaller.judge().problem else case_run
+                        believed = believed if smaller.may_have_stuck else case_run
+                        if case_run is smaller:
+                            break
             else:
-                return str(case_run.instance.invocation)
+                return str(believed.instance.invocation)
 
     def result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
         place = self.place.name

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._declare.slots import BySlot, members
 from ..._dtypes import Array, DType, bool_, uint8
-from ..._errors import PlaceError
+from ..._errors import BadResult, PlaceError
 from ..._ir.dims import Shape
 from ..._runtime.memory import HostMemory, dense_strides
 from ..._runtime.place import BufferKernel
@@ -38,11 +38,22 @@ class Buffer:
         self.start += dtype.itemsize if layout in ("stepped", "offset") else 0
         self.end = self.start + span
         self.image = np.empty(self.end + (0 if layout == "page end" else GUARD_BYTES), uint8)
+        self.block: Any
         if layout in ("page end", "page start"):
             self.block = _beside_protected_page(self.image.size, at_end=layout == "page end")
         else:
-            self.block = memory.empty(self.image.shape, uint8)
+            with watcher.get().running():
+                self.block = memory.empty(self.image.shape, uint8)
         self.argument = memory.view(self.block, self.start, shape, dtype, self.strides)
+
+    def __del__(self) -> None:
+        # This frees the block, for which a device may wait.
+        with watcher.get().running():
+            self.block = self.argument = None
+
+    def _read(self) -> Array:
+        with watcher.get().running():
+            return self.memory.read(self.block)
 
     def _elements(self, data: Array) -> Array:
         return np.ndarray(self.shape, f"u{self.dtype.itemsize}", data, self.start, self.strides)
@@ -57,21 +68,22 @@ class Buffer:
             elements[...] = content == NAN
         else:
             elements[...] = int.from_bytes(bytes([content] * self.dtype.itemsize))
-        self.memory.write(self.block, self.image)
+        with watcher.get().running():
+            self.memory.write(self.block, self.image)
 
     def accept(self) -> Array:
         """The elements as the kernel left them, which are from now on the expected ones."""
-        elements = self._elements(self.memory.read(self.block)).copy()
+        elements = self._elements(self._read()).copy()
         self._elements(self.image)[...] = elements
         return elements.view(self.dtype)
 
     def is_intact(self) -> bool:
-        return np.array_equal(self.memory.read(self.block), self.image)
+        return np.array_equal(self._read(), self.image)
 
     def damage(self, name: str) -> str:
         if self.is_intact():
             return ""
-        actual = self.memory.read(self.block)
+        actual = self._read()
         changed = np.flatnonzero(actual != self.image)
         if changed[-1] >= self.end:
             return f"wrote up to {changed[-1] + 1 - self.end:,} bytes past the end of {name}"
@@ -171,7 +183,7 @@ class GuardedBuffers:
         for slot, group in returned.items():
             results[slot] = [y if x is None else x.copy() for x, y in zip(group, results[slot])]
             if any(y.dtype == bool_ and y.view(uint8).max(initial=0) > 1 for y in results[slot]):
-                raise PlaceError(f"{self.kernel} stored a bool that is neither 0 nor 1 in {slot}")
+                raise BadResult(f"{self.kernel} stored a bool that is neither 0 nor 1 in {slot}")
         return results
 
     def _accept(self, side: BySlot[Buffer]) -> BySlot[Array]:
@@ -185,7 +197,7 @@ class GuardedBuffers:
                 for i, buffer in enumerate(buffers):
                     name = f"its {kind} {self.invocation.label(slot, i)}{list(buffer.shape)}"
                     if damage := buffer.damage(name):
-                        raise PlaceError(f"{self.kernel} {damage}{when}")
+                        raise BadResult(f"{self.kernel} {damage}{when}")
 
     def _require_own_memory(self, returned: BySlot[Array | None]) -> None:
         outputs = [buffer.block for buffer in members(self.outputs)]
@@ -199,7 +211,7 @@ class GuardedBuffers:
                     continue
                 for name, other in others:
                     if _overlap(array, other):
-                        raise PlaceError(
+                        raise BadResult(
                             f"{self.kernel} returned {slot} in the memory of {name}; "
                             "return a copy, or fill the output in place"
                         )

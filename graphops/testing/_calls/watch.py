@@ -14,8 +14,14 @@ class Watcher:
     def expect(self, failure: Result) -> None:
         """What to report if the process dies. With no reason in it, the death is the reason."""
 
-    def running(self, circumstance: str) -> AbstractContextManager[None]:
-        """Surrounds each run of the place under test."""
+    def distrust(self) -> None:
+        """The place raised an error that may spoil the rest of this process's calls."""
+
+    def running(self, circumstance: str | None = None) -> AbstractContextManager[None]:
+        """Surrounds each call of the place under test, by default in the last circumstance.
+
+        A device may return from a kernel at once, and hang in whichever call waits for it.
+        """
         return nullcontext()
 
 

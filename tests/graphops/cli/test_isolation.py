@@ -5,11 +5,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from graphops._cli import main
+from graphops._cli import isolation, main
 
 DEVICE = """
 import ctypes
@@ -95,6 +97,19 @@ def test_several_children_give_what_one_gives(folder, capfd):
     assert runs[0] == runs[1] and "SIGABRT" in runs[0][0]
 
 
+def test_on_macos_children_are_spawned_and_give_the_same_results(folder, monkeypatch):
+    write_device("if (call->inputs->rank == 0) abort()")
+    with open("dev.py", "a") as file:
+        file.write("import sys; print('pytest' in sys.modules, file=open('inherits', 'a'))")
+    forked = check(*CASES)
+    assert Path("inherits").read_text().split() == ["True"] * 2
+    Path("inherits").unlink()
+    monkeypatch.setattr(isolation, "sys", SimpleNamespace(platform="darwin"))
+    assert check(*CASES) == forked
+    assert Path("inherits").read_text().split() == ["False"] * 2
+    assert "SIGABRT" in forked[1]["tanh", "0-d"]["reason"]
+
+
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_there_is_a_child_for_each_of_the_jobs_asked_for(jobs, folder):
     # No crash here, as the number of restarts depends on which child meets one last.
@@ -148,7 +163,11 @@ def test_an_interrupted_run_leaves_its_reports(folder, number):
     write_device("for (;;) x[0]")
     command = [sys.executable, "-m", "graphops", "check", "dev.py", "assign", "tanh", *CASES]
     command += ["--report", "r.json", "--report", "r.html"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    # A script's background job inherits SIGINT as ignored, and so would this child.
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=restore
+    ) as process:
         first_line = process.stdout.readline()
         process.send_signal(number)
         # The pipe closes only when the hung child is gone too.
