@@ -25,6 +25,8 @@ OLDEST = 80
 _DATA_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}
 _COMPUTE_TYPES = {float32: 68, float64: 70}
 _DEFAULT_ALGORITHM = -1
+# The cudaError_t and CUresult values of a kernel's faults: a bad address, a time-out, an assert...
+_STICKY = {700, 702, 710, *range(714, 720)}
 
 
 @cache
@@ -83,6 +85,8 @@ class CUDAPlace(GPUPlace):
         with self._driver():
             result = self._empty(array.shape, array.dtype)
             result.set(np.asarray(array, order="C"))
+            # A copy from pinned memory reads it later, when the caller may have refilled it.
+            self._wait()
         return result
 
     def download(self, value: Any) -> Array:
@@ -104,7 +108,9 @@ class CUDAPlace(GPUPlace):
         except MemoryError as error:
             raise OutOfMemory(f"{self!r} ran out of memory; use smaller tensors. {error}") from None
         except RuntimeError as error:
-            raise PlaceError(f"{self!r} failed: {error}") from None
+            is_final = getattr(error, "status", None) in _STICKY
+            advice = ". CUDA will refuse all further work until the process restarts" * is_final
+            raise PlaceError(f"{self!r} failed: {error}{advice}") from None
 
     def _wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
