@@ -1,7 +1,8 @@
 """OpenCLPlace, on PyOpenCL. Its arrays are PyOpenCL's."""
 
+import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from graphops.backend import BadValue, OutOfMemory, PlaceError, Shape
-from graphops.formula import Array, DType, float64
+from graphops import backend
+from graphops.backend import BadValue, OutOfMemory, PlaceError, Shape, Unsupported
+from graphops.formula import Array, DType, float32, float64
 
 from .launch import Launch
 from .matmul import Gemm
@@ -19,6 +21,13 @@ from .target import BLOCK, Target
 
 # A kernel's arguments are set and then used, and no other thread may come between.
 _LOCK = threading.RLock()
+
+# The limits of the OpenCL C specification, "Relative Error as ULPs". They are the same for float32
+# and float64, but for division and square roots, which float64 rounds correctly.
+_FULL = {"exp": 3, "expm1": 3, "log": 3, "log1p": 2, "sin": 4, "cos": 4, "tanh": 5, "atan2": 6}
+_FULL |= {"pow": 16, "erf": 16}
+_FULL_FLOAT32 = {**_FULL, "div": 2.5, "sqrt": 3}
+_EMBEDDED_FLOAT32 = {**_FULL, "exp": 4, "expm1": 4, "log": 4, "log1p": 4, "div": 3, "sqrt": 4}
 
 
 @cache
@@ -82,13 +91,34 @@ class OpenCLPlace(GPUPlace):
             raise PlaceError(f"OpenCLPlace needs groups of {BLOCK} threads; {device.name} has less")
         self.queue, self._pool, self._kernels = _open(device)
         self.target = replace(self.target, has_float64="cl_khr_fp64" in device.extensions)
-        exact = device.single_fp_config & self._cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        abilities, flags = device.single_fp_config, self._cl.device_fp_config
+        exact = abilities & flags.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else "-w"
         self._identity = str((device.name, device.driver_version))
+        self._largest_array = device.max_mem_alloc_size
+        # A device that has float64 must keep its subnormals.
+        self._flushes = () if abilities & flags.DENORM else (float32,)
+        limits = _FULL_FLOAT32 if device.profile == "FULL_PROFILE" else _EMBEDDED_FLOAT32
+        self._float32_ulps = {name: limits[name] for name in (_FULL if exact else limits)}
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
         dtypes = super().supported_dtypes(op_type)
         return tuple(x for x in dtypes if x != float64 or self.target.has_float64)
+
+    def ulps(self, op_type: str, dtype: DType) -> Mapping[str, float]:
+        return dict(_FULL if dtype == float64 else self._float32_ulps)
+
+    def flushes(self, op_type: str, dtype: DType) -> Collection[DType]:
+        return self._flushes
+
+    def require_kernel(self, call: backend.Call) -> None:
+        if not self.target.has_float64:
+            nodes = backend.topological_order(backend.members(call.outputs))
+            if any(x.dtype == float64 for x in nodes):
+                raise self._needs_float64(f"op {call.op_type}")
+
+    def _needs_float64(self, what: str) -> Unsupported:
+        return Unsupported(f"{what} needs float64, which {self.queue.device.name} lacks")
 
     def holds(self, value: object) -> bool:
         return isinstance(value, self._cl.array.Array) and value.context == self.queue.context
@@ -138,7 +168,7 @@ class OpenCLPlace(GPUPlace):
 
     def _obtain(self, sources: Sequence[str]) -> None:
         if not self.target.has_float64 and "double" in self.target.with_prelude(sources):
-            raise PlaceError(f"this program needs float64, which {self.queue.device.name} lacks")
+            raise self._needs_float64("this program")
         super()._obtain(sources)
 
     def _build(self, unit: str) -> bytes:
@@ -166,7 +196,17 @@ class OpenCLPlace(GPUPlace):
         return call
 
     def _empty(self, shape: Shape, dtype: DType) -> Any:
-        return self._cl.array.Array(self.queue, shape, dtype, allocator=self._pool)
+        nbytes, allocator = math.prod(shape) * dtype.itemsize, self._pool
+        if nbytes > self._largest_array:
+            raise OutOfMemory(
+                f"{self!r} ran out of memory: a tensor needs {nbytes:,} bytes, and the device "
+                f"allows {self._largest_array:,} in one buffer; use smaller tensors"
+            )
+        if nbytes and allocator.alloc_size(allocator.bin_number(nbytes)) > self._largest_array:
+            # The pool would round the size up, past the limit.
+            self._pool.free_held()
+            allocator = self._cl.tools.ImmediateAllocator(self.queue)
+        return self._cl.array.Array(self.queue, shape, dtype, allocator=allocator)
 
     def _memory(self, array: Any) -> Any:
         if array.queue is not None and array.queue != self.queue:

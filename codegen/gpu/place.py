@@ -1,8 +1,9 @@
 """What the GPU places share: planning, the kernel cache, and running a plan."""
 
+import math
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
@@ -62,8 +63,19 @@ def _sources(steps: Iterable[Iterable[Launch | Gemm]]) -> list[str]:
     return list(dict.fromkeys(x.source for step in steps for x in step if isinstance(x, Launch)))
 
 
-def _arena(plan: Plan, steps: Iterable[Iterable[Launch | Gemm]]) -> tuple[dict[Buffer, int], int]:
-    return plan_arena(plan, (launch.operands for step in steps for launch in step))
+def _arenas(
+    plan: Plan, steps: Iterable[Iterable[Launch | Gemm]], limit: float
+) -> Iterator[tuple[dict[Buffer, int], int]]:
+    """For each arena, the byte offsets of its temporaries, and its size.
+
+    Those that would end past `limit` go on to the next one. One that fits nowhere gets the start
+    of an arena, for the driver to refuse.
+    """
+    uses = [launch.operands for step in steps for launch in step]
+    while starts := plan_arena(plan, uses)[0]:
+        kept = {x: at for x, at in starts.items() if at == 0 or at + x.nbytes <= limit}
+        yield kept, max(1, *(at + x.nbytes for x, at in kept.items()))
+        uses = [[x for x in operands if x.buffer not in kept] for operands in uses]
 
 
 class GPUPlace(Place):
@@ -74,6 +86,8 @@ class GPUPlace(Place):
     # Tells the compiler and the device apart from others, in the cache.
     _identity: str
     _kernels: dict[str, Any]
+    # In bytes. It may be far less than the device's memory.
+    _largest_array: float = math.inf
 
     def compile(self, graph: Graph) -> Runner:
         return self.compile_all([graph])[0]
@@ -88,7 +102,8 @@ class GPUPlace(Place):
 
     def footprint(self, graph: Graph) -> int:
         plan, steps = schedule(self.target, graph)
-        return _arena(plan, steps)[1] + sum(buffer.nbytes for buffer in plan.results)
+        arenas = _arenas(plan, steps, self._largest_array)
+        return sum(size for _, size in arenas) + sum(buffer.nbytes for buffer in plan.results)
 
     @classmethod
     def source(cls, graph: Graph) -> str:
@@ -158,7 +173,7 @@ class GPUPlace(Place):
 
 
 class _Runner:
-    """The memory of a run is that of the inputs, the results, and the arena."""
+    """The memory of a run is that of the inputs, the results, and the arenas."""
 
     def __init__(
         self, place: GPUPlace, graph: Graph, plan: Plan, steps: list[list[Launch | Gemm]]
@@ -169,16 +184,17 @@ class _Runner:
         self._allocations = [
             (x.shape, x.storage, plan.in_place.get(i)) for i, x in enumerate(graph.results)
         ]
-        starts, arena_bytes = _arena(plan, steps)
-        if arena_bytes:
-            self._allocations.append(((arena_bytes,), uint8, None))
-        external = {buffer: i for i, buffer in enumerate([*plan.inputs, *plan.results])}
+        slot_of = {buffer: i for i, buffer in enumerate([*plan.inputs, *plan.results])}
+        starts: dict[Buffer, int] = {}
+        for own, size in _arenas(plan, steps, place._largest_array):
+            starts |= own
+            slot_of |= dict.fromkeys(own, len(plan.inputs) + len(self._allocations))
+            self._allocations.append(((size,), uint8, None))
 
         def bound(launch: Launch | Gemm) -> tuple[Call, list[int]]:
             located = [(x, at) for x, at in launch.operands if x]
             offsets = [at + starts.get(x, 0) // x.dtype.itemsize for x, at in located]
-            slots = [external.get(x, len(external)) for x, _ in located]
-            return place._bind(launch, offsets), slots
+            return place._bind(launch, offsets), [slot_of[x] for x, _ in located]
 
         calls = [(step, [*map(bound, launches)]) for step, launches in zip(plan.steps, steps)]
         self._before, self._after = calls[: plan.checked_after], calls[plan.checked_after :]

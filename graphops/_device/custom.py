@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -17,6 +17,7 @@ from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType, as_dtype, names
 from .._errors import BadDType, BadType, BadValue, GraphOpsError, PlaceError, unknown_name
 from .._program.origin import user_line
+from .._runtime.declarations import checked_flushes, checked_ulps
 from .._runtime.memory import Allocator, DeviceArray, DeviceMemory, HostMemory
 from .._runtime.place import Call, Step
 from .._runtime.places import defined
@@ -100,11 +101,14 @@ class CustomPlace(StepwisePlace):
         in_place: Mapping[str, str] | None = None,
         precision: int | None = None,
         sizes: Mapping[str, Any] | None = None,
+        ulps: Mapping[str, float] | None = None,
+        flushes: Iterable[Any] = (),
     ) -> Callable[[F], F]:
         """Register `function(inputs, outputs, attrs)` for an op or for `<type>_grad`.
 
         `dtypes` are by default all of the op's. The options widen what the checks try, or allow:
-        any strides; an output in an input's memory, as in `{"Out": "X"}`; fewer significand bits.
+        any strides; an output in an input's memory, as in `{"Out": "X"}`; fewer significand bits;
+        larger errors in some functions, as in `{"pow": 16}`; dtypes whose subnormals become zero.
         `sizes` narrows it to what the kernel supports, as in `{"K": range(16, 8193, 16)}`.
         """
         origin, forms = user_line(), dict(in_place or {})
@@ -112,6 +116,7 @@ class CustomPlace(StepwisePlace):
             op = find_op(op_type)
             chosen = _dtypes(op, dtypes)
             _check_options(op, forms, precision)
+            limits, flushed = checked_ulps({} if ulps is None else ulps), checked_flushes(flushes)
         except GraphOpsError as error:
             error.args = (f"the {op_type} kernel of place {self.name} at {origin}: {error}",)
             if (rejections := _rejections.get()) is None:
@@ -133,6 +138,8 @@ class CustomPlace(StepwisePlace):
                     forms,
                     precision,
                     dict(sizes or {}),
+                    limits,
+                    flushed,
                 )
             return function
 
@@ -168,6 +175,14 @@ class CustomPlace(StepwisePlace):
     def precision(self, op_type: str, dtype: DType) -> int | None:
         kernel = self._kernels.get((op_type, dtype))
         return kernel.precision if kernel else None
+
+    def ulps(self, op_type: str, dtype: DType) -> Mapping[str, float]:
+        kernel = self._kernels.get((op_type, dtype))
+        return kernel.ulps if kernel else {}
+
+    def flushes(self, op_type: str, dtype: DType) -> Collection[DType]:
+        kernel = self._kernels.get((op_type, dtype))
+        return kernel.flushes if kernel else ()
 
     def step(self, call: Call) -> Step:
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:

@@ -29,6 +29,8 @@ class Kernel:
     in_place: Mapping[str, str]
     precision: int | None
     sizes: Mapping[str, Any]
+    ulps: Mapping[str, float]
+    flushes: frozenset[DType]
     memory: HostMemory = field(default_factory=HostMemory)
 
     def __str__(self) -> str:

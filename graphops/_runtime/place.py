@@ -3,7 +3,7 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
@@ -152,6 +152,14 @@ class Place(ABC):
     def precision(self, op_type: str, dtype: DType) -> int | None:
         """The significand bits that the op keeps, if fewer than its dtype asks: 11 for TF32."""
         return None
+
+    def ulps(self, op_type: str, dtype: DType) -> Mapping[str, float]:
+        """The largest errors of the functions that the op's formula calls, as in `{"pow": 16}`."""
+        return {}
+
+    def flushes(self, op_type: str, dtype: DType) -> Collection[DType]:
+        """The types in which the op's arithmetic may take or give zero for a subnormal number."""
+        return ()
 
     def profile(self, graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], list[KernelRun]]:
         """Run the graph once, timing each kernel. By default it all counts as one."""

@@ -4,7 +4,7 @@ import time
 import warnings
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from .._declare.gradient import GradientDef
@@ -153,6 +153,12 @@ class Wrapper(StepwisePlace):
 
     def precision(self, op_type: str, dtype: DType) -> int | None:
         return self.place.precision(op_type, dtype)
+
+    def ulps(self, op_type: str, dtype: DType) -> Mapping[str, float]:
+        return self.place.ulps(op_type, dtype)
+
+    def flushes(self, op_type: str, dtype: DType) -> Collection[DType]:
+        return self.place.flushes(op_type, dtype)
 
     def holds(self, value: object) -> bool:
         return self.place.holds(value)

@@ -186,6 +186,11 @@ class Job:
         case_run = CaseRun(self.place, self.check, options, case, instance)
         if self.check in KERNEL_CHECKS and (why := skip_reason(self.place, case_run.invocation)):
             raise Refused("dropped" if case.needs_half else "skip", why)
+        if self.check in KERNEL_CHECKS:
+            try:
+                self.place.require_kernel(case_run.invocation.call)
+            except NotImplementedError as error:
+                raise Refused("not implemented", str(error)) from None
         return case_run
 
     def _compile_together(self, case_runs: Sequence[CaseRun]) -> None:

@@ -29,6 +29,7 @@ from ._gradients.numeric import Objective
 from ._gradients.slopes import SlopeCheck, work
 from ._oracle.compare import Verdict, unrounded
 from ._oracle.oracle import Oracle
+from ._oracle.precision import Precision
 
 # In the units of `work`: what the whole pass's finite differences may take, and the largest
 # Program whose fused kernels are judged too.
@@ -122,8 +123,7 @@ def _judge_fused(
     results = place.compile(graph)([place.upload(x.copy()) for x in feeds.values()])
     got = dict(zip(graph.outputs, map(place.download, results)))
     given = [Answer(name, dx, got[dx], x) for name, (x, dx) in gradients.items()]
-    precisions = (precision_of(place, call) for call in graph.calls)
-    loosest = min(precisions, key=lambda precision: precision.bits or 64)
+    loosest = Precision.loosest([precision_of(place, call) for call in graph.calls])
     saved = [y for call in graph.calls for y in call.effects.saved]
     oracle = Oracle([unrounded(answer.output) for answer in given], feeds, loosest, saved)
     verdict = judge_kernel(given, oracle, feeds, complete=False)

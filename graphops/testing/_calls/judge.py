@@ -1,7 +1,7 @@
 """Verdicts on what a kernel, a reference or a person gave as an op's results."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -11,16 +11,19 @@ import numpy as np
 
 from ..._declare.gradient import GradientDef
 from ..._declare.slots import GRAD, BySlot, members
-from ..._dtypes import Array, convert, float64, is_float, is_narrow
+from ..._dtypes import Array, compute_type, convert, float64, is_float, is_narrow
+from ..._ir.primitives.scalars import Map
 from ..._ir.rewrite import is_narrowing, wide_type
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
+from ..._runtime.declarations import checked_flushes, checked_ulps
 from ..._runtime.place import Call, Place
 from .._oracle.bias import Bias, shared_steps
 from .._oracle.compare import Comparison, Verdict, allowed, unrounded
+from .._oracle.flushing import computes, is_flushed, or_zero
 from .._oracle.imprecise import calibrated, keeping_finite
 from .._oracle.kinks import Subgradients, has_kinks
-from .._oracle.oracle import SLACK, Oracle
+from .._oracle.oracle import SLACK, Oracle, as_declared
 from .._oracle.precision import STANDARD, Precision
 from .._oracle.reach import non_finite, reached
 from .._oracle.steps import half_steps
@@ -38,8 +41,12 @@ class Answer(NamedTuple):
 
 
 def precision_of(place: Place, call: Call | Invocation) -> Precision:
-    dtype = call.definition.kernel_dtype(call.inputs, call.attrs)
-    return Precision(place.precision(call.definition.type, dtype))
+    kernel = call.definition.type, call.definition.kernel_dtype(call.inputs, call.attrs)
+    return Precision(
+        place.precision(*kernel),
+        ulps=frozenset(checked_ulps(place.ulps(*kernel)).items()),
+        flushes=checked_flushes(place.flushes(*kernel)),
+    )
 
 
 def answers(invocation: Invocation, results: BySlot[Array]) -> list[Answer]:
@@ -109,9 +116,24 @@ def judge_kernel(
         verdict = replace(verdict, is_evidence=False)
     elif not verdict.is_evidence and _is_constant([answer.output for answer in given]):
         verdict = replace(verdict, is_evidence=True)
-    if oracle.precision and oracle.precision.bits:
-        verdict |= Verdict(note=f"held only to the {oracle.precision.bits} bits it declares")
+    if oracle.precision and (note := "; ".join(_allowances(oracle.precision, oracle.outputs))):
+        verdict |= Verdict(note=note)
     return verdict
+
+
+def _allowances(precision: Precision, outputs: Sequence[Tensor]) -> Iterator[str]:
+    """The place's declarations that bear on these outputs."""
+    if precision.bits:
+        yield f"held only to the {precision.bits} bits it declares"
+    nodes = topological_order(outputs) if precision.ulps or precision.flushes else []
+    for node in nodes:
+        function = as_declared(node, precision)
+        if function is not node.primitive and isinstance(function, Map):
+            limit = SLACK * function.ulps
+            yield f"its {function.name} is held only to the {limit:g} ulps it declares"
+        for x in (node, *node.args) if computes(node) else ():
+            if is_flushed(x.dtype, precision.flushes):
+                yield f"it may flush {compute_type(x.dtype)} subnormals to zero, as it declares"
 
 
 def _any_wrong(comparisons: Iterable[Comparison]) -> bool:
@@ -122,6 +144,9 @@ def _compare(answer: Answer, oracle: Oracle, bias: Bias | None = None) -> Compar
     name, y, got, wrt = answer
     comparison, root = Comparison(name, got), unrounded(y)
     for index, [right] in oracle.chunks(root):
+        if root is not y:
+            # The last conversion is arithmetic too.
+            right = or_zero(or_zero(right, root.dtype, oracle.flushes), y.dtype, oracle.flushes)
         comparison.add(index, _held_to(right, y, wrt))
         if bias and root is not y and (is_narrow(y.dtype) or root.dtype != y.dtype):
             bias.add(np.asarray(got[index]), right)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -17,7 +18,8 @@ from ..._ir.primitives.reductions import UFUNCS, Reduce
 from ..._ir.primitives.scalars import Cast, Const, Map, sub
 from ..._ir.rewrite import is_narrowing, is_rounding, wide_type
 from ..._ir.rounding import Format, ValueWithError, format_of
-from ..._ir.tensor import Input, Tensor, topological_order
+from ..._ir.tensor import Input, Primitive, Tensor, topological_order
+from .flushing import computes, inner_format, operands, or_zero
 from .precision import Precision
 from .steps import rounds, with_rounded_steps
 
@@ -50,6 +52,7 @@ class Oracle:
     ) -> None:
         self.outputs, self.feeds, self.precision = outputs, feeds, precision
         self._saved_outputs, self._stored = [*saved], stored
+        self.flushes = precision.flushes if precision else frozenset()
         self._known: dict[Tensor, Known] = {**feeds}
         self._known |= _fixed_choices(outputs, feeds)
         self._given = {*self._known}
@@ -169,7 +172,8 @@ class Oracle:
             result = self._step(piece, [part])
             if self.precision and combine is np.add and is_float(node.dtype) and node.size:
                 arithmetic = self.precision.arithmetic(node.dtype)
-                own = sum_error(piece, [part], arithmetic, x.size // node.size, is_reduction=True)
+                terms = operands(piece, [part], self.flushes)
+                own = sum_error(piece, terms, arithmetic, x.size // node.size, is_reduction=True)
                 sure = np.isfinite(result.value + result.radius)
                 result = ValueWithError(
                     result.value, np.where(sure, 0 if own is None else own, result.radius)
@@ -180,7 +184,8 @@ class Oracle:
             else:
                 target = () if across else index
                 value[target], error[target] = result.value, result.radius
-        return ValueWithError(value, error if error.any() else None)
+        whole = ValueWithError(value, error if error.any() else None)
+        return or_zero(whole, node.dtype, self.flushes)
 
     def _evaluate(
         self, roots: Sequence[Tensor], known: Mapping[Tensor, Known], saved: Mapping[Tensor, DType]
@@ -202,6 +207,12 @@ class Oracle:
         return [values[root] for root in roots]
 
     def _step(self, node: Tensor, args: list[ValueWithError]) -> ValueWithError:
+        if not (self.flushes and computes(node)):
+            return self._rounded_step(node, args)
+        result = self._rounded_step(node, operands(node, args, self.flushes))
+        return or_zero(result, node.dtype, self.flushes)
+
+    def _rounded_step(self, node: Tensor, args: list[ValueWithError]) -> ValueWithError:
         if is_narrowing(node) and not (self.precision and self.precision.may_skip_casts):
             return _narrowed(args[0], node.dtype)
         with np.errstate(all="ignore"):
@@ -211,7 +222,8 @@ class Oracle:
             if not (self.precision and value.size) or (not is_real and is_exact(args)):
                 return ValueWithError(value)
             format = self.precision.arithmetic(node.dtype if is_real else float64)
-            error = node.primitive.error_bound(node, value, args, format)
+            format = inner_format(node, format, self.flushes)
+            error = as_declared(node, self.precision).error_bound(node, value, args, format)
             if (
                 error is not None
                 and args
@@ -245,6 +257,18 @@ class Oracle:
         return ValueWithError(
             x.value, x.error + np.where(np.isfinite(size) & (x.error > 0), extra, 0)
         )
+
+
+def as_declared(node: Tensor, precision: Precision) -> Primitive:
+    """The node's primitive, or a less accurate one if the place has declared that.
+
+    A declared error is the whole limit, so the slack of a comparison must not double it.
+    """
+    own = node.primitive
+    if not (precision.ulps and isinstance(own, Map) and is_float(node.dtype)):
+        return own
+    ulps = max((limit for name, limit in precision.ulps if name == own.name), default=0) / SLACK
+    return replace(own, ulps=ulps) if ulps > own.ulps else own
 
 
 def _peak_axes(node: Tensor) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """How finely a kernel is expected to compute."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -24,6 +25,18 @@ class Precision:
     has_float64: bool = True
     # A formula in NumPy need not repeat the casts to a narrower float that a body makes.
     may_skip_casts: bool = False
+    # As a place has declared: the largest errors of some functions, and where subnormals vanish.
+    ulps: frozenset[tuple[str, float]] = frozenset()
+    flushes: frozenset[DType] = frozenset()
+
+    @staticmethod
+    def loosest(precisions: Sequence["Precision"]) -> "Precision":
+        """All that any of them declares."""
+        return Precision(
+            min((x.bits for x in precisions if x.bits), default=None),
+            ulps=frozenset(pair for x in precisions for pair in x.ulps),
+            flushes=frozenset(dtype for x in precisions for dtype in x.flushes),
+        )
 
     @cache  # noqa: B019 - there are only a few precisions
     def arithmetic(self, dtype: DType) -> Format:
