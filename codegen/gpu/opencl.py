@@ -202,8 +202,8 @@ class OpenCLPlace(GPUPlace):
                 f"{self!r} ran out of memory: a tensor needs {nbytes:,} bytes, and the device "
                 f"allows {self._largest_array:,} in one buffer; use smaller tensors"
             )
-        if nbytes and allocator.alloc_size(allocator.bin_number(nbytes)) > self._largest_array:
-            # The pool would round the size up, past the limit.
+        if nbytes + nbytes // 8 > self._largest_array:
+            # The pool rounds a size up by less than an eighth, which could pass the limit.
             self._pool.free_held()
             allocator = self._cl.tools.ImmediateAllocator(self.queue)
         return self._cl.array.Array(self.queue, shape, dtype, allocator=allocator)
