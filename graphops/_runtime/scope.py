@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -50,6 +50,10 @@ class Scope(MutableMapping[str, Array]):
 
     def find_var(self, name: str) -> ScopeTensor | None:
         return self.var(name) if name in self else None
+
+    def _adopt(self, arrays: Mapping[str, Array]) -> None:
+        """Store arrays that nothing else refers to, without copying them."""
+        self._values.update({name: (None, array) for name, array in arrays.items()})
 
     def _on(self, place: Place, name: str) -> Any:
         owner, value = self._values[name]

@@ -60,8 +60,8 @@ def _encode_value(value: Any) -> Any:
     return value.name if isinstance(value, np.dtype) else value
 
 
-def decode(document: Any, source: str) -> Program:
-    """Build the Program op by op, so that a file gets every check that a user's code does."""
+def check_version(document: Any) -> None:
+    """It is a saved Program, with the fields of a version that is known."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise BadValue(f'it is not a saved Program: it lacks "format": "{FORMAT}"')
     version = document.get("version")
@@ -75,6 +75,10 @@ def decode(document: Any, source: str) -> Program:
     check_fields(
         document, {"format": str, "version": int, "variables": list, "ops": list}, {"values": dict}
     )
+
+
+def decode(document: dict[str, Any], source: str) -> Program:
+    """Build the Program op by op, so that a file gets every check that a user's code does."""
     program = Program()
     for i, entry in enumerate(document["variables"]):
         with within(f"variables[{i}]"):

@@ -1,31 +1,28 @@
 """A saved model's folder. Replacing program.json is the one step that switches models."""
 
-import hashlib
 import json
 import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import numpy as np
-import safetensors.numpy
+from typing import Any, BinaryIO, TypeAlias
 
 from .._declare.slots import members
-from .._dtypes import DTYPES, Array
+from .._dtypes import Array, DType
 from .._errors import BadType, BadValue, GraphOpsError
+from .._ir.dims import Shape
 from .._program.program import Program
 from .._runtime.scope import Scope, global_scope
-from .document import FORMAT, check_fields, decode, encode, within
+from .document import FORMAT, check_fields, check_version, decode, encode, within
+from .tensors import read_tensors, write_tensors
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 PROGRAM = "program.json"
 OWN_VALUES = re.compile(r"values-[0-9a-f]{16}\.safetensors")
-STORED_DTYPES = {row.safetensors: dtype for dtype, row in DTYPES.items()}
 
 
 class FileProblem(GraphOpsError, OSError):
@@ -44,26 +41,28 @@ def save(path: PathLike, program: Program, scope: Scope | None = None) -> None:
     with _folder("save to", path) as folder:
         if not isinstance(program, Program):
             raise BadType(f"expected a Program, got {type(program).__name__}")
-        scope = global_scope() if scope is None else scope
+        scope = _scope(scope)
         stored = [x.name for x in program.list_vars() if x.persistable]
-        values = {name: scope[name] for name in stored if name in scope}
-        _check_values(program, values, "the scope", "; run the startup program first")
-        if "__metadata__" in values:
-            raise BadValue("safetensors reserves the name '__metadata__'")
-        data = safetensors.numpy.save(values)
-        digest = hashlib.sha256(data).hexdigest()
-        name = f"values-{digest[:16]}.safetensors"
-        text = _layout(encode(program) | {"values": {"file": name, "sha256": digest}})
+        types = {name: _type(scope[name]) for name in stored if name in scope}
+        _check_values(program, types, "the scope", "; run the startup program first")
+        document = encode(program)
 
         folder.mkdir(parents=True, exist_ok=True)
-        previous = _values_in_use(folder)
-        try:
-            _write(folder / name, data)
-            _write(folder / PROGRAM, text.encode())
-        finally:
-            for unused in {previous, name} - {_values_in_use(folder)}:
-                if OWN_VALUES.fullmatch(unused):
-                    (folder / unused).unlink(missing_ok=True)
+        with _only_saver(folder):
+            previous, name = _values_in_use(folder), ""
+            try:
+                with _partial(folder) as file:
+                    digest = write_tensors(file, types, scope)
+                    name = f"values-{digest[:16]}.safetensors"
+                    _publish(file, folder / name)
+                document["values"] = {"file": name, "sha256": digest}
+                with _partial(folder) as file:
+                    file.write(_layout(document).encode())
+                    _publish(file, folder / PROGRAM)
+            finally:
+                for unused in {previous, name} - {_values_in_use(folder)}:
+                    if OWN_VALUES.fullmatch(unused):
+                        (folder / unused).unlink(missing_ok=True)
 
 
 def load(path: PathLike, scope: Scope | None = None) -> Program:
@@ -72,24 +71,31 @@ def load(path: PathLike, scope: Scope | None = None) -> Program:
     No code is run from the files. Import the modules that declare your own ops first.
     """
     with _folder("load", path) as folder:
+        scope = _scope(scope)
+        document, values = _read_model(folder)
         with within(PROGRAM):
-            try:
-                document = json.loads((folder / PROGRAM).read_bytes(), object_pairs_hook=_unique)
-                program = decode(document, str(folder / PROGRAM))
-            except GraphOpsError:
-                raise
-            except (ValueError, RecursionError) as error:
-                raise BadValue(f"it is cut short or is not valid JSON: {error}") from None
-        values = _read_values(folder, document["values"]) if "values" in document else {}
-        _check_values(program, values, "the values file")
-    (global_scope() if scope is None else scope).update(values)
+            program = decode(document, str(folder / PROGRAM))
+        _check_values(program, {name: _type(x) for name, x in values.items()}, "the values file")
+    (scope._adopt if isinstance(scope, Scope) else scope.update)(values)
     return program
+
+
+def _scope(scope: Scope | None) -> Scope:
+    if not isinstance(scope, MutableMapping | None):
+        raise BadType(f"scope must be a Scope, got {type(scope).__name__}")
+    return global_scope() if scope is None else scope
+
+
+def _type(value: Array) -> tuple[Shape, DType]:
+    return value.shape, value.dtype
 
 
 @contextmanager
 def _folder(action: str, path: PathLike) -> Iterator[Path]:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise BadType(f"expected the path of a folder, got {path!r:.80}")
+    if "\0" in str(os.fspath(path)):
+        raise BadValue(f"a path cannot hold a null character, got {path!r:.80}")
     with within(f"cannot {action} {path}"):
         try:
             if Path(path).is_file():
@@ -134,22 +140,70 @@ def _values_in_use(folder: Path) -> str:
     return ""
 
 
-def _write(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all, and is on the disk before the next one is."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+@contextmanager
+def _only_saver(folder: Path) -> Iterator[None]:
+    """Saves take turns, or one could delete the values that another is about to name."""
+    import fcntl  # Here, so that graphops can be imported where there is none.
+
+    directory = os.open(folder, os.O_RDONLY)
     try:
-        with partial.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
+        # Some network file systems have no locks.
+        with suppress(OSError):
+            fcntl.flock(directory, fcntl.LOCK_EX)
+        yield
     finally:
-        partial.unlink(missing_ok=True)
+        # Closing would not release it if another thread had forked meanwhile.
+        with suppress(OSError):
+            fcntl.flock(directory, fcntl.LOCK_UN)
+        os.close(directory)
+
+
+@contextmanager
+def _partial(folder: Path) -> Iterator[BinaryIO]:
+    """A new file, which is deleted unless it is published."""
+    path = folder / f".{secrets.token_hex(8)}.partial"
+    try:
+        with path.open("xb") as file:
+            yield file
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _publish(file: BinaryIO, path: Path) -> None:
+    """The file appears whole or not at all, and is on the disk before the next one is."""
+    file.flush()
+    os.fsync(file.fileno())
+    os.replace(file.name, path)
     directory = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(directory)
     finally:
         os.close(directory)
+
+
+def _read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    """If a save deletes the values before they are open, this starts again on the new model."""
+    while True:
+        # While the file is open, no later program.json can get its inode number.
+        with (folder / PROGRAM).open("rb") as file:
+            with within(PROGRAM):
+                document = _parse(file.read())
+                check_version(document)
+            try:
+                values = _read_values(folder, document["values"]) if "values" in document else {}
+                return document, values
+            except OSError:
+                if os.path.samestat(os.fstat(file.fileno()), (folder / PROGRAM).stat()):
+                    raise
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique)
+    except GraphOpsError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise BadValue(f"it is cut short or is not valid JSON: {error}") from None
 
 
 def _read_values(folder: Path, entry: Any) -> dict[str, Array]:
@@ -159,40 +213,30 @@ def _read_values(folder: Path, entry: Any) -> dict[str, Array]:
             raise BadValue(
                 f"expected a .safetensors file in the same folder, got {entry['file']!r}"
             )
-    data = (folder / entry["file"]).read_bytes()
     with within(entry["file"]):
-        try:
-            tensors = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
-        except safetensors.SafetensorError as error:
-            raise BadValue(f"it is cut short or is not a safetensors file: {error}") from None
-        if "sha256" in entry and hashlib.sha256(data).hexdigest() != entry["sha256"].lower():
+        values, digest = read_tensors(folder / entry["file"])
+        if digest != entry.get("sha256", digest).lower():
             raise BadValue(f"it is damaged or was edited: its SHA-256 is not the one in {PROGRAM}")
-        values = {}
-        for name, tensor in tensors:
-            if tensor["dtype"] not in STORED_DTYPES:
-                raise BadValue(f"{name!r} has the unsupported dtype {tensor['dtype']}")
-            flat = np.frombuffer(tensor["data"], STORED_DTYPES[tensor["dtype"]])
-            values[name] = flat.reshape(tensor["shape"])
         return values
 
 
 def _check_values(
-    program: Program, values: Mapping[str, Array], holder: str, hint: str = ""
+    program: Program, values: Mapping[str, tuple[Shape, DType]], holder: str, hint: str = ""
 ) -> None:
     """Each value fits its variable, and none is missing that a run would read."""
     block = program.global_block()
-    for name, value in values.items():
+    for name, (held_shape, held_dtype) in values.items():
         if name not in block.vars or not block.vars[name].persistable:
             raise BadValue(f"{holder} holds {name!r}, which is not a persistable variable")
         x = block.vars[name]
         types = [x._type, x._declared or x._type]
         if not any(
-            value.dtype == dtype
-            and value.ndim == len(shape)
-            and all(size in (-1, actual) for size, actual in zip(shape, value.shape))
+            held_dtype == dtype
+            and len(held_shape) == len(shape)
+            and all(size in (-1, actual) for size, actual in zip(shape, held_shape))
             for shape, dtype in types
         ):
-            raise BadValue(f"{holder} holds {value.dtype}{list(value.shape)} for {x!r}")
+            raise BadValue(f"{holder} holds {held_dtype}{list(held_shape)} for {x!r}")
     available = set(values)
     for op in block.ops:
         for name in members(op.inputs):

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphops as go
-from graphops import formula, ops
+from graphops import _saving, formula, ops
 
 VERSION_1 = Path(__file__).parent / "saved_v1"
 W, B = np.float32([[1, -2], [0.5, 0], [-1, 3]]), np.float32([0.25, -0.5])
@@ -129,6 +130,100 @@ go.save(sys.argv[1], program)
     assert_array_equal(go.global_scope()["b"], B)
 
 
+SAVER = """
+import itertools, select, sys, numpy as np, graphops as go
+program = go.Program()
+program.global_block().create_parameter("w", [256, 256], "float32")
+# Both savers keep returning to the same values, and so to the same file names.
+for step in itertools.count():
+    go.global_scope()["w"] = np.full((256, 256), step % 3, "float32")
+    go.save(sys.argv[1], program)
+    if step == 0:
+        print(flush=True)
+    if select.select([sys.stdin], [], [], 0)[0]:
+        break
+"""
+
+
+@pytest.mark.parametrize("loads", [100, pytest.param(1000, marks=pytest.mark.full)])
+def test_loads_race_with_two_savers(tmp_path, loads):
+    command, pipe = [sys.executable, "-c", SAVER, tmp_path], subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe) as first,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe) as second,
+    ):
+        assert first.stdout.readline() and second.stdout.readline()
+        seen = []
+        while (len(seen) < loads or len(set(seen)) < 3) and first.poll() is second.poll() is None:
+            go.load(tmp_path)
+            [value] = np.unique(go.global_scope()["w"])
+            seen.append(value)
+    assert (first.returncode, second.returncode, set(seen)) == (0, 0, {0, 1, 2})
+    go.load(tmp_path)
+    assert len(contents(tmp_path)) == 2
+
+
+@pytest.mark.parametrize(
+    "moment", [(_saving.folder, "read_tensors"), (safetensors, "safe_open")], ids=["closed", "open"]
+)
+@pytest.mark.parametrize("returns", [False, True])
+def test_a_load_survives_a_save_at_the_worst_moment(model, monkeypatch, moment, returns):
+    """With `returns`, a second save brings back the very program.json that the load has read."""
+    program, scope, read = go.load(model), go.Scope(), getattr(*moment)
+
+    def save(b):
+        go.global_scope()["b"] = b
+        go.save(model, program)
+
+    def late_read(*arguments):
+        monkeypatch.undo()
+        save(B + 1)
+        try:
+            return read(*arguments)
+        finally:
+            if returns:
+                save(B)
+
+    save(B)
+    monkeypatch.setattr(*moment, late_read)
+    go.load(model, scope)
+    assert_array_equal(scope["b"], B if returns else B + 1)
+
+
+def test_a_save_holds_one_tensor_and_a_load_the_model(main, tmp_path):
+    for i in range(8):
+        main.global_block().create_parameter(f"w{i}", [512, 512], "float32")
+        go.global_scope()[f"w{i}"] = np.full((512, 512), i, "float32")
+
+    def peak_mib(function, *arguments):
+        tracemalloc.start()
+        try:
+            function(*arguments)
+            return tracemalloc.get_traced_memory()[1] / 2**20
+        finally:
+            tracemalloc.stop()
+
+    assert peak_mib(go.save, tmp_path, main) < 1.5
+    assert 8 <= peak_mib(go.load, tmp_path, go.Scope()) < 8.5
+
+
+def test_the_values_file_is_the_one_that_safetensors_writes(main, tmp_path):
+    arrays = {"a": np.int8([1, 2, 3]), "é": W.T, "c": np.array(2.5), "d": np.float16([])}
+    for name, array in arrays.items():
+        main.global_block().create_parameter(name, array.shape, array.dtype)
+    go.global_scope().update(arrays)
+    go.save(tmp_path, main)
+    [path] = tmp_path.glob("*.safetensors")
+    assert path.read_bytes() == safetensors.numpy.save({k: x.copy() for k, x in arrays.items()})
+
+
+def test_a_bad_path_or_scope_is_named(model, main):
+    with pytest.raises(go.GraphOpsError, match="null character"):
+        go.save("a\0b", main)
+    with pytest.raises(go.GraphOpsError, match="scope must be a Scope, got int"):
+        go.load(model, scope=3)
+
+
 def test_save_refuses_what_it_would_lose(model, tmp_path):
     program = go.load(model)
     with pytest.raises(ValueError, match="no value for 'w'; run the startup program"):
@@ -208,7 +303,7 @@ def test_odd_json_is_refused(model, text, message):
 
 def test_changed_values_load_only_without_the_checksum(model):
     [path] = model.glob("*.safetensors")
-    safetensors.numpy.save_file({"w": W, "b": -B}, path)
+    safetensors.numpy.save_file({"w": W, "b": -B}, path, {"writer": "another tool"})
     with pytest.raises(ValueError, match="damaged or was edited"):
         go.load(model)
     edit(model, lambda document: document["values"].pop("sha256"))
