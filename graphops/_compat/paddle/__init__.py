@@ -5,8 +5,10 @@ import pytest
 from ..stubs import install_modules
 from . import hooks
 from .modules import FALLBACKS, MODULES
+from .neighbours import Neighbours
 
 
 def install(config: pytest.Config) -> None:
     install_modules(config, MODULES, FALLBACKS)
     config.pluginmanager.register(hooks)
+    config.pluginmanager.register(Neighbours())

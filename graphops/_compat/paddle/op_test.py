@@ -27,12 +27,19 @@ _DTYPE_ORDER = "c16 c8 f8 f4 f2 i8 i4 u2 i2 i1 u1 ?"
 
 
 class OpTest(testing.OpTest):
-    dtype: Any
+    # Paddle's `setUpClass` gives these, and tests read them. No check here depends on the flags.
+    dtype: Any = None
+    call_once = is_calc_ref = False
+    check_prim = check_prim_pir = check_pir_onednn = _check_cinn = False
+    input_shape_is_large = True
 
     @classmethod
     def setUpClass(cls) -> None:
         super().setUpClass()
-        cls.dtype = getattr(cls, "dtype", None)
+        if not hasattr(cls, "outputs"):
+            # A test may fill this in place, so a subclass must not inherit it.
+            cls.outputs = {}
+            cls.addClassCleanup(delattr, cls, "outputs")
 
     def check_output(self, atol: float = 1e-5, *args: Any, **kwargs: Any) -> None:
         super().check_output(atol, *args, **kwargs)
@@ -160,6 +167,7 @@ class OpTest(testing.OpTest):
 class XPUOpTest(OpTest):
     use_xpu = True
     use_mkldnn = False
+    epsilon_xpu2xpu = 1e-8
 
     def check_output(self, atol: float = 1e-3, *args: Any, **kwargs: Any) -> None:
         super().check_output(atol, *args, **kwargs)

@@ -86,6 +86,57 @@ def test_the_chosen_place_is_the_device(tmp_path):
     assert "mydev has no float32 square_grad kernel" in result.stdout
 
 
+NEIGHBOURLY = """
+from op_test import OpTest
+import shared_cases
+
+def test_neighbours():
+    import shared_cases as again
+    from late.inner import N
+    assert again is shared_cases and shared_cases.N == N == {name!r}
+"""
+
+
+def test_a_file_finds_its_own_neighbours_and_the_stubs_still_win(tmp_path):
+    for name in "abc":
+        (tmp_path / name / "late").mkdir(parents=True)
+        files = {
+            f"test_{name}": NEIGHBOURLY.format(name=name),
+            "op_test": "raise ImportError('the stub must win')",
+            **dict.fromkeys(["shared_cases", "late/__init__", "late/inner"], f"N = {name!r}"),
+            **({"__init__": ""} if name != "b" else {}),
+        }
+        for file, text in files.items():
+            (tmp_path / name / f"{file}.py").write_text(text)
+    result = run(tmp_path, "--graphops-compat=paddle", "--graphops-place=reference")
+    assert result.returncode == 0 and "3 passed" in result.stdout, result.stdout
+
+
+MEMBERS = """
+import numpy as np
+from op_test import OpTest
+from op_test_xpu import XPUOpTest
+
+class TestFirst(OpTest):
+    def test(self):
+        assert self.outputs == {} and self.dtype is None and self.input_shape_is_large is True
+        for name in "call_once is_calc_ref check_prim check_prim_pir _check_cinn".split():
+            assert getattr(self, name) is False
+        self.op_type, self.inputs = "square", {"X": np.float32([2, 3])}
+        self.outputs["Out"] = np.float32([4, 9])
+        self.check_output(check_pir_onednn=self.check_pir_onednn)
+
+class TestSecond(TestFirst, XPUOpTest):
+    def test_xpu(self):
+        assert (self.use_xpu, self.use_mkldnn, self.epsilon_xpu2xpu) == (True, False, 1e-8)
+"""
+
+
+def test_op_test_has_paddles_members_and_defaults(tmp_path):
+    result = run(tmp_path, "--graphops-compat=paddle", "--graphops-place=reference", test_a=MEMBERS)
+    assert result.returncode == 0 and "3 passed" in result.stdout, result.stdout
+
+
 def test_paddles_conventions_need_neither_pytest_nor_the_checker():
     code = """
 import sys, graphops._paddle.names, graphops._paddle.translate
