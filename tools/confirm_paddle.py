@@ -178,8 +178,8 @@ def disagreement(ours: Array, theirs: Array) -> str | None:
 
 
 def is_documented(case: Case, slot: str) -> bool:
-    """Whether a row of the table names this op, this result, and a trait of this case."""
-    for line in DIFFERENCES.read_text().splitlines():
+    """Whether a row of the first table names this op, this result, and a trait of this case."""
+    for line in DIFFERENCES.read_text().partition("## At extreme values")[0].splitlines():
         if line.startswith("|"):
             ops, slots, traits = (re.findall("`(.+?)`", cell) for cell in line.split("|")[1:4])
             if case.op.type in ops and slot in slots and case.traits.intersection(traits):
