@@ -10,6 +10,8 @@ from graphops import formula as f
 from graphops import intermediate, op, sample, slot
 from graphops.formula import Array, Tensor
 
+from ._averages import complement
+
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 
 
@@ -325,7 +327,9 @@ def batch_norm(
         y = (x - used[0]) * _inverse_deviation(used[1], epsilon)
     else:
         y, *used = _standardised(x, [axis for axis in range(x.ndim) if axis != channel], epsilon)
-        running = [momentum * old + (1 - momentum) * new for old, new in zip(running, used)]
+        running = [
+            momentum * old + complement(momentum, new) * new for old, new in zip(running, used)
+        ]
     return (
         f.astype(_affine(y, scale, bias, shape), x.dtype),
         f.reshape(f.astype(running[0], mean.dtype), mean.shape),

@@ -13,6 +13,8 @@ from graphops import draw, op, sample, slot
 from graphops import formula as f
 from graphops.formula import Array, Tensor
 
+from ._averages import complement
+
 Maybe: TypeAlias = Tensor | None
 
 SHAPE = (5, 7)
@@ -185,8 +187,8 @@ def adamw(
     step = Step(param, master_param, multi_precision)
     rate = lr_ratio * step.number("LearningRate", learning_rate)
     g = step.tensor("Grad", grad)
-    m = beta1 * step.tensor("Moment1", moment1) + (1 - beta1) * g
-    v = peak = beta2 * step.tensor("Moment2", moment2) + (1 - beta2) * g * g
+    m = beta1 * step.tensor("Moment1", moment1) + complement(beta1, g) * g
+    v = peak = beta2 * step.tensor("Moment2", moment2) + complement(beta2, g) * g * g
     f.require(moment2_max is not None or not amsgrad, "amsgrad needs Moment2Max")
     if amsgrad and moment2_max is not None:
         peak = f.maximum(v, step.tensor("Moment2Max", moment2_max))
@@ -321,10 +323,10 @@ def adadelta(
     """A step along Grad, scaled by the running size of updates over that of gradients."""
     step = Step(param, master_param, multi_precision)
     rate, g = step.number("LearningRate", learning_rate), step.tensor("Grad", grad)
-    grads = rho * step.tensor("AvgSquaredGrad", avg_squared_grad) + (1 - rho) * g * g
+    grads = rho * step.tensor("AvgSquaredGrad", avg_squared_grad) + complement(rho, g) * g * g
     updates = step.tensor("AvgSquaredUpdate", avg_squared_update)
     update = f.sqrt((updates + epsilon) / (grads + epsilon)) * g
-    updates = rho * updates + (1 - rho) * update * update
+    updates = rho * updates + complement(rho, g) * update * update
     weights = step.weights - rate * update
     return step.results(weights, (grads, avg_squared_grad), (updates, avg_squared_update))
 
@@ -372,11 +374,11 @@ def rmsprop(
     """A step along Grad over its running root mean square, or its deviation if `centered`."""
     step = Step(param, master_param, multi_precision)
     rate, g = step.number("LearningRate", learning_rate), step.tensor("Grad", grad)
-    square = spread = decay * step.tensor("MeanSquare", mean_square) + (1 - decay) * g * g
+    square = spread = decay * step.tensor("MeanSquare", mean_square) + complement(decay, g) * g * g
     f.require(mean_grad is not None or not centered, "centered needs MeanGrad")
     mean = mean_grad
     if centered and mean_grad is not None:
-        mean = decay * step.tensor("MeanGrad", mean_grad) + (1 - decay) * g
+        mean = decay * step.tensor("MeanGrad", mean_grad) + complement(decay, g) * g
         spread = square - mean * mean
     change = momentum * step.tensor("Moment", moment) + rate * g / f.sqrt(spread + epsilon)
     states = (change, moment), (square, mean_square), (mean, mean_grad)

@@ -36,7 +36,11 @@ def _(x: Array, *, shape: Sequence[int]) -> Array:
 @op(
     type="transpose2",
     dtypes=f.ALL,
-    samples=[sample((5, 7), axis=(1, 0)), sample((2, 3, 4, 5), axis=(0, -1, 1, 2))],
+    samples=[
+        sample((5, 7), axis=(1, 0)),
+        sample((2, 3, 4, 5), axis=(0, -1, 1, 2)),
+        sample((2, 3, 2, 4, 3, 2), axis=(0, 1, 3, 2, 5, 4)),
+    ],
 )
 def transpose(x: Tensor, *, axis: Sequence[int]) -> Tensor:
     """Axis i of the result is axis `axis[i]` of X."""
@@ -54,7 +58,7 @@ transpose.reference(lambda x, *, axis: np.transpose(x, axis))
 def squeeze(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
     """Remove those of `axes`, by default all, that have size one.
 
-    Name the axes if X has a size of -1, or else a feed of size one there changes the rank.
+    A size of -1 stays. If it is among `axes` and is fed as one, the run is refused.
     """
     chosen = {f.axis_of(axis, x.ndim) for axis in axes} or range(x.ndim)
     return f.squeeze(x, [axis for axis in chosen if x.ndim and f.surely(x.shape[axis] == 1)])

@@ -18,7 +18,10 @@ def _as_float(x: Tensor) -> Tensor:
 
 
 def _cosine(sine: Tensor) -> Tensor:
-    """As a product, because 1 - sine ** 2 cancels near 1."""
+    """As a product, because 1 - sine ** 2 cancels near 1.
+
+    The gradients take the form that kernels use, which loses what one rounding of X does.
+    """
     return f.sqrt((1.0 - sine) * (1.0 + sine))
 
 
@@ -61,7 +64,7 @@ tan.reference(np.tan)
 @real(domain=_UNIT)
 def asin(x: Tensor) -> Tensor:
     """The inverse sine, in radians. Integers give float32."""
-    return f.custom_gradient(f.atan2(x, _cosine(x)), (x, lambda g, y: g / _cosine(x)))
+    return f.custom_gradient(f.atan2(x, _cosine(x)), (x, lambda g, y: g / f.sqrt(1 - x * x)))
 
 
 asin.reference(np.arcsin)
@@ -70,7 +73,7 @@ asin.reference(np.arcsin)
 @real(domain=_UNIT)
 def acos(x: Tensor) -> Tensor:
     """The inverse cosine, in radians. Integers give float32."""
-    return f.custom_gradient(f.atan2(_cosine(x), x), (x, lambda g, y: -g / _cosine(x)))
+    return f.custom_gradient(f.atan2(_cosine(x), x), (x, lambda g, y: -g / f.sqrt(1 - x * x)))
 
 
 acos.reference(np.arccos)
@@ -123,7 +126,9 @@ asinh.reference(np.arcsinh)
 def acosh(x: Tensor) -> Tensor:
     """The inverse hyperbolic cosine. Integers give float32."""
     half: Tensor = asinh(f.sqrt((x - 1.0) / 2))
-    return 2 * half
+    is_large = x > 1e9
+    root = f.where(is_large, x, f.sqrt(f.where(is_large, 2.0, x) ** 2 - 1))
+    return f.custom_gradient(2 * half, (x, lambda g, y: g / root))
 
 
 acosh.reference(np.arccosh)
@@ -132,7 +137,8 @@ acosh.reference(np.arccosh)
 @real(domain=_UNIT)
 def atanh(x: Tensor) -> Tensor:
     """The inverse hyperbolic tangent. Integers give float32."""
-    return (f.log1p(x) - f.log1p(-_as_float(x))) / 2
+    value = (f.log1p(x) - f.log1p(-_as_float(x))) / 2
+    return f.custom_gradient(value, (x, lambda g, y: g / (1 - x * x)))
 
 
 atanh.reference(np.arctanh)

@@ -43,7 +43,7 @@ class Findings:
 
     def excuse(self, result: Result) -> str:
         """The reason that is on file for a case."""
-        return next((entry.reason for entry in self.known if entry.matches(result)), "")
+        return next((entry.reason for entry in self.known if entry.excuses(result)), "")
 
     def marked(self, results: Sequence[Result]) -> list[Result]:
         """With the reasons on file: for failures, and for kernels that gave no evidence at all."""
@@ -87,7 +87,9 @@ class Findings:
             for result in new:
                 case = None if is_whole or result.case == "*" else result.case
                 reason = shorten(f"{result.grade or result.status}: {result.reason}", 160)
-                entries.setdefault(replace(whole, case=case), reason)
+                worst = result if case else new[0]
+                grade = worst.grade if worst.status == "fail" and worst.grade != "wrong" else None
+                entries.setdefault(replace(whole, case=case, grade=grade), reason)
         return [replace(entry, reason=reason) for entry, reason in entries.items()]
 
     @property

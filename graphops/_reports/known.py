@@ -11,10 +11,15 @@ from typing import Any, get_args
 from .._dtypes import DTYPES
 from .._errors import BadValue, GraphOpsError, unknown_name
 from ..testing._calls.report import Check, Result
+from ..testing._oracle.compare import GRADES
 
 DEFAULT_FILE = "graphops.toml"
 _TABLE = "known_failure"
-_CHOICES = {"dtype": [dtype.name for dtype in DTYPES], "check": get_args(Check)}
+_CHOICES = {
+    "dtype": [dtype.name for dtype in DTYPES],
+    "check": get_args(Check),
+    "grade": GRADES,
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class KnownFailure:
     dtype: str | None = None
     check: str | None = None
     case: str | None = None
+    # The worst that it excuses.
+    grade: str | None = None
 
     def matches(self, result: Result) -> bool:
         return (
@@ -36,6 +43,11 @@ class KnownFailure:
             and self.check in (None, result.check)
             and (self.case == result.case or fnmatchcase(result.case, self.case or "*"))
         )
+
+    def excuses(self, result: Result) -> bool:
+        rank = _CHOICES["grade"].index
+        is_worse = self.grade and result.grade and rank(result.grade) > rank(self.grade)
+        return self.matches(result) and not is_worse
 
     def __str__(self) -> str:
         words = [self.op, self.check, self.dtype, self.place and f"on {self.place}"]

@@ -165,13 +165,14 @@ class GuardedBuffers:
         for slot, buffers in self.inputs.items():
             for buffer, array in zip(buffers, arrays[slot]):
                 buffer.load(array, guard)
-        inputs, outputs = (
+        # Not kept in variables, which would outlive the buffers and free their blocks untimed.
+        arguments = (
             {slot: [buffer.argument for buffer in group] for slot, group in side.items()}
             for side in (self.inputs, self.outputs)
         )
         try:
             with watcher.get().running(circumstance):
-                returned = self.kernel(inputs, outputs, self.invocation.attrs)
+                returned = self.kernel(next(arguments), next(arguments), self.invocation.attrs)
             results = self._accept(self.outputs)
             if self.in_place:
                 self._accept(self.inputs)

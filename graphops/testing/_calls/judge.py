@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from operator import or_
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.declarations import checked_flushes, checked_ulps
 from ..._runtime.place import Call, Place
-from .._oracle.bias import Bias, shared_steps
+from .._oracle.bias import Bias, rounded_in_turn, shared_steps
 from .._oracle.compare import Comparison, Verdict, allowed, unrounded
 from .._oracle.flushing import computes, is_flushed, or_zero
 from .._oracle.imprecise import calibrated, keeping_finite
@@ -186,12 +187,16 @@ def _one_sided(answer: Answer, bias: Bias, oracle: Oracle) -> str:
     """Honestly rounding a constant, or a row's scale, also moves many results the same way."""
     if not bias.problem or not (shared := shared_steps(oracle.outputs, oracle.feeds)):
         return bias.problem
-    again = Bias(bias.name, bias.dtype)
-    if bias.is_directed:
-        _compare(answer, oracle.choosing(shared), again)
-        return bias.problem if again.missed else ""
-    _compare(answer, oracle.storing(shared), again)
-    return again.problem
+
+    def against(other: Oracle) -> Bias:
+        again = Bias(bias.name, bias.dtype)
+        _compare(answer, other, again)
+        return again
+
+    if not (bias.is_directed or against(oracle.storing(shared)).problem):
+        return ""
+    ways = chain([shared], rounded_in_turn(oracle.outputs, oracle.feeds))
+    return bias.problem if all(against(oracle.choosing(way)).missed for way in ways) else ""
 
 
 def _held_to(right: ValueWithError, y: Tensor, wrt: Tensor | None) -> ValueWithError:

@@ -65,14 +65,19 @@ def arrays_of(
     pattern: str | None = None,
     backdrop: str | None = None,
 ) -> BySlot[Array]:
-    """A pattern such as `Y:huge` is for one slot. A `backdrop` shares the elements with it."""
+    """A pattern such as `Y:huge` is for one slot, or the last member of a list.
+
+    A `backdrop` shares the elements with it.
+    """
     target, _, pattern = (pattern or "").rpartition(":")
     arrays: BySlot[Array] = {}
     label = ignored_label(op, sample) if pattern in IGNORED else None
-    for position, (slot, spec, is_data) in enumerate(typed_inputs(op, sample, dtype)):
+    inputs = [*typed_inputs(op, sample, dtype)]
+    last = {slot.name: position for position, (slot, _, _) in enumerate(inputs)}
+    for position, (slot, spec, is_data) in enumerate(inputs):
         array = spec
         if isinstance(spec, Draw):
-            own = pattern if target in ("", slot.name) else ""
+            own = pattern if not target or last.get(target) == position else ""
             array = fill(spec, rng, own, position, is_data=is_data or target == slot.name)
             if backdrop:
                 start = (array.size + 1) // 2 if own else 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from ..._declare.opdef import OpDef
-from ..._declare.samples import Draw, Sample, Size
+from ..._declare.samples import Draw, Sample, named_in, value_at
 from ..._errors import BadValue, unknown_name
 from .sizes import at_sizes, declared_sizes, samples_of
 from .values import FORWARD_ONLY, PATTERNS
@@ -77,6 +77,14 @@ def parse_case(op: OpDef, text: str) -> Case:
     return Case(text, (sample,), pattern, is_sized=bool(sizes or shapes))
 
 
+def _solved(size: int, value: int) -> Mapping[str, int]:
+    """The one named size that gives `size` this value, if `size` is a multiple of it."""
+    for name, declared in named_in(size).items() if size and len(named_in(size)) == 1 else ():
+        if value_at(size, solution := {name: value * declared // int(size)}) == value:
+            return solution
+    return {}
+
+
 def _with_shapes(
     op: OpDef, sample: Sample, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int]
 ) -> Sample:
@@ -91,7 +99,7 @@ def _with_shapes(
                 raise BadValue(f"sample {sample.origin} of {op.type} draws no {slot.name}")
             given[position] = alike[first.shape] = shapes[slot.name]
             pairs = zip(first.shape[::-1], shapes[slot.name][::-1])
-            sizes = {x.name: new for x, new in pairs if isinstance(x, Size) and x.name} | sizes
+            sizes = {k: x for pair in pairs for k, x in _solved(*pair).items()} | sizes
 
     def shaped(position: int, before: object, after: object) -> object:
         if isinstance(before, list) and isinstance(after, list):

@@ -121,7 +121,7 @@ def _enlarged(sample: Sample, old: int) -> tuple[Sample, ...]:
 
 
 def _shape_cases(op: OpDef, sample: Sample) -> Iterator[Case]:
-    """Rank zero, each operand broadcast in turn, and empty members of lists."""
+    """Ranks zero and six, each operand broadcast in turn, and empty members of lists."""
 
     def with_input(position: int, spec: Any) -> tuple[Sample]:
         inputs = (*sample.inputs[:position], spec, *sample.inputs[position + 1 :])
@@ -131,6 +131,14 @@ def _shape_cases(op: OpDef, sample: Sample) -> Iterator[Case]:
         scalars = with_draws(sample, lambda spec: replace(spec, shape=()))
         no_axes = {name: value for name, value in sample.attrs.items() if not AXIS.search(name)}
         yield Case("0-d", (scalars, replace(scalars, attrs=no_axes)))
+        rank = max(len(spec.shape) for spec in draws(sample))
+        leading = (2, 1, 3, 2, 2, 3)[rank:]
+
+        def deepened(spec: Draw) -> Draw:
+            return replace(spec, shape=(*leading, *spec.shape)) if len(spec.shape) == rank else spec
+
+        if leading:
+            yield Case("6-d", (with_draws(sample, deepened),))
     for position, (slot, spec) in enumerate(zip(op.inputs, sample.inputs)):
         if isinstance(spec, Draw) and len(draws(sample)) > 1 and math.prod(spec.shape) > 1:
             shapes = {"scalar": (), "row": spec.shape[1:], "column": (*spec.shape[:-1], 1)}

@@ -12,19 +12,23 @@ from .outline import MAX_WORK
 from .sizes import AXIS, Sizes, is_index, owner, samples_of
 from .sizing import Sizing
 from .support import Support
-from .values import AT_SIZE, DUPLICATES, IGNORED, ONE_SIGNED
+from .values import AT_SIZE, DUPLICATES, IGNORED, MASKS, ONE_SIGNED
 from .variants import MIXED, draws, variants_of
 
 # What kernels branch on: whole tiles and one more or less, head sizes, and the limits of a grid.
 _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
 # Past 65,536, the size leaves the longest tail after any smaller tile.
-SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 65536 + 16383, 131072], reverse=True)
-LATER_SIZES = (8193, 1024, 129, 64)
+SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 32768, 65536 + 16383, 131072], reverse=True)
+LATER_SIZES = (65536, 8193, 1024, 129, 64)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1024, 8193, 65536)
 REDUCED_SIZES = (1536, 12288, 98304)
 LONG_ROW = 5003
+# Past a few tiles of any size, and past a whole group of eight of them.
+WIDE, TALL = 259, 579
 # The work of a case in which many sizes are large, of one that has several, and of a crossing.
 LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
+# If the later samples have more sizes than this, the longest length is left out for them.
+MAX_LONG_LATER = 12
 MAX_CROSSINGS, MAX_CORNERS = 48, 32
 SIZE_CLASSES = ("declared", "ragged", "tiled", "long", "one")
 
@@ -38,7 +42,8 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     own = _Design(op, support)
     families = own.together(), own.crossings(), own.values(), own.alone(), own.corners()
     more = own.attributes(), own.inputs(), own.forms(), own.reductions()
-    return [[*dict.fromkeys(family)] for family in (*families, *more)]
+    paths = own.masks(), own.units(), own.windows(), own.grids()
+    return [[*dict.fromkeys(family)] for family in (*families, *more, *paths)]
 
 
 def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str], str]]:
@@ -58,8 +63,9 @@ class _Design:
 
     def alone(self) -> Iterator[str]:
         """Each size at each value. Sizes that are small enough share a case."""
+        is_crowded = sum(len(sizing.of_axes) for sizing in self.samples[1:]) > MAX_LONG_LATER
         for sizing in self.samples:
-            values = SIZES if sizing is self.first else LATER_SIZES
+            values = SIZES if sizing is self.first else LATER_SIZES[is_crowded:]
             wanted = {name: [*values] for name in sizing.of_axes}
             while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
                 name, value = names[0], wanted[names[0]].pop(0)
@@ -83,7 +89,7 @@ class _Design:
                 yield from (sizing.id(sizes, pattern) for pattern in patterns if sizes)
 
     def together(self) -> Iterator[str]:
-        """As many sizes as fit, from either end; then every pair, as whole tiles and past them."""
+        """As many sizes as fit, from either end; then pairs and triples of them, at tiles."""
         sizing, names = self.first, self.first.of_axes
         small = sizing.fit({}, LARGE, shrinks=True) if len(names) > 1 else None
         if not small:
@@ -95,6 +101,10 @@ class _Design:
                 sizes = sizing.fit(dict.fromkeys(pair, value), LARGE, shrinks=True)
                 others = [name for name in names if name not in pair]
                 made += [sizing.grow(sizes, _stepped(others, value), PACKED)] if sizes else []
+        for value, triple in product((64, 32), combinations(names[:5], 3)):
+            if not any(all(x[n] % value == 0 for n in triple) for x in made):
+                cap = MAX_WORK // 2 if len(names) < 5 else LARGE
+                made += filter(None, [sizing.fit(dict.fromkeys(triple, value), cap, shrinks=True)])
         made += [sizing.with_tiled_outputs(sizes, 16) for sizes in made[2:5]]
         yield from map(sizing.id, made)
 
@@ -115,6 +125,54 @@ class _Design:
                     ]
                     rest = ((x, ATTRIBUTE_SIZES[start - i - 1]) for i, x in enumerate(others))
                     yield sizing.id(sizing.grow(sizes, [*inputs[:3], *rest], PACKED))
+                # On a sorted row, all of the k largest lie in one block.
+                row = dict.fromkeys(self._row(sizing), LONG_ROW)
+                if value == 33 and (sizes := sizing.fit({first: value, **row}, PACKED)):
+                    yield sizing.id(sizes, "close")
+                for name in others if value == 8193 else ():
+                    fits = (sizing.fit({name: x}, 2 * LARGE) for x in (4096, 512))
+                    yield from map(sizing.id, islice(filter(None, fits), 1))
+
+    def windows(self) -> Iterator[str]:
+        """Square windows of the usual sizes on many channels, with each attribute in turn at 2."""
+        sizing, attrs = self.first, self.first.sample.attrs
+        by_owner = {x: [n for n in sizing.of_attributes if owner(n) == x] for x in attrs}
+        window = [name for name in sizing.of_attributes if owner(name) not in attrs]
+        for size, doubled in product((3, 1), [[], *filter(None, by_owner.values())] * bool(window)):
+            wanted = dict.fromkeys(window, size) | dict.fromkeys(doubled, 2)
+            if sizes := sizing.fit(wanted, PACKED):
+                channels_first = _stepped(sizing.of_axes[::-1][1:], 16)
+                yield sizing.id(sizing.grow(sizes, channels_first, PACKED))
+
+    def units(self) -> Iterator[str]:
+        """A size of one has kernels of its own, as in a matrix-vector or a depthwise product."""
+        modes = (_sizing(self.op, self.support, 0, words) for words in self._settings()[:4])
+        for sizing in (*modes, *self.samples[1:]):
+            for name in sizing.of_axes[:5]:
+                if sizes := sizing.fit({name: 1}, CROSSED):
+                    others = [x for x in sizing.of_axes if x != name]
+                    steps = chain(_stepped(others, 9), _stepped(others, WIDE))
+                    yield sizing.id(sizing.grow(sizes, steps, CROSSED))
+
+    def grids(self) -> Iterator[str]:
+        """Two sizes of many tiles each, if the op is more than a map of its elements."""
+        sizing = self.first
+        pairs = combinations(sizing.of_axes[:3], 2) if sizing.has_several_shapes else ()
+        for (inner, outer), tall in zip(pairs, (1031, TALL, TALL)):
+            if sizes := sizing.fit({inner: WIDE, outer: tall}, MAX_WORK, shrinks=True):
+                yield sizing.id(sizes)
+
+    def masks(self) -> Iterator[str]:
+        """Masks that hide whole blocks, on the first sample that has each."""
+        for slot in (x for x in self.op.inputs if bool_ in (x.dtypes or ())):
+            labels = f"{slot.name}[-2]", f"{slot.name}[-1]"
+            for sizing in islice((x for x in self.samples if all(map(x.named_at, labels))), 1):
+                wanted = {str(sizing.named_at(x)): n for x, n in zip(labels, (67, WIDE + 64))}
+                dtypes = variants_of(self.op, sizing.origin).factors.get(f"{slot.name} dtype", ())
+                for words, pattern in product([(), *((x,) for x in dtypes)], MASKS):
+                    own = _sizing(self.op, self.support, sizing.origin, words)
+                    if sizes := own.fit(wanted, LARGE, shrinks=True):
+                        yield own.id(sizes, f"{slot.name}:{pattern}")
 
     def crossings(self) -> Iterator[str]:
         """Every pair of levels of the sample, its variants and the class of its sizes."""
@@ -195,17 +253,23 @@ class _Design:
     def corners(self) -> Iterator[str]:
         """Each special value, size of one and ignored label, under every setting of the modes."""
         sizing, factors = self.first, variants_of(self.op, 0).factors
-        modes = {x.name: factors.get(x.name, []) for x in self.op.attributes if x.is_mode}
+        modes = {x.name for x in self.op.attributes if x.is_mode}
         corners: list[tuple[list[str], Sizes, str]] = [
             *(([], {name: 1}, "") for name in sizing.of_attributes if sizing.base[name] > 1),
             *(([], {}, pattern) for pattern in IGNORED if pattern in _patterns(self.op, 0)),
             *(([x], {}, "") for k in self.op.special if k not in modes for x in factors.get(k, ())),
         ]
-        settings = product(*(["", *words] for words in modes.values()))
-        for setting, (words, wanted, pattern) in islice(product(settings, corners), MAX_CORNERS):
-            own = _sizing(self.op, self.support, 0, (*words, *filter(None, setting)))
+        crossed = product(self._settings(), corners)
+        for setting, (words, wanted, pattern) in islice(crossed, MAX_CORNERS):
+            own = _sizing(self.op, self.support, 0, (*words, *setting))
             if (sizes := own.fit(wanted, PACKED)) is not None:
                 yield own.id(sizes, pattern)
+
+    def _settings(self) -> list[tuple[str, ...]]:
+        """The words for each setting of the flags and choices."""
+        factors = variants_of(self.op, 0).factors
+        modes = (["", *factors.get(x.name, [])] for x in self.op.attributes if x.is_mode)
+        return [tuple(filter(None, words)) for words in islice(product(*modes), MAX_CORNERS)]
 
     def forms(self) -> Iterator[str]:
         """Each variant of an input by itself, and an axis broadcast in all inputs but the first."""
@@ -223,7 +287,7 @@ class _Design:
                     yield variant.id(variant.base)
 
     def inputs(self) -> Iterator[str]:
-        """One input huge beside the others, rows that a mask hides whole, float32 parameters."""
+        """One input huge beside the others, hidden rows, long lists, and float32 parameters."""
         for sizing in self.samples:
             variants, specs = variants_of(self.op, sizing.origin), sizing.sample.inputs
             slots = [s for s, x in zip(self.op.inputs, specs) if isinstance(x, Draw)]
@@ -236,6 +300,8 @@ class _Design:
                 if bool_ in (slot.dtypes or ())
                 for word in ("", *variants.factors.get(f"{slot.name} dtype", ()))
             ]
+            lists = [x.name for x in self.op.inputs if f"{x.name}:many" in variants.edits]
+            ways += [([f"{x}:many"], f"{x}:nan-tail") for x in lists if sizing is self.first]
             ways += [([MIXED], "")] * (MIXED in variants.edits)
             for (words, pattern), size_class in product(ways, SIZE_CLASSES[:2]):
                 own = _sizing(self.op, self.support, sizing.origin, tuple(words))

@@ -13,6 +13,8 @@ _PARTS = {
     "large": "the first sample, grown past 65,536 elements",
     "cube": "the first sample, with all its sizes equal",
     "0-d": "inputs of rank zero",
+    "6-d": "inputs of rank six",
+    r"(.+):many": "the list {0} has dozens of members",
     r"(.+)-(scalar|row|column)": "{0} broadcast from one {1}",
     r"(.+)-empty-members": "the list {0} has empty members",
     "batched": "one more leading axis",

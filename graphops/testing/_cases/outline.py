@@ -20,6 +20,8 @@ from .values import ends
 
 # No derived case has more elements in one node, more nodes, or more outputs.
 MAX_WORK, MAX_NODES, MAX_OUTPUTS = 1 << 19, 1500, 40
+# Of a user's shape.
+MAX_ELEMENTS = 1 << 31
 
 
 class Outline(NamedTuple):
@@ -54,6 +56,9 @@ def outline(op: OpDef, sample: Sample, dtype: DType | None = None) -> Outline | 
 def refusal(op: OpDef, sample: Sample) -> str:
     """Why the op refuses a sample of any size, if it does."""
     try:
+        inputs = (x.shape for _, x, _ in typed_inputs(op, sample, usual_dtype(op)))
+        if (size := max(map(math.prod, inputs), default=0)) > MAX_ELEMENTS:
+            return f"an input has {size:,} elements, and the limit is {MAX_ELEMENTS:,}"
         _outline(op, sample, usual_dtype(op), math.inf)
     except Exception as error:
         return str(error) or repr(error)

@@ -69,6 +69,12 @@ class Sizing:
         first = owner(next(iter(numbers_of(self.op, self.sample)), ""))
         return [name for name in self.of_axes if first in map(owner, self._labels[name])]
 
+    @property
+    def has_several_shapes(self) -> bool:
+        """Whether the op reduces, moves or broadcasts anything."""
+        found = outline(self.op, at_sizes(self.op, self.sample, self.base))
+        return bool(found and sum(math.prod(shape) > 1 for shape in found.shapes) > 1)
+
     def named_at(self, label: str) -> str | None:
         return next((name for name in self.of_axes if label in self._labels[name]), None)
 

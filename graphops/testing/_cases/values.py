@@ -86,6 +86,18 @@ def _masked_row(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     return x
 
 
+def _hiding(hidden: Callable[[Array, Array], Array], value: float = -np.inf) -> Pattern:
+    """A mask that hides elements by how far they are along the last two axes, from 0 to 1."""
+
+    def pattern(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+        rows, columns = (np.arange(n) / max(n, 1) for n in (1, 1, *x.shape)[-2:])
+        is_hidden = hidden(*np.meshgrid(rows, columns, indexing="ij")).reshape(x.shape[-2:])
+        shown, low = (np.ones_like(x), 0) if dtype == bool_ else (x, value)
+        return np.where(is_hidden, low, shown)
+
+    return pattern
+
+
 def _peaked(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     """About one element of each row stands far above the rest."""
     return np.asarray(x + 40 * (rng.random(x.shape) * max(x.shape, default=1) < 1))
@@ -122,7 +134,7 @@ ONE_SIGNED = "one-signed"
 ORDINARY: dict[str, Pattern] = {
     "positive": lambda rng, x, *_: np.abs(x),
     "negative": lambda rng, x, *_: -np.abs(x),
-    "ties": lambda rng, x, *_: rng.choice([-2, -1, -0.5, 0, 0.5, 1, 2], x.shape),
+    "ties": lambda rng, x, *_: rng.choice([-2, -1, -0.5, -0.0, 0, 0.5, 1, 2], x.shape),
     "zeros": lambda rng, x, *_: x * 0,
     "one-zero": _planted(0, 0.5),
     "constant": lambda rng, x, *_: np.full(x.shape, rng.uniform(1, 3)),
@@ -164,6 +176,12 @@ FOR_BOOLS: dict[str, Pattern] = {
     "lone-256": lambda rng, x, *_: np.arange(x.size).reshape(x.shape) == x.size - 1,
     "masked-row": _masked_row,
 }
+# For a bool or an additive mask, whose blocks a tiled kernel skips or rescales.
+MASKS: dict[str, Pattern] = {
+    "left-padded": _hiding(lambda row, column: column < 0.6 + row / 4),
+    "band": _hiding(lambda row, column: (column > row) | (column < row - 0.07)),
+    "low-rows": _hiding(lambda row, column: row < 0.3, -1e4),
+}
 DUPLICATES = "duplicates"
 # Every so many labels are the one that the op leaves out.
 IGNORED = {"ignored": 3, "all-ignored": 1}
@@ -198,6 +216,9 @@ PATTERNS = {
     "peaked": "about one value in each row far above the rest",
     "masked": "the first two thirds of each row at -inf",
     "masked-row": "one row masked whole",
+    "left-padded": "a mask that hides the start of each row",
+    "band": "a mask that shows a sliding window",
+    "low-rows": "a mask with whole rows at -10,000",
     "tiny": "values near the root of the smallest float",
     "huge": "values near the root of the largest",
     "halfway": "values at and beside rounding midpoints",
@@ -217,8 +238,8 @@ PATTERNS = {
 
 def patterns_for(dtype: DType) -> dict[str, Pattern]:
     if dtype == bool_:
-        return FOR_BOOLS | DECIDING | {ONE_SIGNED: lambda rng, x, *_: x}
-    own = ORDINARY | FORWARD_ONLY if is_float(dtype) else FOR_INTEGERS
+        return FOR_BOOLS | MASKS | DECIDING | {ONE_SIGNED: lambda rng, x, *_: x}
+    own = ORDINARY | FORWARD_ONLY | MASKS if is_float(dtype) else FOR_INTEGERS
     return own | DECIDING | {ONE_SIGNED: ORDINARY["positive"]}
 
 

@@ -17,6 +17,7 @@ from .sizes import AXIS, at_sizes, declared_sizes, numbers_of, samples_of, templ
 Edit: TypeAlias = Callable[[Sample], Sample]
 # The data inputs after the first are float32, beside a half first input and output.
 MIXED = "float32-parameters"
+MANY = 38
 
 
 class Variants:
@@ -64,6 +65,8 @@ class Variants:
         if specs and "batch" not in declared_sizes(self.op, self.sample):
             yield "batched", "batched", _batched
         for position, (slot, spec) in enumerate(zip(self.op.inputs, self.sample.inputs)):
+            if isinstance(spec, list) and spec and isinstance(spec[0], Draw):
+                yield f"{slot.name} members", f"{slot.name}:many", partial(_with_many, position)
             if not isinstance(spec, Draw):
                 continue
             name, change = slot.name, partial(_with_input, position)
@@ -151,6 +154,13 @@ def _with_rank(position: int, rank: int | None, sample: Sample) -> Sample:
     return _with_input(position, {"shape": shape}, sample)
 
 
+def _with_many(position: int, sample: Sample) -> Sample:
+    """More members than one launch of a multi-tensor kernel takes."""
+    inputs = list(sample.inputs)
+    inputs[position] = [inputs[position][0]] * (MANY - len(inputs[position])) + inputs[position]
+    return replace(sample, inputs=tuple(inputs))
+
+
 def _batched(sample: Sample) -> Sample:
     rank, batch = max(len(spec.shape) for spec in draws(sample)), named_size("batch", 2)
     return with_draws(
@@ -181,11 +191,15 @@ def other_values(attribute: Attribute, samples: list[Sample]) -> list[Any]:
     """The other side of a flag, the other choices of a Literal, and a scalar off its default."""
     used = samples[0].attrs.get(attribute.name, attribute.default)
     options = alternatives(attribute.annotation)
+    # Where a negative default stands for "none", a kernel may take 0 for that too.
+    is_absent = isinstance(attribute.default, int) and attribute.default < 0
     if float in options:
         is_varied = any(attribute.name in sample.attrs for sample in samples)
         if is_varied or used is REQUIRED or used is None or not 1e-3 < abs(used or 1) < 1e3:
             return []
         return [used * 0.75 or 0.25]
+    if options == (int,) and is_absent and not AXIS.search(attribute.name):
+        return [0]
     if bool in options:
         return [not used]
     literals = (option for option in options if get_origin(option) is Literal)

@@ -1,13 +1,13 @@
 """One-sided rounding, which no bound shows because each error is under one ulp."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ..._dtypes import Array, DType, convert, float64
 from ..._ir.evaluate import evaluate
 from ..._ir.rounding import ValueWithError, format_of
-from ..._ir.tensor import Tensor
+from ..._ir.tensor import Tensor, topological_order
 from .steps import half_steps, intermediates
 
 SIDES = ("toward zero", "away from zero", "downward", "upward")
@@ -82,3 +82,15 @@ def shared_steps(outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]) -> di
     return {
         x: half for x, half in zip(steps, halves) if len(np.unique(half.astype(float64))) < MANY
     }
+
+
+def rounded_in_turn(
+    outputs: Sequence[Tensor], feeds: Mapping[Tensor, Array]
+) -> Iterator[dict[Tensor, Array]]:
+    """Every half intermediate, as a kernel has it that rounds each: with the constants, or not."""
+    steps = half_steps(outputs) & intermediates(outputs)
+    for chosen in (steps, {x for x in steps if x.ndim}):
+        rounded: dict[Tensor, Array] = {}
+        for x in filter(chosen.__contains__, topological_order(outputs)):
+            rounded[x] = convert(np.asarray(evaluate([x], {**feeds, **rounded})[0]), x.dtype)
+        yield rounded

@@ -163,6 +163,31 @@ FAULTS = {
         lambda _, X, Y, axis: axis == -1 and np.where(X - Y > 0, X, Y),
         "int32",
     ),
+    "matrix-vector": (
+        "matmul_v2",
+        lambda _, **k: k["trans_y"] and (n := product_sizes(**k))[0] == 1 and n[1] > 256 > n[2] > 8,
+    ),
+    "grid": ("matmul_v2", lambda _, **k: (n := product_sizes(**k))[0] > 512 and n[2] > 64),
+    "dilated 3 x 3": (
+        "conv2d",
+        lambda _, Filter, dilations, **k: Filter.shape[1:] == (16, 3, 3) and max(dilations) > 1,
+    ),
+    "depthwise": (
+        "conv2d",
+        lambda _, Filter, groups, **k: Filter.shape[1] == 1 and len(Filter) > groups > 1,
+    ),
+    "first block hidden": (
+        ATTENTION,
+        lambda _, Mask=None, **k: (
+            Mask is not None
+            and Mask.ndim > 0
+            and Mask.shape[-1] > 64
+            and np.isneginf(Mask[..., :64]).all()
+            and np.isfinite(Mask).any()
+        ),
+    ),
+    "padding at 0": ("lookup_table_v2", lambda _, padding_idx, **k: padding_idx == 0),
+    "rank 6": ("softmax", lambda _, X, axis: X.ndim > 5),
     "float32 scale": (
         "rms_norm",
         lambda _, X, Scale=None, **k: Scale is not None and Scale.dtype != X.dtype,
