@@ -18,12 +18,13 @@ from ._ir.primitives.scalars import Cast, Const, Iota, Map
 from ._ir.rounding import Format, ValueWithError
 from ._ir.tensor import Input, Primitive, no_rule, topological_order
 from ._kernel_cache import DiskCache, digest
+from ._runtime.commit import StagedRunner
 from ._runtime.place import Call, Graph, Runner, usable_cores, verify
 from ._runtime.profile import KernelRun
 
 # fmt: off
 __all__ = [  # noqa: RUF022 - by topic
-    "Call", "Graph", "KernelRun", "Runner", "members", "usable_cores", "verify",
+    "Call", "Graph", "KernelRun", "Runner", "StagedRunner", "members", "usable_cores", "verify",
     "Arithmetic", "Elementwise", "Format", "Movement", "Primitive", "ValueWithError", "no_rule",
     "Argsort", "Cast", "Concat", "Const", "Contract", "CustomGradient", "Fold", "Gather", "Input",
     "Iota", "Map", "Reduce", "Reshape", "Scan", "Scatter", "View", "scalars",

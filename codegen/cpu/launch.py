@@ -1,8 +1,9 @@
 """A kernel with its run-time arguments, laid out as `walk.c.j2` reads them."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 from graphops.formula import Scalar
 
@@ -10,6 +11,8 @@ from ..schedule.layout import Axis, Buffer, Operand, ceil_div
 
 # Less work than this, in simple operations on elements, does not repay a hand-over to a thread.
 SLICE_WORK = 1 << 16
+# A thread does this much in a tenth of a second or so.
+PIECE_WORK = 1 << 29
 
 
 @dataclass
@@ -28,9 +31,13 @@ class Launch:
     phases: int = 1
     scratch_bytes: int = 0
 
-    @property
-    def slices(self) -> int:
-        return max(min(self.tasks, self.work // SLICE_WORK), 1)
+    def pieces(self, threads: int) -> Iterator[tuple[int, ...]]:
+        """The last words of each `Launch` of `runtime.c`. A run can be stopped between them."""
+        each = max(self.tasks * PIECE_WORK // max(self.work, 1), 1) * threads
+        for phase, first in product(range(self.phases), range(0, self.tasks, each)):
+            tasks = min(each, self.tasks - first)
+            slices = max(min(tasks, self.work * tasks // self.tasks // SLICE_WORK), 1)
+            yield tasks, slices, phase, self.scratch_bytes, first
 
     def arguments(self, locate: Callable[[Buffer], tuple[int, int]]) -> list[int]:
         """The words of `Arguments`. `locate` gives a buffer's array, and its byte offset there."""

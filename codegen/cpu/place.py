@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from graphops import Place
 from graphops.backend import BadValue, Graph, KernelRun, Runner, usable_cores
 
@@ -44,9 +42,8 @@ class CPUPlace(Place):
     def profile(self, graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], list[KernelRun]]:
         plan, launches = self._plan(graph)
         [runner] = self._bind([graph], [(plan, launches)])
-        seconds = np.zeros(len(launches))
-        outputs = runner(inputs, seconds)
-        times = zip(plan.steps, seconds.tolist())
+        outputs, seconds = runner.timed(inputs)
+        times = zip(plan.steps, seconds)
         return outputs, [KernelRun(step.ops, str(step), step.reason, time) for step, time in times]
 
     def footprint(self, graph: Graph) -> int:

@@ -3,6 +3,9 @@
 import os
 import threading
 from collections import deque
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,9 +22,12 @@ _ALIGNMENT = 64
 class _Lease:
     """The base of a pooled array. It dies with the last view of that array, and not before."""
 
-    def __init__(self, pool: "Pool", block: Array, size: int) -> None:
-        self._pool = pool
-        self._block = block
+    # It runs no Python code, in which a KeyboardInterrupt would be lost.
+    __del__ = property(attrgetter("_give_back"))
+    _give_back: Callable[[], object] = tuple
+
+    def __init__(self, block: Array, size: int, returned: deque[Array]) -> None:
+        self._give_back = partial(returned.append, block)
         address = block.__array_interface__["data"][0]
         self.__array_interface__ = {
             "version": 3,
@@ -30,17 +36,14 @@ class _Lease:
             "data": (address + -address % _ALIGNMENT, False),
         }
 
-    def __del__(self) -> None:
-        self._pool.give_back(self._block)
-
 
 class Pool:
     """Keeps the most recently freed blocks, up to a fixed count and size."""
 
     def __init__(self) -> None:
         self._idle: list[Array] = []
-        self._idle_bytes = 0
-        self._returned: deque[Array] = deque()
+        # By the bit length of their size: the blocks freed since the last one was taken.
+        self._returned: dict[int, deque[Array]] = {}
         self._reset_lock()
         os.register_at_fork(after_in_child=self._reset_lock)
 
@@ -49,38 +52,32 @@ class Pool:
 
     def empty(self, shape: Shape, dtype: DType, size: int) -> Array:
         """An array of `size` bytes that belongs to the caller."""
-        block = self._take(size + _ALIGNMENT)
-        return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
-
-    def give_back(self, block: Array) -> None:
-        # A garbage collection can call this while the same thread holds the lock.
-        self._returned.append(block)
-        if self._lock.acquire(blocking=False):
-            try:
-                self._shelve()
-            finally:
-                self._lock.release()
-
-    def _shelve(self) -> None:
-        while self._returned:
-            self._idle.append(self._returned.popleft())
-            self._idle_bytes += self._idle[-1].size
-        while self._idle_bytes > MAX_IDLE_BYTES or len(self._idle) > MAX_IDLE_BLOCKS:
-            self._idle_bytes -= self._idle.pop(0).size
-
-    def _take(self, size: int) -> Array:
         with self._lock:
             self._shelve()
-            for i in reversed(range(len(self._idle))):
-                if size <= self._idle[i].size <= size + size // 4:
-                    self._idle_bytes -= self._idle[i].size
-                    return self._idle.pop(i)
-            # Sizes have moved on, so release as much as is asked for: the peak must not grow.
-            released = 0
-            while self._idle and released < size:
-                released += self._idle.pop(0).size
-            self._idle_bytes -= released
+            block = self._take(size + _ALIGNMENT)
+            bits = block.size.bit_length()
+            if bits not in self._returned:
+                self._returned[bits] = deque(maxlen=min(MAX_IDLE_BYTES >> bits, MAX_IDLE_BLOCKS))
+        return np.asarray(_Lease(block, size, self._returned[bits])).view(dtype).reshape(shape)
+
+    def _shelve(self) -> None:
+        for returned in filter(None, self._returned.values()):
+            while returned:
+                self._idle.append(returned.popleft())
+            del self._idle[:-MAX_IDLE_BLOCKS]
+            self._release(sum(map(len, self._idle)) - MAX_IDLE_BYTES)
+
+    def _take(self, size: int) -> Array:
+        for i in reversed(range(len(self._idle))):
+            if size <= self._idle[i].size <= size + size // 4:
+                return self._idle.pop(i)
+        # Sizes have moved on, so release as much as is asked for: the peak must not grow.
+        self._release(size)
         return np.empty(size + size // 16, np.uint8)
+
+    def _release(self, size: int) -> None:
+        while self._idle and size > 0:
+            size -= self._idle.pop(0).size
 
 
 POOL = Pool()

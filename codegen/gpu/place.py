@@ -16,6 +16,7 @@ from graphops.backend import (
     PlaceError,
     Runner,
     Shape,
+    StagedRunner,
     digest,
     uint8,
     usable_cores,
@@ -98,7 +99,9 @@ class GPUPlace(Place):
     def profile(self, graph: Graph, inputs: Sequence[Any]) -> tuple[list[Any], list[KernelRun]]:
         """Each step is waited for, so its time includes the latency of a launch."""
         [runner], log = self._runners([graph]), list[KernelRun]()
-        return runner(inputs, log), log
+        outputs, finish = runner.stage(inputs, log)
+        finish()
+        return outputs, log
 
     def footprint(self, graph: Graph) -> int:
         plan, steps = schedule(self.target, graph)
@@ -172,7 +175,7 @@ class GPUPlace(Place):
         """The elements in row-major order, aligned for packs: the array's own, or a copy."""
 
 
-class _Runner:
+class _Runner(StagedRunner):
     """The memory of a run is that of the inputs, the results, and the arenas."""
 
     def __init__(
@@ -197,9 +200,13 @@ class _Runner:
             return place._bind(launch, offsets), [slot_of[x] for x, _ in located]
 
         calls = [(step, [*map(bound, launches)]) for step, launches in zip(plan.steps, steps)]
-        self._before, self._after = calls[: plan.checked_after], calls[plan.checked_after :]
+        self._before = calls[: plan.checked_after]
+        self._after = calls[plan.checked_after : plan.updates_from]
+        self._updates = calls[plan.updates_from :]
 
-    def __call__(self, inputs: Sequence[Any], log: list[KernelRun] | None = None) -> list[Any]:
+    def stage(
+        self, inputs: Sequence[Any], log: list[KernelRun] | None = None
+    ) -> tuple[list[Any], Callable[[], None]]:
         place = self._place
         with place._driver():
             results = [
@@ -213,7 +220,13 @@ class _Runner:
                 if flag := place.download(failed):
                     check.verify(flag, place.download(value))
             self._start(self._after, memory, log)
-        return results[: self._output_count]
+
+        def finish() -> None:
+            if self._updates:
+                with place._driver():
+                    self._start(self._updates, memory, log)
+
+        return results[: self._output_count], finish
 
     def _start(self, steps: list[_Bound], memory: list[Any], log: list[KernelRun] | None) -> None:
         for step, calls in steps:

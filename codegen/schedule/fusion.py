@@ -12,7 +12,7 @@ anchor follow it.
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from graphops.backend import Const, Gather, Input, Iota, Map, Reduce, Shape
+from graphops.backend import Cast, Const, Contract, Gather, Input, Iota, Map, Reduce, Scatter, Shape
 from graphops.formula import Tensor
 
 from .lower import FUSABLE, BufferValue, Strided, Write, address
@@ -21,6 +21,9 @@ from .lower import FUSABLE, BufferValue, Strided, Write, address
 MAX_EXPRESSION = 64
 MAX_KERNEL = 128
 MAX_RECOMPUTED = 6
+MAX_STORES = 12
+# A kernel keeps alive all the results that it waits for, such as the terms of a long sum.
+MAX_TERMS = 4
 
 
 @dataclass(eq=False)
@@ -96,6 +99,7 @@ class _Fusion:
         self.last_reader: dict[Tensor, int] = {}
         # Steps whose results another step reads. The others may still run later than planned.
         self.awaited: set[int] = set()
+        self.partial_sums: set[Tensor] = set()
 
     def run(self) -> list[Group | Tensor]:
         anchors = self._anchors()
@@ -132,7 +136,19 @@ class _Fusion:
                     anchors.add(arg)
                 else:
                     own |= expression[arg]
+            is_rounded_sum = isinstance(node.primitive, Cast) and node.args[0] in self.partial_sums
+            if is_rounded_sum or self._terms_held(own) >= MAX_TERMS:
+                anchors.add(node)
+                self.partial_sums.add(node)
         return anchors
+
+    def _terms_held(self, nodes: Collection[Tensor]) -> int:
+        """The products and partial sums that stay in memory until these nodes are computed."""
+        read = {address(x)[0] for node in nodes for x in scalar_args(node) if x.size == node.size}
+        outside = read.difference(nodes)
+        return sum(
+            isinstance(x.primitive, Contract | Scatter) or x in self.partial_sums for x in outside
+        )
 
     def _place(self, anchor: Tensor) -> None:
         region, direct, through_memory = self._expand(anchor)
@@ -158,7 +174,7 @@ class _Fusion:
             elif index == barrier or alone or not step.is_open:
                 refusal = "it reads an earlier result at other positions"
             else:
-                refusal = _refusal(step, shape, reduced, region)
+                refusal = self._refusal(step, shape, reduced, region)
             if not refusal:
                 break
             reason = refusal if index == latest else reason
@@ -188,9 +204,24 @@ class _Fusion:
         same_frame = (
             group.is_open and other.is_open and _trimmed(other.shape) == _trimmed(group.shape)
         )
-        if same_frame and not _refusal(group, other.shape, other.reduced, other.members):
+        if same_frame and not self._refusal(group, other.shape, other.reduced, other.members):
             self._add(index, other.members, other.shape, other.reduced)
             other.members, other.is_open = [], False
+
+    def _refusal(
+        self, group: Group, shape: Shape, reduced: tuple[int, ...], added: list[Tensor]
+    ) -> str:
+        """Why an anchor cannot join the group, or "" if it can."""
+        fits = _trimmed(shape) == _trimmed(group.shape) if reduced else group.holds(shape)
+        if not fits:
+            return "its shape differs from that of the kernel it reads"
+        if reduced and group.reduced not in ((), reduced):
+            return "it reduces other axes than the kernel it reads"
+        nodes = group.members + added
+        is_full = _weight(nodes) > MAX_KERNEL or len(self.stored.intersection(nodes)) > MAX_STORES
+        return (
+            "the kernel it reads is full" if is_full or self._terms_held(nodes) > MAX_TERMS else ""
+        )
 
     def _group(self, index: int) -> Group:
         group = self.steps[index]
@@ -255,15 +286,3 @@ class _Fusion:
 def _is_plain(node: Tensor) -> bool:
     elementwise = isinstance(node.primitive, FUSABLE)
     return elementwise and not isinstance(node.primitive, Reduce | Gather) and not is_costly(node)
-
-
-def _refusal(group: Group, shape: Shape, reduced: tuple[int, ...], added: list[Tensor]) -> str:
-    """Why an anchor cannot join the group, or "" if it can."""
-    fits = _trimmed(shape) == _trimmed(group.shape) if reduced else group.holds(shape)
-    if not fits:
-        return "its shape differs from that of the kernel it reads"
-    if reduced and group.reduced not in ((), reduced):
-        return "it reduces other axes than the kernel it reads"
-    if _weight(group.members + added) > MAX_KERNEL:
-        return "the kernel it reads is full"
-    return ""

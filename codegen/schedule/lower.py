@@ -71,6 +71,8 @@ class BufferValue(Scheduled):
 
 FUSABLE = (Map, Cast, Reduce, Gather)
 KNOWN = (*FUSABLE, Const, Iota, Reshape, View, Fold, Concat, Contract, Scan, Scatter, Argsort)
+# In elements. Past this, as in a convolution's gradient, each tap is added as it is computed.
+LARGEST_STORED_WINDOWS = 1 << 18
 
 
 def address(node: Tensor) -> tuple[Tensor, int, Strides]:
@@ -229,17 +231,37 @@ class Lowering:
         result = after(self._write(buffer, 0, whole, self._filled(0, shape, dtype)))
         if not serial:
             return after(self._write(buffer, offset, strides, x, result))
-        base, x_offset, x_strides = address(x)
         part = tuple(1 if axis in serial else size for axis, size in enumerate(x.shape))
         for position in itertools.product(*(range(x.shape[axis]) for axis in serial)):
             here = offset + sum(i * strides[axis] for i, axis in zip(position, serial))
-            there = x_offset + sum(i * x_strides[axis] for i, axis in zip(position, serial))
+            at = {axis - x.ndim: i for axis, i in zip(serial, position)}
+            term = self._section(x, at, max(buffer.size, LARGEST_STORED_WINDOWS))
             old = self._strided(result, part, here, strides)
-            new = self._node(
-                scalars.add, (old, self._strided(base, part, there, x_strides)), part, dtype
-            )
+            new = self._node(scalars.add, (old, term), part, dtype)
             result = after(self._write(buffer, here, strides, new, result))
         return result
+
+    def _section(self, x: Tensor, at: dict[int, int], largest: int, depth: int = 12) -> Tensor:
+        """`x` at one position of some axes, counted from the end, which then have size one.
+
+        If `x` has more than `largest` elements it is computed there alone, and never stored whole.
+        """
+        at = {axis: i for axis, i in at.items() if -axis <= x.ndim and x.shape[axis] > 1}
+        if not at:
+            return x
+        shape = tuple(1 if axis in at else n for axis, n in enumerate(x.shape, -x.ndim))
+        base, offset, strides = address(x)
+        if base.size > largest and depth:
+            if isinstance(x.primitive, Map | Cast | Reduce | Contract):
+                args = tuple(self._section(arg, at, largest, depth - 1) for arg in x.args)
+                node = self._node(x.primitive, args, shape, x.storage)
+                return self._lower(node, args) if isinstance(x.primitive, Contract) else node
+            axes = dict(zip(zip(base.shape, contiguous(base.shape)), itertools.count(-base.ndim)))
+            own = {axes.get((x.shape[axis], strides[axis]), 0): i for axis, i in at.items()}
+            if base is not x and is_whole(x) and 0 not in own:
+                return self._reshape(self._section(base, own, largest, depth - 1), shape)
+        offset += sum(i * strides[axis] for axis, i in at.items())
+        return self._strided(base, shape, offset, strides)
 
     def _write(
         self, buffer: Buffer, offset: int, strides: Strides, value: Tensor, *earlier: Tensor

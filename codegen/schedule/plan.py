@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 
 from graphops.backend import (
     Argsort,
@@ -25,19 +26,24 @@ from .loops import as_loop
 from .lower import BufferValue, Lowering, Strided, address, copy_of, is_whole
 from .steps import AxisStep, Loop, MatMul, Step
 
+# What may run between the updates of a step, in elements, beside a few passes over the parameters.
+TAIL_WORK = 1 << 24
+
 
 @dataclass
 class Plan:
     """`results` has a buffer of its own for each of the Graph's results.
 
     The checks are complete after `checked_after` steps. `in_place` maps the position of an output
-    to that of an input which it can overwrite; no step before that point does so.
+    to that of an input which it can overwrite. No step before `updates_from` does so; those that
+    follow are not interrupted, and so do little else.
     """
 
     steps: list[Step]
     inputs: list[Buffer]
     results: list[Buffer]
     checked_after: int
+    updates_from: int
     in_place: dict[int, int]
 
 
@@ -70,7 +76,9 @@ def make_plan(graph: Graph) -> Plan:
         step.ops = [graph.calls[i].op_type for i in _sorted_calls(nodes, op_of)]
         steps.append(step)
 
-    plan = Plan(steps, [*map(memory_of, graph.inputs)], [*map(memory_of, results)], 0, {})
+    plan = Plan(
+        steps, [*map(memory_of, graph.inputs)], [*map(memory_of, results)], 0, len(steps), {}
+    )
     _find_in_place_updates(plan, graph)
     return plan
 
@@ -153,14 +161,23 @@ def _find_in_place_updates(plan: Plan, graph: Graph) -> None:
     flags = plan.results[len(graph.outputs) :]
     plan.checked_after = max((first_write[x] + 1 for x in flags), default=0)
 
+    updated = sum(graph.outputs[output].size for output in graph.reusable)
+    earliest = max(plan.checked_after, _start_of_tail(plan.steps, TAIL_WORK + 4 * updated))
     for output, input in graph.reusable.items():
         new, old = plan.results[output], plan.inputs[input]
         index = first_write.get(new, -1)
-        if index < max(plan.checked_after, last_use.get(old, 0)):
+        if index < max(earliest, last_use.get(old, 0)):
             continue
         same_type = graph.outputs[output].shape == graph.inputs[input].shape
         if same_type and new.dtype == old.dtype and _in_step(plan.steps[index], old, new):
             plan.in_place[output] = input
+            plan.updates_from = min(plan.updates_from, index)
+
+
+def _start_of_tail(steps: list[Step], elements: int) -> int:
+    """The first of the last few steps, which together visit at most so many elements."""
+    totals = accumulate(step.volume for step in reversed(steps))
+    return len(steps) - sum(total <= elements for total in totals)
 
 
 def _in_step(step: Step, old: Buffer, new: Buffer) -> bool:

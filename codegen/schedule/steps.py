@@ -1,5 +1,6 @@
 """What a target is asked to run. A step's axes list a stride for each of its operands."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -55,7 +56,7 @@ class Body(NamedTuple):
 
 
 @dataclass
-class Step:
+class Step(ABC):
     """`ops` are the op types that went into it, and `reason` says why it is a kernel apart."""
 
     operands: list[Operand]
@@ -65,6 +66,11 @@ class Step:
     @property
     def dtypes(self) -> tuple[DType | None, ...]:
         return tuple(x.buffer.dtype if x.buffer else None for x in self.operands)
+
+    @property
+    @abstractmethod
+    def volume(self) -> int:
+        """The points that its loops visit."""
 
     @property
     def written(self) -> list[Buffer]:
@@ -90,6 +96,10 @@ class Loop(Step):
         if self.reduces:
             return f"reduce {volume(self.kept)} x {volume(self.reduced)}"
         return f"map {volume(self.kept)}"
+
+    @property
+    def volume(self) -> int:
+        return volume([*self.kept, *self.reduced])
 
     @property
     def reduces(self) -> bool:
@@ -131,6 +141,10 @@ class AxisStep(Step):
     axis: Axis
     length: int
 
+    @property
+    def volume(self) -> int:
+        return volume(self.kept) * max(self.axis.extent, self.length)
+
     def __str__(self) -> str:
         return f"{type(self.primitive).__name__.lower()} {volume(self.kept)} x {self.axis.extent}"
 
@@ -143,6 +157,10 @@ class MatMul(Step):
     m: list[Axis]
     n: list[Axis]
     k: list[Axis]
+
+    @property
+    def volume(self) -> int:
+        return volume([*self.batch, *self.m, *self.n, *self.k])
 
     def __str__(self) -> str:
         batch, m, n, k = map(volume, (self.batch, self.m, self.n, self.k))

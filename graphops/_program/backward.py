@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from .._arguments import entry_point
 from .._declare.gradient import gradient_of
 from .._declare.slots import GRAD, members
-from .._dtypes import is_float
+from .._dtypes import is_float, is_narrow
 from .._errors import BadDType, BadType, BadValue
 from .._ir.dims import shapes_agree
 from .operator import Operator
@@ -17,8 +18,10 @@ from .variable import Variable, VarType
 Variables: TypeAlias = Variable | Sequence[Variable]
 # A variable's name, and how many times it had been written by then.
 Version: TypeAlias = tuple[str, int]
+TERMS_PER_SUM = 4
 
 
+@entry_point
 def gradients(
     targets: Variables,
     inputs: Variables,
@@ -52,6 +55,7 @@ def gradients(
     return _Backward(block, inputs, frozen).run(targets, weights)
 
 
+@entry_point
 def append_backward(
     loss: Variable,
     parameter_list: Sequence[Variable | str] | None = None,
@@ -75,6 +79,13 @@ def append_backward(
 def _listed(value: Any) -> list[Any]:
     is_group = isinstance(value, Iterable) and not isinstance(value, str)
     return list(value) if is_group else [value]
+
+
+class _Part(NamedTuple):
+    """The sum of so many of the terms of a gradient."""
+
+    variable: Variable
+    terms: int
 
 
 class _Backward:
@@ -107,7 +118,7 @@ class _Backward:
                     if name not in frozen and is_float(type.dtype)
                     if self._slot_of(op, name) in op._definition.differentiable_outputs
                 }
-        self.parts: defaultdict[Version, list[Variable]] = defaultdict(list)
+        self.parts: defaultdict[Version, list[_Part]] = defaultdict(list)
         self.uses: Counter[Version] = Counter()
         self.snapshots: dict[Version, Variable] = {}
 
@@ -120,7 +131,7 @@ class _Backward:
             if version in self.varying:
                 part = self._fill(y, 1, self._part_name(version)) if g is None else g
                 # For a target that is also an input, no gradient op sets the dtype.
-                self.parts[version].append(part._as(y.dtype) if version in self.inputs else part)
+                self._contribute(version, part._as(y.dtype) if version in self.inputs else part)
         for op in path:
             self._differentiate(op)
         return [self._total(version) for version in self.inputs]
@@ -193,7 +204,7 @@ class _Backward:
         for output, versions in wanted.items():
             for version, name in zip(versions, added.outputs[output]):
                 if version in self.varying:
-                    self.parts[version].append(self.block.var(name))
+                    self._contribute(version, self.block.var(name))
 
     def _differentiable_reads(self, op: Operator) -> list[Version]:
         slots = op._definition.differentiable_inputs
@@ -208,16 +219,32 @@ class _Backward:
         return self.block._unused(version[0] + GRAD) if self.uses[version] == 1 else None
 
     def _fill(self, like: Variable, value: int, name: str | None) -> Variable:
-        op = self.block.append_op("fill_any_like", {"X": like}, {"Out": name}, {"value": value})
-        return self.block.var(op.output("Out")[0])
+        return self.block._apply("fill_any_like", {"X": like}, {"value": value}, name)
+
+    def _contribute(self, version: Version, x: Variable) -> None:
+        """Terms are added up as they come, so that only a few are alive at once.
+
+        A half type is rounded after each sum, so its sums form a tree and not a chain.
+        """
+        parts = self.parts[version]
+        parts.append(_Part(x, 1))
+        while len(parts) >= TERMS_PER_SUM and sum(p.terms for p in parts) < self.uses[version]:
+            last = parts[-TERMS_PER_SUM:]
+            if is_narrow(x.dtype) and last[0].terms != last[-1].terms:
+                break
+            parts[-TERMS_PER_SUM:] = [
+                self._sum(last, self.block._unique_name(f"{version[0]}{GRAD}.partial"))
+            ]
+
+    def _sum(self, parts: list[_Part], name: str) -> _Part:
+        total = self.block._apply("sum", {"X": [part.variable for part in parts]}, None, name)
+        return _Part(total, sum(part.terms for part in parts))
 
     def _total(self, version: Version) -> Variable | None:
         parts = self.parts[version]
         if len(parts) > 1:
-            name = self.block._unused(version[0] + GRAD)
-            self.block.append_op("sum", {"X": parts}, {"Out": name})
-            parts[:] = [self.block.var(name)]
-        return parts[0] if parts else None
+            parts[:] = [self._sum(parts, self.block._unused(version[0] + GRAD))]
+        return parts[0].variable if parts else None
 
     def _value(self, version: Version, type: VarType) -> Variable:
         """A variable that still holds this version when the gradient ops run."""

@@ -6,8 +6,9 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from .._declare.slots import members
+from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType, int64
+from .._errors import BadValue
 from .._ir.autodiff import alias
 from .._ir.dims import Shape
 from .._ir.effects import Effects
@@ -43,12 +44,12 @@ class Partition:
         self.inputs = [*inputs, *([RNG_KEY] if any(op._draws for op in ops) else [])]
         positions = {name: position for position, name in enumerate(self.inputs)}
         in_place = positions.keys() & set(updated_in_place)
-        self._reusable = {i: positions[name] for i, name in enumerate(outputs) if name in in_place}
+        self.reusable = {i: positions[name] for i, name in enumerate(outputs) if name in in_place}
         self._reads_values = any(op._reads_values for op in ops)
         # The cache holds no reference to the partition, so plans are freed as soon as it is.
         self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
 
-    def run(self, values: list[Any]) -> list[Any]:
+    def runner(self, values: list[Any]) -> Runner:
         key: tuple[Any, ...] = tuple(map(_TYPE, values))
         graph = None
         if self._reads_values:
@@ -57,11 +58,11 @@ class Partition:
         cell = self._plans(key)
         if not cell:
             cell.append(self.place.compile(graph or self.trace(key, values)[0]))
-        return cell[0](values)
+        return cell[0]
 
-    def profile(self, values: list[Any], log: list[KernelRun]) -> list[Any]:
+    def profile(self, log: list[KernelRun], values: Sequence[Any]) -> list[Any]:
         graph, _ = self.trace([*map(_TYPE, values)], values)
-        outputs, kernels = self.place.profile(graph, values)
+        outputs, kernels = self.place.profile(replace(graph, reusable={}), values)
         log += kernels
         return outputs
 
@@ -87,6 +88,7 @@ class Partition:
             arguments = {slot: [tensors[x] for x in names] for slot, names in op.inputs.items()}
             with error_context(op.type, op._origin):
                 results = op._definition.trace(arguments, op.attrs, effects)
+                _require_built_ranks(op, results)
             if self.place.is_stepwise:
                 results = {slot: [*map(alias, ys)] for slot, ys in results.items()}
             for slot, names in op.outputs.items():
@@ -97,4 +99,16 @@ class Partition:
                 for check in effects.checks
             ]
             calls.append(Call(op._definition, arguments, results, op.attrs, effects, op._origin))
-        return Graph(inputs, [tensors[x] for x in self.outputs], calls, self._reusable), read
+        return Graph(inputs, [tensors[x] for x in self.outputs], calls, self.reusable), read
+
+
+def _require_built_ranks(op: Operator, results: BySlot[Tensor]) -> None:
+    """Later ops' axes were chosen for the rank that the Program showed."""
+    for slot, names in op.outputs.items():
+        for name, y in zip(names, results[slot]):
+            if y.ndim != len((built := op._output_types[name]).shape):
+                raise BadValue(
+                    f"{slot} was {built} when the op was added, but this feed gives it the shape "
+                    f"{list(y.shape)}; use an op whose rank does not depend on a size of -1, "
+                    "such as reshape"
+                )

@@ -41,7 +41,8 @@ class Graph:
     """A computation with every size known, seen both as primitives and as op calls.
 
     A compiler follows the tensors from `outputs` to `inputs`. A place with a kernel per op runs
-    `calls` in order. `reusable` maps an output's position to an input whose memory it may take.
+    `calls` in order. `reusable` maps an output's position to an input whose memory a
+    `StagedRunner` may take.
     """
 
     inputs: Sequence[Tensor]

@@ -1,7 +1,8 @@
 """What a run must do for one fetch list and one set of feed names."""
 
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from .._declare.slots import members
 from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
 from .._program.operator import Operator
+from .._program.origin import called_from
 from .._program.program import Block
 from .._program.variable import Variable
+from .commit import StagedRunner
 from .feeds import as_array
 from .partition import RNG_KEY, Partition
 from .place import Place
@@ -88,12 +91,18 @@ class PrunedProgram:
             values[x.name] = self._stored_value(x, scope)
         if self.is_random:
             values[RNG_KEY] = place.upload(next_key())
+        commit: Callable[[Callable[[], None]], None] = operator.call
         for partition in self.partitions:
             inputs = [values[name] for name in partition.inputs]
-            outputs = partition.run(inputs) if log is None else partition.profile(inputs, log)
+            runner = partition.runner(inputs) if log is None else partial(partition.profile, log)
+            if partition.reusable and isinstance(runner, StagedRunner):
+                outputs, finish = runner.stage(inputs)
+                commit = partial(runner.commit, finish)
+            else:
+                outputs = runner(inputs)
             values.update(zip(partition.outputs, outputs))
-        for name in self.updates:
-            scope._values[name] = place, values[name]
+        if self.updates:
+            commit(partial(scope._values.update, {x: (place, values[x]) for x in self.updates}))
         results = [*map(values.__getitem__, self.fetches)]
         for position in self.copied:
             results[position] = place.duplicate(results[position])
@@ -150,7 +159,7 @@ class PrunedProgram:
         text = f"{variable.name!r}{type} declared at {variable._origin}"
         for op in self.ops:
             if variable.name in members(op.inputs):
-                return f"{text} and read by op {op.type} at {op._origin}"
+                return f"{text} and read by op {op.type}{called_from(op._origin)} at {op._origin}"
         return text
 
 

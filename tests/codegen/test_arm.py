@@ -20,7 +20,7 @@ int main(void) {
   char *data[COUNT], *arrays[COUNT];
   for (int i = 0; i < COUNT; i++) data[i] = malloc(sizes[i] + 1), arrays[i] = (char *)&data[i];
   for (int i = 0; i < INPUTS; i++) fread(data[i], 1, sizes[i], stdin);
-  if (run(launches, sizeof(launches) / sizeof(*launches), arrays, COUNT, 0, 3, NULL)) return 1;
+  if (run(launches, sizeof(launches) / sizeof(*launches), arrays, COUNT, 0, 3, NULL, 1e9)) return 1;
   for (int i = INPUTS; i < COUNT - 1; i++) fwrite(data[i], 1, sizes[i], stdout);
 }
 """
@@ -46,7 +46,7 @@ class Emulated(go.Place):
         rows = []
         for i, x in enumerate(launches):
             main.append(f"Kernel k{i}; int64_t a{i}[] = {{{str(x.arguments(locate))[1:-1]}}};")
-            rows.append(f"{{k{i}, a{i}, {x.tasks}, {x.slices}, {x.phases}, {x.scratch_bytes}}}")
+            rows += [f"{{k{i}, a{i}, {str(piece)[1:-1]}}}" for piece in x.pieces(3)]
         main.append(
             f"Launch launches[] = {{{', '.join(rows)}}}; enum {{ INPUTS = {len(plan.inputs)} }};"
         )

@@ -30,7 +30,7 @@ int main(void) {
 #endif
   fesetround(FE_UPWARD);
   for (int threads = 1; threads <= 3; threads++) {
-    run(&(Launch){kernel, NULL, 12, 12, 1, 0}, 1, NULL, 0, 0, threads, NULL);
+    run(&(Launch){kernel, NULL, 12, 12, 1, 0}, 1, NULL, 0, 0, threads, NULL, 1);
     if (wrong) return 1;
     if (!flushes() || !rounds_up()) return 2;
   }

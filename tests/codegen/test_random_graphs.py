@@ -20,7 +20,7 @@ SIZES = [1, 2, 3, 5, 8, 14, 33]
 class RandomGraph:
     """Every step is well conditioned, so that float64 results agree closely."""
 
-    def __init__(self, seed, steps=7, shape=None):
+    def __init__(self, seed, steps=7, shape=None, first=None):
         self.rng = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.inputs = {}
@@ -32,7 +32,8 @@ class RandomGraph:
             while len(self.nodes) <= steps:
                 x = self.rng.choice(self.nodes[-3:])
                 x = x if x.ndim else x[None]
-                y = self.rng.choice(moves)(x, self.rng.randrange(x.ndim))
+                move = getattr(self, f"do_{first}") if first else self.rng.choice(moves)
+                y, first = move(x, self.rng.randrange(x.ndim)), None
                 if y.size <= 4 * max(self.nodes[0].size, 5000) and y.ndim <= 5:
                     self.nodes.append(y)
             self.outputs = [self.nodes[-1], *self.rng.sample(self.nodes, 2)]
@@ -144,6 +145,13 @@ def test_compiled_graphs_agree_with_numpy(seed):
     assert_close(graph.run(go.CPUPlace()), evaluate(graph.outputs, graph.inputs))
 
 
+@pytest.mark.parametrize("seed", seeds(5, 200))
+def test_windows_may_be_added_a_tap_at_a_time(seed, monkeypatch):
+    monkeypatch.setattr("graphops_codegen.schedule.lower.LARGEST_STORED_WINDOWS", 0)
+    graph = RandomGraph(seed, first="windows")
+    assert_close(graph.run(go.CPUPlace()), evaluate(graph.outputs, graph.inputs))
+
+
 @pytest.mark.parametrize("seed", seeds(4, 60))
 def test_unfused_graphs_agree_with_fused_ones(seed):
     graph, place = RandomGraph(seed), go.CPUPlace()
@@ -161,7 +169,9 @@ def test_unfused_graphs_agree_with_fused_ones(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(6, 100))
-def test_large_graphs_give_the_same_bits_on_any_number_of_threads(seed):
+def test_large_graphs_give_the_same_bits_on_any_number_of_threads(seed, monkeypatch):
+    # So that kernels are also run in many pieces, as very long ones are.
+    monkeypatch.setattr("graphops_codegen.cpu.launch.PIECE_WORK", 1 << (17 + seed % 2 * 12))
     shapes = [[300_007], [3, 70_001], [70_001, 3], [14, 1200, 14], [500, 700], [40, 90, 70]]
     graph = RandomGraph(seed, 5, shapes[seed % len(shapes)])
     one, *others = (graph.run(go.CPUPlace(threads)) for threads in (1, 2, 7))

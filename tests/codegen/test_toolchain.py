@@ -134,7 +134,7 @@ def test_the_pool_reuses_memory_only_once_every_view_is_gone_and_is_bounded():
     assert take().ctypes.data == address
     arrays = [take() for _ in range(2 * MAX_IDLE_BLOCKS)]
     del arrays
-    assert len(pool._idle) == MAX_IDLE_BLOCKS
+    assert sum(map(len, [pool._idle, *pool._returned.values()])) == MAX_IDLE_BLOCKS
 
 
 def rerun(selection, **variables):

@@ -14,17 +14,17 @@ static const double SPIN_SECONDS = 200e-6;
 typedef void Kernel(const void *args, char *const *buffers, int64_t first, int64_t last,
                     int64_t phase, char *scratch);
 
-// `slices` is the most parts that the work is worth cutting into.
+// One phase of a run of tasks. `slices` is the most parts that the work is worth cutting into.
 typedef struct {
   Kernel *kernel;
   const void *args;
-  int64_t tasks, slices, phases, scratch_bytes;
+  int64_t tasks, slices, phase, scratch_bytes, first_task;
 } Launch;
 
 typedef struct {
   const Launch *launch;
   char *const *buffers;
-  int64_t phase, slices, threads;
+  int64_t slices, threads;
 } Job;
 
 static struct {
@@ -85,8 +85,9 @@ static int run_slice(const Job *job, int64_t slice) {
   if (launch->scratch_bytes && !(memory = malloc(launch->scratch_bytes + 64))) return 1;
   const uint64_t mode = float_mode();
   if (mode != IEEE_MODE) set_float_mode(IEEE_MODE);
-  launch->kernel(launch->args, job->buffers, launch->tasks * slice / job->slices,
-                 launch->tasks * (slice + 1) / job->slices, job->phase,
+  launch->kernel(launch->args, job->buffers,
+                 launch->first_task + launch->tasks * slice / job->slices,
+                 launch->first_task + launch->tasks * (slice + 1) / job->slices, launch->phase,
                  (char *)(((uintptr_t)memory + 63) & ~(uintptr_t)63));
   if (mode != IEEE_MODE) set_float_mode(mode);
   free(memory);
@@ -164,29 +165,32 @@ static int run_on_pool(Job job) {
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static int run_phase(const Launch *launch, char *const *buffers, int64_t phase, int64_t threads) {
+static int run_launch(const Launch *launch, char *const *buffers, int64_t threads) {
   threads = smaller(smaller(threads, MAX_THREADS), launch->slices);
   // While another caller has the pool, this one works alone.
   if (threads < 2 || pthread_mutex_trylock(&pool.in_use)) {
-    return run_slice(&(Job){launch, buffers, phase, 1, 1}, 0);
+    return run_slice(&(Job){launch, buffers, 1, 1}, 0);
   }
   const int64_t slices = smaller(launch->slices / threads, SLICES_PER_THREAD) * threads;
-  const int failed = run_on_pool((Job){launch, buffers, phase, slices, threads});
+  const int failed = run_on_pool((Job){launch, buffers, slices, threads});
   pthread_mutex_unlock(&pool.in_use);
   return failed;
 }
 
 // `arrays` holds the addresses of NumPy arrays, whose data pointer lies `header` bytes in, and is
-// overwritten with those pointers. Returns 1 if scratch memory ran out.
-int run(const Launch *launches, int64_t count, char **arrays, int64_t array_count, int64_t header,
-        int64_t threads, double *seconds) {
+// overwritten with those pointers. After `patience` seconds it stops early, so that the caller can
+// handle signals. Returns how many launches are left, or -1 if scratch memory ran out.
+int64_t run(const Launch *launches, int64_t count, char **arrays, int64_t array_count,
+            int64_t header, int64_t threads, double *seconds, double patience) {
   for (int64_t i = 0; i < array_count; i++) arrays[i] = *(char **)(arrays[i] + header);
+  const double start = count > 1 || seconds ? now() : 0;
+  double elapsed = 0;
   for (int64_t i = 0; i < count; i++) {
-    const double start = seconds ? now() : 0;
-    for (int64_t phase = 0; phase < launches[i].phases; phase++) {
-      if (run_phase(&launches[i], arrays, phase, threads)) return 1;
-    }
-    if (seconds) seconds[i] = now() - start;
+    if (elapsed > patience) return count - i;
+    if (run_launch(&launches[i], arrays, threads)) return -1;
+    const double before = elapsed;
+    if (i + 1 < count || seconds) elapsed = now() - start;
+    if (seconds) seconds[i] = elapsed - before;
   }
   return 0;
 }
