@@ -28,6 +28,14 @@ class BadDType(BadType, BadValue):
     """Both built-ins: NumPy raises TypeError for a wrong dtype, and Paddle ValueError."""
 
 
+class BadPath(BadValue, OSError):
+    pass
+
+
+class BadKey(BadValue, KeyError):
+    __str__ = BadValue.__str__
+
+
 class DivisionByZero(BadValue, ZeroDivisionError):
     pass
 

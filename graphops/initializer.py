@@ -3,8 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
+from ._errors import BadType
 from ._ir.dims import Shape
 
 __all__ = [
@@ -64,6 +66,17 @@ def _fans(shape: Shape) -> tuple[int, int]:
     return math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
 
 
+def _require_numbers(initializer: Initializer, *names: str) -> None:
+    for name in names:
+        value = getattr(initializer, name)
+        if value is None and name.startswith("fan"):
+            continue
+        if not (isinstance(value, Real) and abs(value) < 2**63):
+            raise BadType(
+                f"{type(initializer).__name__}: {name} must be a number, got {value!r:.40}"
+            )
+
+
 def _uniform_with(std: float) -> Uniform:
     return Uniform(-math.sqrt(3) * std, math.sqrt(3) * std)
 
@@ -73,6 +86,9 @@ class _Xavier(Initializer):
     fan_in: float | None = None
     fan_out: float | None = None
     gain: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_numbers(self, "fan_in", "fan_out", "gain")
 
     def _std(self, shape: Shape) -> float:
         fan_in, fan_out = _fans(shape)
@@ -99,6 +115,9 @@ class XavierNormal(_Xavier):
 class _Kaiming(Initializer):
     fan_in: float | None = None
     negative_slope: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require_numbers(self, "fan_in", "negative_slope")
 
     def _std(self, shape: Shape) -> float:
         return math.sqrt(2 / (1 + self.negative_slope**2) / max(self.fan_in or _fans(shape)[0], 1))

@@ -1,11 +1,14 @@
 """Optimisers. `minimize` appends the gradient ops, and then an update op for each parameter."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
+from ._arguments import entry_point
+from ._declare.registry import find_builtin
 from ._dtypes import DType, compute_type, float32, promote
 from ._errors import BadType, BadValue
 from ._program.backward import append_backward
@@ -27,8 +30,8 @@ __all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
 def _checked(name: str, value: object, below: float = math.inf) -> float:
     if not isinstance(value, Real):
         raise BadType(f"{name} must be a number, got {type(value).__name__}")
-    if not 0 <= float(value) < below:
-        raise BadValue(f"{name} must be at least 0 and below {below}, got {value}")
+    if abs(value) > sys.float_info.max or not 0 <= float(value) < below:
+        raise BadValue(f"{name} must be at least 0 and below {below}, got {value!s:.40}")
     return float(value)
 
 
@@ -40,6 +43,7 @@ class Optimizer(ABC):
     takes the updates.
     """
 
+    @entry_point
     def __init__(
         self,
         learning_rate: float | Variable = 0.001,
@@ -53,9 +57,10 @@ class Optimizer(ABC):
         self._learning_rate = learning_rate
         self._rate_variables: list[Variable] = []
         self._parameters = parameters
-        self._weight_decay = _checked("weight_decay", weight_decay or 0)
-        self._multi_precision = multi_precision
+        self._weight_decay = _checked("weight_decay", 0 if weight_decay is None else weight_decay)
+        self._multi_precision = bool(multi_precision)
 
+    @entry_point
     def minimize(
         self,
         loss: Variable,
@@ -74,6 +79,7 @@ class Optimizer(ABC):
         with program_guard(default_main_program(), startup_program):
             return self.apply_gradients(pairs), pairs
 
+    @entry_point
     def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable]]) -> list[Operator]:
         """The second half of `minimize`, for gradients that were clipped or scaled first."""
         if not params_grads:
@@ -96,6 +102,7 @@ class Optimizer(ABC):
         decayed = [(x, self._decayed(x, g)) for x, g in pairs]
         return [self._append_update(block, x, g, rate) for x, g in decayed]
 
+    @entry_point
     def set_lr(self, value: float, scope: Scope | None = None) -> None:
         """Change the learning rate of the runs that follow. Nothing is compiled again."""
         if isinstance(self._learning_rate, Variable):
@@ -124,10 +131,11 @@ class Optimizer(ABC):
                 raise BadValue(f"multi_precision needs {parameter.name!r} in the startup program")
             add_state("MasterParam")
             master = updated["MasterParam"].name
-            startup.append_op("cast", {"X": parameter.name}, {"Out": master}, {"out_dtype": dtype})
+            startup._apply("cast", {"X": parameter.name}, {"out_dtype": dtype}, master)
             attrs["multi_precision"] = True
         inputs = {**updated, "Grad": gradient, "LearningRate": rate}
-        return block.append_op(op_type, inputs, {f"{s}Out": x for s, x in updated.items()}, attrs)
+        outputs = {f"{slot}Out": x for slot, x in updated.items()}
+        return block._append(find_builtin(op_type), inputs, outputs, attrs)
 
     @abstractmethod
     def _update(
@@ -148,6 +156,7 @@ class SGD(Optimizer):
 class Momentum(Optimizer):
     """Gradient descent along a running sum of gradients, which decays by `momentum`."""
 
+    @entry_point
     def __init__(
         self,
         learning_rate: float | Variable = 0.001,
@@ -171,6 +180,7 @@ class Momentum(Optimizer):
 class Adam(Optimizer):
     """Adam (Kingma and Ba). `weight_decay` times the parameter is added to its gradient."""
 
+    @entry_point
     def __init__(
         self,
         learning_rate: float | Variable = 0.001,
@@ -188,7 +198,7 @@ class Adam(Optimizer):
             "beta1": _checked("beta1", beta1, below=1),
             "beta2": _checked("beta2", beta2, below=1),
             "epsilon": _checked("epsilon", epsilon),
-            "amsgrad": amsgrad,
+            "amsgrad": bool(amsgrad),
         }
 
     def _update(
@@ -209,6 +219,7 @@ class AdamW(Adam):
     `apply_decay_param_fun` takes a parameter's name, and says whether it decays.
     """
 
+    @entry_point
     def __init__(
         self,
         learning_rate: float | Variable = 0.001,
@@ -225,6 +236,10 @@ class AdamW(Adam):
         arguments = learning_rate, beta1, beta2, epsilon, parameters
         super().__init__(*arguments, amsgrad=amsgrad, multi_precision=multi_precision)
         self._attrs["coeff"] = _checked("weight_decay", weight_decay)
+        if not (apply_decay_param_fun is None or callable(apply_decay_param_fun)):
+            raise BadType(
+                f"apply_decay_param_fun must be a function, got {apply_decay_param_fun!r}"
+            )
         self._decays = apply_decay_param_fun or (lambda name: True)
 
     def _update(

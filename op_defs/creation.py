@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -148,19 +149,32 @@ def linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: DType | None = 
     count = f.read(num)
     f.require(count >= 0, f"Num must be 0 or more, got {count}")
     dtype = f.result_type(start, stop) if dtype is None else dtype
-    ends = (x if f.is_float(dtype) else f.cast(x, dtype) for x in (start, stop))
-    first, last = (f.astype(f.reshape(x, ()), f.float64) for x in ends)
-    i = f.arange(count)
-    inner = first + i * ((last - first) / f.larger(count - 1, 1))
-    values = f.where(i == 0, first, f.where(i == count - 1, last, inner))
-    return f.cast(values, dtype)
+    first, last = (f.reshape(x, ()) for x in (start, stop))
+    i, steps = f.arange(count), f.larger(count - 1, 1)
+    if not f.is_float(dtype):
+        first, last = (f.astype(f.cast(x, dtype), f.int64) for x in (first, last))
+        return f.cast(_whole_steps(first, last, i, steps), dtype)
+    first, last = (f.astype(x, f.float64) for x in (first, last))
+    # The span of two finite ends can overflow, and that of their halves cannot.
+    scale = f.where(abs(last / 2 - first / 2) > 2.0**1022, f.full((), 0.5, f.float64), 1)
+    inner = (first * scale + i * ((last * scale - first * scale) / steps)) / scale
+    return f.cast(f.where(i == 0, first, f.where(i == count - 1, last, inner)), dtype)
+
+
+def _whole_steps(first: Tensor, last: Tensor, i: Tensor, steps: int) -> Tensor:
+    """(first * (steps - i) + last * i) / steps, truncated, with no digit lost on the way."""
+    rest = first % steps * (steps - i) + last % steps * i
+    floor = first // steps * (steps - i) + last // steps * i + rest // steps
+    return f.where((floor < 0) & (rest % steps != 0), floor + 1, floor)
 
 
 @linspace.reference
 def _(start: Array, stop: Array, num: Array, *, dtype: DType | None) -> Array:
     dtype = np.result_type(start, stop) if dtype is None else dtype
+    first, last, count = start.item(), stop.item(), num.item()
     if dtype.kind in "iu":
-        return np.linspace(int(start.item()), int(stop.item()), num.item()).astype(dtype)
-    values = np.linspace(start.item(), stop.item(), num.item())
-    values[:1] = start.item()
+        step = Fraction(int(last) - int(first), max(count - 1, 1))
+        return np.array([int(int(first) + i * step) for i in range(count)], np.int64).astype(dtype)
+    values = np.linspace(first, last, count)
+    values[:1] = first
     return values

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+import ml_dtypes
 import numpy as np
 
 from graphops import formula as f
@@ -53,8 +54,15 @@ def uniform_random(
 
     The first `diag_num` elements that lie `diag_step` + 1 apart are set to `diag_val`.
     """
-    f.require(0 <= max - min < math.inf, f"expected finite min <= max, got {min} and {max}")
-    values = min + (max - min) * uniform(shape, dtype, seed)
+    unit = uniform(shape, dtype, seed)
+    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    f.require(
+        -largest <= min <= max <= largest,
+        f"expected finite min <= max within {dtype}, got {min} and {max}",
+    )
+    # The span can overflow, and half of it cannot.
+    is_wide = max - min > largest
+    values = 2 * (min / 2 + (max / 2 - min / 2) * unit) if is_wide else min + (max - min) * unit
     if diag_num == 0:
         return values
     last = (diag_num - 1) * (diag_step + 1)

@@ -295,7 +295,8 @@ def clip(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
     if not f.is_float(x.dtype):
         limits = np.iinfo(x.dtype)
         min, max = (int(sorted([limits.min, bound, limits.max])[1]) for bound in (min, max))
-    return f.where(x < min, min, f.where(x > max, max, x))
+    limited = f.where(x < min, min, f.where(x > max, max, x))
+    return f.stop_gradient(limited) if min == max else limited
 
 
 @clip.reference

@@ -3,6 +3,7 @@
 import inspect
 import numbers
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -11,6 +12,7 @@ import numpy as np
 
 from .._dtypes import as_dtype
 from .._errors import BadDType, BadType, BadValue
+from .dynamic import require_known
 
 REQUIRED = inspect.Parameter.empty
 
@@ -37,13 +39,9 @@ class Attribute:
 
     def parse(self, value: object) -> Any:
         """The value as the body gets it: plain Python, a tuple for a sequence, or a dtype."""
-        plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-        options = alternatives(self.annotation)
-        for option in sorted(options, key=lambda option: option is not type(plain)):
-            try:
-                return _parse(option, plain)
-            except _Mismatch:
-                continue
+        require_known(value, in_shape="shape" in self.name or self.name == "sections")
+        with suppress(_Mismatch):
+            return _parse_any(self.annotation, value)
         error = BadValue if get_origin(self.annotation) is Literal else BadType
         if self.is_dtype:
             error = BadDType
@@ -70,14 +68,20 @@ def _is_dtype(annotation: Any) -> bool:
     return (get_origin(annotation) or annotation) is np.dtype
 
 
+def _parse_any(annotation: Any, value: Any) -> Any:
+    plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    for option in sorted(alternatives(annotation), key=lambda option: option is not type(plain)):
+        try:
+            return _parse(option, plain)
+        except _Mismatch:
+            continue
+    raise _Mismatch
+
+
 def _parse(annotation: Any, value: Any) -> Any:
     if is_sequence(annotation):
         items = value if isinstance(value, list | tuple | range) else [value]
-        item = Attribute("item", get_args(annotation)[0])
-        try:
-            return tuple(map(item.parse, items))
-        except (BadType, BadValue):
-            raise _Mismatch from None
+        return tuple(_parse_any(get_args(annotation)[0], item) for item in items)
     if _is_dtype(annotation):
         try:
             return as_dtype(value)
@@ -90,7 +94,8 @@ def _parse(annotation: Any, value: Any) -> Any:
         return bool(value)
     elif annotation in (int, float) and not isinstance(value, bool):
         if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**64:
-            return annotation(value)
+            # An integer that no float holds stays as it is, for the sake of int64 tensors.
+            return annotation(value) if annotation(value) == value else int(value)
         if annotation is float and isinstance(value, float):
             return float(value)
     elif annotation in (str, NoneType) and isinstance(value, annotation):

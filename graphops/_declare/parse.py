@@ -6,16 +6,18 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any, TypeAlias, get_args, get_origin, get_type_hints
 
+from .._arguments import entry_point
 from .._dtypes import DType, as_dtype
 from .._errors import BadType, BadValue
 from .attributes import REQUIRED, Attribute, alternatives, describe, is_sequence
 from .opdef import OpDef
 from .samples import Sample
-from .slots import Domain, Slot
+from .slots import Domain, Slot, checked_domain
 
 Slots: TypeAlias = str | Slot | Sequence[str | Slot]
 
 
+@entry_point
 def parse(
     body: Callable[..., Any],
     *,
@@ -50,19 +52,21 @@ def parse(
             for slot, p in zip(declared_inputs, tensors)
         ),
         outputs=tuple(
-            replace(_shaped(slot, hint), differentiable=grad and slot.differentiable)
+            replace(_shaped(slot, hint), differentiable=bool(grad) and slot.differentiable)
             for slot, hint in zip(declared_outputs, results)
         ),
         attributes=tuple(_attribute(p, hints) for p in parameters if p.kind is p.KEYWORD_ONLY),
         dtypes=tuple(map(as_dtype, [dtypes] if isinstance(dtypes, str) else dtypes)),
-        domain=domain,
+        domain=checked_domain(domain),
         samples=tuple(samples),
-        special=dict(special),
+        special={name: tuple(values) for name, values in special.items()},
     )
     for sample in samples:
         if len(sample.inputs) > len(opdef.inputs):
             raise BadValue(f"a sample has {len(sample.inputs)} inputs, more than the op")
         opdef.parse_attrs(sample.attrs)
+    if not opdef.dtypes:
+        raise BadValue("it declares no dtype")
     return opdef
 
 

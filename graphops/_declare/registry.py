@@ -49,17 +49,26 @@ def is_installed(opdef: OpDef) -> bool:
     return _installed.get(opdef.type) is opdef
 
 
+def find_builtin(type: str) -> OpDef:
+    """For an op that graphops adds itself, whose meaning no user's op of that type may change."""
+    _load_installed()
+    return _find_in(_installed, type) or find_op(type)
+
+
 def find_op(type: str) -> OpDef:
     _load_installed()
-    base, order = str(type), 0
-    while base not in _declared and base.endswith("_grad"):
-        base, order = base.removesuffix("_grad"), order + 1
-    if base not in _declared:
+    opdef = _find_in(_declared, str(type))
+    if opdef is None:
         for other in _declared.values():
-            if other.name == base:
-                raise BadValue(f"unknown op {type!r}; ops.{base} adds the type {other.type!r}")
+            if other.name == str(type).removesuffix("_grad"):
+                name = other.name
+                raise BadValue(f"unknown op {type!r}; ops.{name} adds the type {other.type!r}")
         raise unknown_name("op", type, _declared)
-    opdef = _declared[base]
-    for _ in range(order):
-        opdef = gradient_of(opdef)
     return opdef
+
+
+def _find_in(ops: dict[str, OpDef], type: str) -> OpDef | None:
+    if type in ops or not type.endswith("_grad"):
+        return ops.get(type)
+    forward = _find_in(ops, type.removesuffix("_grad"))
+    return forward and gradient_of(forward)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._arguments import entry_point
 from .._dtypes import Array, DType, as_dtype, convert
 from .._errors import BadValue
 
@@ -82,6 +83,7 @@ class Draw:
         return convert(np.asarray(self.then(values)), values.dtype) if self.then else values
 
 
+@entry_point
 def draw(
     shape: Sequence[int],
     low: float | None = None,

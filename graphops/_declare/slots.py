@@ -1,9 +1,11 @@
 """The named inputs and outputs of an op."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+from .._arguments import entry_point
 from .._dtypes import DType, as_dtype
 from .._errors import BadType, BadValue, unknown_name
 
@@ -29,6 +31,7 @@ class Slot:
         return self.name + "*" * self.is_list + "?" * self.is_optional + "~" * self.is_intermediate
 
 
+@entry_point
 def slot(
     name: str,
     dtypes: Iterable[DType | str] | None = None,
@@ -41,7 +44,18 @@ def slot(
     `dtypes` are its own, as for indices and masks. With `grad=False` no gradient flows through
     it. `domain` is the range of its valid values, from which tests draw.
     """
-    return Slot(name, None if dtypes is None else tuple(map(as_dtype, dtypes)), grad, domain)
+    own = None if dtypes is None else tuple(map(as_dtype, dtypes))
+    return Slot(name, own, grad, checked_domain(domain))
+
+
+def checked_domain(domain: Any) -> Domain | None:
+    try:
+        low, high = (-math.inf, math.inf) if domain is None else domain
+        if float(low) <= float(high):
+            return None if domain is None else (low, high)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadValue(f"a domain is (low, high), got {domain!r:.40}")
 
 
 def intermediate(name: str) -> Slot:

@@ -11,6 +11,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from .._arguments import entry_point
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._declare.slots import BySlot, members
@@ -92,6 +93,7 @@ class CustomPlace(StepwisePlace):
         file = Path(import_module(entry.module.partition(".")[0]).__file__ or module.__file__ or "")
         self._installed_from = file.parent if file.stem == "__init__" else file
 
+    @entry_point
     def kernel(
         self,
         op_type: str,
@@ -145,6 +147,7 @@ class CustomPlace(StepwisePlace):
 
         return register
 
+    @entry_point
     def c_kernel(
         self,
         op_type: str,

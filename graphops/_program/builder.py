@@ -116,8 +116,12 @@ def op(
     """
     if _function is not None:
         raise BadType('op takes keywords only: write @op(), or @op(type="name", ...)')
+    if not isinstance(type, str | None):
+        raise BadType(f"an op's type must be a string, got {type!r:.40}")
 
     def declare(body: Callable[..., Any]) -> Builder:
+        if not (callable(body) and hasattr(body, "__name__")):
+            raise BadType(f"op decorates a function, got {body!r:.40}")
         op_type = type or body.__name__
         with error_context(op_type, user_line()):
             definition = parse(
@@ -129,7 +133,7 @@ def op(
                 grad=grad,
                 domain=domain,
                 samples=samples,
-                special=special or {},
+                special={} if special is None else special,
             )
         register(definition)
         return Builder(definition)

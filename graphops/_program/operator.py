@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._arguments import entry_point
 from .._declare.attributes import show_value
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
@@ -33,12 +34,15 @@ class Operator:
     def type(self) -> str:
         return self._definition.type
 
+    @entry_point
     def input(self, slot: str) -> list[str]:
         return list(self.inputs.get(slot, ()))
 
+    @entry_point
     def output(self, slot: str) -> list[str]:
         return list(self.outputs.get(slot, ()))
 
+    @entry_point
     def attr(self, name: str) -> Any:
         if name not in self.attrs:
             raise unknown_name("attribute", name, self.attrs)

@@ -1,7 +1,8 @@
 """Pointing errors at the user's line that added an op."""
 
 import sys
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
@@ -9,19 +10,51 @@ from .._errors import GraphOpsError
 
 # PyTorch stands between the user and a custom op.
 _LIBRARIES = ("graphops", "torch")
+# Python itself and installed packages, such as a test runner, call the user's code.
+_INSTALLED = (*(sysconfig.get_path(x) for x in ("stdlib", "scripts")), "<frozen ")
+# The nearest ones, after which only the outermost is kept.
+MAX_CALLERS = 4
+
+
+class Origin(str):
+    """`file:line`. If that is in a helper or a layer, `callers` are the lines that led there."""
+
+    callers: Sequence[str] = ()
 
 
 def user_line() -> str:
-    """The innermost caller outside the libraries, as `file:line`."""
+    """The innermost caller outside the libraries."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame.f_back and _is_in_a_library(frame):
         frame = frame.f_back
+    origin, callers = Origin(_line(frame)), []
+    while frame.f_back:
+        frame = frame.f_back
+        file = frame.f_code.co_filename
+        if not (file.startswith(_INSTALLED) or "-packages" in file or _is_in_a_library(frame)):
+            callers.append(frame)
+    origin.callers = [*map(_line, callers[:MAX_CALLERS] + callers[MAX_CALLERS:][-1:])]
+    return origin
+
+
+def _is_in_a_library(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
+
+
+def _line(frame: FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def called_from(origin: str) -> str:
+    callers = getattr(origin, "callers", ())
+    return f" (called from {', '.join(callers)})" if callers else ""
 
 
 def with_context(message: object, op_type: str, origin: str) -> str:
     """A call that a check made up has no line, and its result names the op."""
-    return f"op {op_type}: {message} (added at {origin})" if origin else str(message)
+    if not origin:
+        return str(message)
+    return f"op {op_type}: {message}{called_from(origin)} (added at {origin})"
 
 
 @contextmanager

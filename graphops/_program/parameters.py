@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._arguments import entry_point
 from ..initializer import Constant, Initializer, XavierUniform
 from .program import default_main_program
 from .variable import Variable
 
 
+@entry_point
 def create_parameter(
     shape: Sequence[int],
     dtype: Any = "float32",

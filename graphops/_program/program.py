@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from .._arguments import entry_point
 from .._declare.opdef import OpDef
-from .._declare.registry import find_op
+from .._declare.registry import find_builtin, find_op
 from .._declare.slots import BySlot, by_slot, members
 from .._dtypes import as_dtype, bool_, is_float
 from .._errors import BadDType, BadType, BadValue, unknown_name
@@ -33,14 +34,17 @@ class Block:
         # How often a variable's `persistable` has changed, which changes what a run must do.
         self._edits = 0
 
+    @entry_point
     def has_var(self, name: str) -> bool:
         return name in self.vars
 
+    @entry_point
     def var(self, name: str) -> Variable:
         if name not in self.vars:
             raise unknown_name("variable", name, self.vars)
         return self.vars[name]
 
+    @entry_point
     def create_var(
         self,
         name: str | None = None,
@@ -67,6 +71,7 @@ class Block:
         )
         return self.vars[name]
 
+    @entry_point
     def create_parameter(
         self,
         name: str | None = None,
@@ -107,13 +112,15 @@ class Block:
         if own is not None and own._type != x._type:
             raise BadValue(f"the startup program already has {own!r}, from {own._origin}")
         op_type, attrs = initializer.op(x.shape)
-        self.append_op(op_type, {}, {"Out": x.name}, {**attrs, "shape": x.shape, "dtype": x.dtype})
+        attrs = {**attrs, "shape": x.shape, "dtype": x.dtype}
+        self._append(find_builtin(op_type), {}, {"Out": x.name}, attrs)
         self.vars[x.name].persistable = True
 
     def _stored_name(self, prefix: str) -> str:
         """Programs may share a Scope, so these names are unique across all of them."""
         return self._unused(f"{prefix}_{next(_stored_names)}")
 
+    @entry_point
     def append_op(
         self,
         type: str,
@@ -132,10 +139,15 @@ class Block:
         return self._append(definition, inputs, outputs, attrs)
 
     def _apply(
-        self, type: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any] | None = None
+        self,
+        type: str,
+        inputs: Mapping[str, Any],
+        attrs: Mapping[str, Any] | None = None,
+        out: Variable | str | None = None,
     ) -> Variable:
-        """Add an op and return its first output."""
-        return self.vars[members(self.append_op(type, inputs, None, attrs).outputs)[0]]
+        """Add a built-in op whose one output is Out, and return that."""
+        op = self._append(find_builtin(type), inputs, {"Out": out}, attrs)
+        return self.vars[op.output("Out")[0]]
 
     def _append(
         self,
@@ -193,7 +205,7 @@ class Block:
         )
         self.ops.append(op)
         for result, final in casts:
-            self.append_op("cast", {"X": result}, {"Out": final}, {"out_dtype": final.dtype})
+            self._apply("cast", {"X": result}, {"out_dtype": final.dtype}, final)
         return op
 
     def _targets(
@@ -266,6 +278,7 @@ class Program:
     def all_parameters(self) -> list[Variable]:
         return [x for x in self.list_vars() if x.is_parameter]
 
+    @entry_point
     def clone(self, for_test: bool = False) -> Program:
         """A copy that accepts this Program's variables and shares their values in a Scope.
 
@@ -321,7 +334,10 @@ def default_startup_program() -> Program:
 @contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """Make these the default programs of this thread."""
-    programs = main_program, startup_program or default_startup_program()
+    programs = (
+        main_program,
+        default_startup_program() if startup_program is None else startup_program,
+    )
     for program in programs:
         if not isinstance(program, Program):
             raise BadType(f"program_guard needs a Program, got {type(program).__name__}")
@@ -332,6 +348,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         _defaults.reset(token)
 
 
+@entry_point
 def data(name: str, shape: Sequence[int | None], dtype: Any = "float32") -> Variable:
     """An input, to be fed by name. A size of -1 or None may differ from run to run."""
     block = default_main_program().global_block()

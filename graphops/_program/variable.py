@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
+from .._declare.dynamic import ANY_SIZE, require_known
 from .._declare.opdef import check_shape
 from .._dtypes import DType, Scalar, compute_type, float32, is_float, promote_with_scalar
 from .._errors import BadType, BadValue
@@ -34,6 +36,7 @@ class VarType(NamedTuple):
 
 def parse_shape(name: str, sizes: Sequence[int | None]) -> Shape:
     problem = f"the shape of {name!r} must be a list of sizes, or -1 for any size, got {sizes!r}"
+    require_known(sizes, in_shape=True)
     try:
         shape = tuple(-1 if size is None else operator.index(size) for size in sizes)
     except TypeError:
@@ -64,7 +67,26 @@ def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any
                 f"cannot combine variable {self.name!r} with {type(other).__name__}; "
                 "make it a variable with data(), and feed it"
             )
+        if isinstance(other, bool):
+            message = (
+                f"variable {self.name!r} is combined with the constant {other}; if that came from "
+                "== or != between Variables, which compare identity, use ops.equal or ops.not_equal"
+            )
+            warnings.warn(message, stacklevel=2)
+        require_known(other)
         return self._combine(op_type, other, reflected)
+
+    return method
+
+
+def _equality(op_type: str) -> Callable[[Variable, Any], Any]:
+    """Elementwise against numbers. Against anything else Python compares identity."""
+    elementwise = _binary(op_type)
+
+    def method(self: Variable, other: Any) -> Any:
+        if not isinstance(other, int | float | np.number | np.bool_ | np.ndarray):
+            return NotImplemented
+        return elementwise(self, int(other) if isinstance(other, bool | np.bool_) else other)
 
     return method
 
@@ -126,7 +148,7 @@ class Variable:
 
     @property
     def shape(self) -> Shape:
-        return self._type.shape
+        return tuple(ANY_SIZE if size < 0 else size for size in self._type.shape)
 
     @property
     def dtype(self) -> DType:
@@ -134,13 +156,16 @@ class Variable:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._type.shape)
 
     def __repr__(self) -> str:
         return f"{self.name}: {'?' if self._shape is None or self._dtype is None else self._type}"
 
     def __bool__(self) -> NoReturn:
-        raise BadType(f"variable {self.name!r} has no value until an Executor runs its Program")
+        raise BadType(
+            f"variable {self.name!r} has no value until an Executor runs its Program; to choose by "
+            "its elements use ops.where, and to test whether there is one write `is not None`"
+        )
 
     def astype(self, dtype: Any) -> Variable:
         return self.block._apply("cast", {"X": self}, {"out_dtype": dtype})
@@ -153,7 +178,7 @@ class Variable:
             if op_type == "elementwise_pow" and not reflected and is_float(self.dtype):
                 return self.block._apply("pow", {"X": self}, {"factor": float(other)})
             # The scalar is not rounded to a half type: float16 x / 1e5 must not be x / inf.
-            dtype = promote_with_scalar(self.dtype, other)
+            dtype = promote_with_scalar(self.dtype, 1.0 if op_type == "elementwise_div" else other)
             attrs = {"shape": (), "value": other, "dtype": compute_type(dtype)}
             result = self._combine(
                 op_type, self.block._apply("fill_constant", {}, attrs), reflected
@@ -176,6 +201,7 @@ class Variable:
     __matmul__ = _binary("matmul_v2")
     __lt__, __le__ = _binary("less_than"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater_than"), _binary("greater_equal")
+    __eq__, __ne__, __hash__ = _equality("equal"), _equality("not_equal"), object.__hash__
     __and__ = __rand__ = _binary("bitwise_and")
     __or__ = __ror__ = _binary("bitwise_or")
     __xor__ = __rxor__ = _binary("bitwise_xor")

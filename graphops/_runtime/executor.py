@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
+from .._arguments import entry_point
 from .._errors import BadType, GraphOpsError, OutOfMemory
 from .._program.program import Program, default_main_program
 from .._program.variable import Variable
@@ -24,10 +25,12 @@ class Executor:
     With `stop_at_nan`, ops run one at a time, and the first to give a NaN raises an error.
     """
 
+    @entry_point
     def __init__(self, place: Place | str | None = None, *, stop_at_nan: bool = False) -> None:
         self.place = NanTrap(as_place(place)) if stop_at_nan else as_place(place)
         self._pruned = lru_cache(PRUNINGS_KEPT)(partial(_prune, self.place))
 
+    @entry_point
     def run(
         self,
         program: Program | None = None,
@@ -44,6 +47,7 @@ class Executor:
         results = self._run(program, feed, fetch_list, scope, None)
         return [*map(self.place.download, results)] if return_numpy else results
 
+    @entry_point
     def profile(
         self,
         program: Program | None = None,

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._arguments import entry_point
+from .._errors import BadPath
+
 
 @dataclass(frozen=True)
 class KernelRun:
@@ -43,6 +46,7 @@ class Profile:
             for ms, share, work, ops, reason in rows
         )
 
+    @entry_point
     def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the Trace Event JSON that Perfetto and chrome://tracing open."""
         events, start = [], 0.0
@@ -51,4 +55,7 @@ class Profile:
             span = {"ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": kernel.seconds * 1e6}
             events.append({"name": kernel.name, "args": details, **span})
             start += kernel.seconds * 1e6
-        Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
+        try:
+            Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
+        except (OSError, ValueError) as error:
+            raise BadPath(f"cannot write the trace to {path!r}: {error}") from None

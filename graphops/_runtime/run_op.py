@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._arguments import entry_point
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
@@ -15,7 +16,10 @@ from .executor import Executor
 from .feeds import as_array
 from .place import Place
 
+_NUMBERS = {bool, int, float, range}
 
+
+@entry_point
 def run_op(
     op_type: str,
     inputs: Mapping[str, Any],
@@ -70,8 +74,8 @@ def input_arrays(definition: OpDef, inputs: Mapping[str, Any]) -> BySlot[Array]:
 def _is_plain(value: object) -> bool:
     """Whether it is Python's own numbers, which have no dtype."""
     if isinstance(value, list | tuple):
-        return not value or _is_plain(value[0])
-    return type(value) in (bool, int, float, range)
+        return _NUMBERS.issuperset(map(type, value)) or all(map(_is_plain, value))
+    return type(value) in _NUMBERS
 
 
 def one_op_program(

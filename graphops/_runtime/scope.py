@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments import entry_point
 from .._dtypes import Array
-from .._errors import BadValue
+from .._errors import BadKey, BadType
 from .feeds import as_array
 from .place import Place
 
@@ -22,15 +23,23 @@ class Scope(MutableMapping[str, Array]):
         # Each value stays on the place that last used it; None is the host.
         self._values: dict[str, tuple[Place | None, Any]] = {}
 
+    @entry_point
     def __getitem__(self, name: str) -> Array:
-        place, value = self._values[name]
+        place, value = self._entry(name)
         return np.array(value if place is None else place.download(value))
 
+    @entry_point
     def __setitem__(self, name: str, value: object) -> None:
         self._values[name] = None, as_array(value).copy()
 
     def __delitem__(self, name: str) -> None:
+        self._entry(name)
         del self._values[name]
+
+    def _entry(self, name: str) -> tuple[Place | None, Any]:
+        if name not in self._values:
+            raise BadKey(f"variable {name!r} has no value in this scope")
+        return self._values[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
@@ -48,6 +57,7 @@ class Scope(MutableMapping[str, Array]):
         """Paddle's handle on a value, which need not be set yet."""
         return ScopeTensor(self, name)
 
+    @entry_point
     def find_var(self, name: str) -> ScopeTensor | None:
         return self.var(name) if name in self else None
 
@@ -80,8 +90,6 @@ class ScopeTensor:
         return list(np.shape(self.__array__()))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if self._name not in self._scope:
-            raise BadValue(f"variable {self._name!r} has no value in this scope")
         return np.asarray(self._scope[self._name], dtype)
 
 
@@ -96,6 +104,8 @@ def global_scope() -> Scope:
 @contextmanager
 def scope_guard(scope: Scope) -> Iterator[None]:
     """Make `scope` the global scope of this thread."""
+    if not isinstance(scope, Scope):
+        raise BadType(f"scope_guard needs a Scope, got {type(scope).__name__}")
     token = _current.set(scope)
     try:
         yield

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._declare.registry import find_op
+from .._declare.registry import find_builtin, find_op
+from .._declare.slots import GRAD, members
 from .._dtypes import DTYPES
 from .._errors import BadValue, GraphOpsError, unknown_name
 from .._program.operator import Operator
@@ -49,7 +50,9 @@ def _encode_variable(x: Variable) -> dict[str, Any]:
 def _encode_op(op: Operator) -> dict[str, Any]:
     attrs = {name: _encode_value(value) for name, value in op.attrs.items()}
     entry = {"type": op.type, "inputs": op.inputs, "outputs": op.outputs, "attrs": attrs}
-    return entry | ({"stream": op._stream} if op._draws else {})
+    stream = {"stream": op._stream} if op._draws else {}
+    is_shadowed = op._definition is find_builtin(op.type) and op._definition is not find_op(op.type)
+    return entry | stream | ({"builtin": True} if is_shadowed else {})
 
 
 def _encode_value(value: Any) -> Any:
@@ -105,16 +108,17 @@ def _decode_variable(block: Block, entry: Any) -> Variable:
 
 
 def _decode_op(block: Block, entry: Any, origin: str) -> None:
-    check_fields(
-        entry, {"type": str, "inputs": dict, "outputs": dict}, {"attrs": dict, "stream": int}
-    )
+    optional: dict[str, type] = {"attrs": dict, "stream": int, "builtin": bool}
+    check_fields(entry, {"type": str, "inputs": dict, "outputs": dict}, optional)
     for slot, names in [*entry["inputs"].items(), *entry["outputs"].items()]:
         if not isinstance(names, list) or not all(isinstance(x, str) and x for x in names):
             raise BadValue(f"slot {slot} must hold a list of names, got {reprlib.repr(names)}")
     if not 0 <= entry.get("stream", 0) < 2**32:
         raise BadValue(f'"stream" must be from 0 to 2**32, got {entry["stream"]}')
     attrs = {name: _decode_value(value) for name, value in entry.get("attrs", {}).items()}
-    definition = find_op(entry["type"])
+    # The ops that add up gradients mean what they did when the backward pass was built.
+    is_glue = any(GRAD in x for x in members(entry["outputs"])) and "_grad" not in entry["type"]
+    definition = (find_builtin if entry.get("builtin", is_glue) else find_op)(entry["type"])
     block._append(definition, entry["inputs"], entry["outputs"], attrs, entry.get("stream"), origin)
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
+from .._arguments import entry_point
 from .._declare.slots import members
 from .._dtypes import Array, DType
 from .._errors import BadType, BadValue, GraphOpsError
@@ -33,6 +34,7 @@ class MissingFile(FileProblem, FileNotFoundError):
     pass
 
 
+@entry_point
 def save(path: PathLike, program: Program, scope: Scope | None = None) -> None:
     """Write the Program, and the values of its persistable variables, to the folder `path`.
 
@@ -65,6 +67,7 @@ def save(path: PathLike, program: Program, scope: Scope | None = None) -> None:
                         (folder / unused).unlink(missing_ok=True)
 
 
+@entry_point
 def load(path: PathLike, scope: Scope | None = None) -> Program:
     """The Program saved in the folder `path`. Its values go into the scope, if all is well.
 

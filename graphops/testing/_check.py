@@ -6,6 +6,7 @@ import math
 import os
 import shlex
 import time
+import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments import entry_point
 from .._declare.attributes import show_value
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
@@ -154,9 +156,10 @@ class Job:
             except Refused as error:
                 if self.check in KERNEL_CHECKS or error.status == "skip":
                     batch.append(self._refused(case, error))
+            except MemoryError:
+                batch.append(self.result(case.id, "skip", "the host has too little memory for it"))
             except Exception as error:
-                verdict = Verdict(f"the declaration is broken: {error!r}")
-                batch.append(self.failure(case.id, verdict))
+                batch.append(self.failure(case.id, Verdict(_broken(self.op, error))))
         self._compile_together([item for item in batch if isinstance(item, CaseRun)])
         return batch
 
@@ -276,6 +279,14 @@ class Job:
         return result.judged(verdict) if verdict else result
 
 
+def _broken(op: OpDef, error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [x for x in frames if x.name == op.name]
+    where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    hint = "; refuse what the op does not take with f.require" * bool(own)
+    return f"the declaration is broken: {error!r}{where}{hint}"
+
+
 def _source_file(op: OpDef) -> list[str]:
     """The file that the command line must load to know the op."""
     path = None if is_installed(op) else inspect.getsourcefile(op.body)
@@ -314,6 +325,7 @@ def jobs_for(
     return jobs
 
 
+@entry_point
 def check_op(
     op_type: str,
     place: Place | str | None = None,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments import entry_point
 from .._declare.registry import all_ops, find_op
 from .._dtypes import as_dtype, bfloat16
 from .._errors import BadValue
@@ -17,6 +18,7 @@ from ._check import Job, jobs_for
 from ._options import Options
 
 
+@entry_point
 def generate_tests(
     namespace: MutableMapping[str, Any],
     ops: Iterable[str] | str | None = None,
@@ -74,12 +76,14 @@ class OpTestWrapper:
     use_dynamic_create_class = False
 
 
+@entry_point
 def supported_dtypes(op_type: str, place: Place | str | None = None) -> list[str]:
     """The names of the dtypes in which a place, by default the CPU, has a kernel for the op."""
     find_op(op_type)
     return [dtype.name for dtype in as_place(place).supported_dtypes(op_type)]
 
 
+@entry_point
 def create_test_class(
     func_globals: MutableMapping[str, Any], test_class: type, test_type: Any
 ) -> None:

@@ -16,7 +16,7 @@ from .._dtypes import Array, bfloat16, convert, float32, float64, is_float
 from .._errors import BadDType, BadValue, unknown_name
 from .._ir.tensor import Tensor
 from .._program.origin import error_context, user_line
-from .._runtime.feeds import as_array
+from .._runtime.feeds import as_array, to_numpy
 from .._runtime.place import Place
 from .._runtime.places import as_place
 from ._calls.invocation import Invocation
@@ -45,13 +45,13 @@ class Description(NamedTuple):
 
 def convert_float_to_uint16(values: Any, data_format: str = "NCHW") -> Array:
     """The bits of each value as a bfloat16, rounded to nearest. The layout makes no difference."""
-    return convert(np.array(values, float64), bfloat16).view(np.uint16)
+    return convert(to_numpy(values, float64), bfloat16).view(np.uint16)
 
 
 def convert_uint16_to_float(bits: Any) -> Array:
     """The float32 value of each bfloat16, given as its bits."""
-    array = np.asarray(bits)
-    halves = array if array.dtype == bfloat16 else array.astype(np.uint16).view(bfloat16)
+    array = to_numpy(bits)
+    halves = array if array.dtype == bfloat16 else to_numpy(array, np.uint16).view(bfloat16)
     return halves.astype(float32)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments import entry_point
 from .._dtypes import Array
 from .._errors import BadValue, PlaceError
 from .._ir.tensor import Tensor
@@ -38,6 +39,7 @@ SLOPES_BUDGET, FUSED_LIMIT = 3e9, 3e7
 Variables = Variable | str | Sequence[Variable | str]
 
 
+@entry_point
 def check_grad(
     program: Program,
     feed: Mapping[str, Any],
@@ -55,7 +57,7 @@ def check_grad(
     differences. Neither the Program nor the scope is changed.
     """
     place, program = as_place(place), program.clone()
-    block, rng = program.global_block(), np.random.default_rng(seed)
+    block, rng = program.global_block(), np.random.default_rng(seed % 2**64)
     ys = [block._own(y, "a target") for y in _listed(targets)]
     chosen = program.all_parameters() if inputs is None else _listed(inputs)
     xs = [block._own(x, "an input") for x in chosen]

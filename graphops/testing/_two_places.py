@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._arguments import entry_point
 from .._program.program import Program
 from .._runtime.executor import Executor, Fetches
 from .._runtime.place import Place
@@ -38,6 +39,7 @@ class PlaceComparison(Report):
         return "\n".join(filter(None, lines))
 
 
+@entry_point
 def compare_places(
     program: Program,
     feed: Mapping[str, Any],

@@ -9,11 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ..._arguments import entry_point
 from ..._dtypes import Array, DType, convert, float64, is_float, is_narrow
 from ..._errors import BadDType, BadValue
 from ..._ir.rounding import format_of
 from ..._ir.tensor import placeholder
-from ..._runtime.feeds import as_array
+from ..._runtime.feeds import as_array, to_numpy
 from .._calls.invocation import cotangent
 from .._calls.report import Report, Result, Status
 from .numeric import step_for
@@ -63,6 +64,7 @@ class Slope(NamedTuple):
         return gap / self.bound if self.bound and math.isfinite(gap) else math.inf
 
 
+@entry_point
 def gradcheck(
     fn: Callable[..., Any], vjp: Callable[..., Any], *arrays: Any, seed: int = 0
 ) -> GradientReport:
@@ -71,11 +73,11 @@ def gradcheck(
     `fn` is given its floats as float64, and `vjp` as they are. If `fn` returns a tuple, the
     cotangent is a tuple too.
     """
-    inputs = [as_array(np.asarray(x)) for x in arrays]
+    inputs = [as_array(to_numpy(x)) for x in arrays]
     positions = [i for i, x in enumerate(inputs) if is_float(x.dtype) and x.size]
     if not positions:
         raise BadDType("gradcheck needs a float array with at least one element")
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed % 2**64)
     with np.errstate(all="ignore"):
         function = _Function(fn, vjp, inputs, rng)
         reports = [_Search(function, position, rng).run() for position in positions]

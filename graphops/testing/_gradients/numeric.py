@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._arguments import entry_point
 from ..._declare.registry import find_op
 from ..._declare.slots import BySlot, by_slot
 from ..._dtypes import Array, float64, is_float
@@ -207,6 +208,7 @@ def step_for(x: Array) -> float:
     return float(2.0 ** (round(np.log2(np.median(usable)) if usable.size else 0) - 17))
 
 
+@entry_point
 def numeric_gradient(
     op_type: str,
     inputs: Mapping[str, Any],

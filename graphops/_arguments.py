@@ -1,0 +1,79 @@
+"""Naming the argument at fault when a public call fails on one of the wrong type."""
+
+import functools
+import inspect
+import reprlib
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from ._errors import BadType, GraphOpsError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_ABSTRACT: dict[Any, Any] = {bool: Integral | np.bool_, int: Integral, float: Real}
+_WORDS = {NoneType: "None", int: "an integer", float: "a number", str: "a string"}
+
+
+def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+    """Arguments are held to their annotations only after a failure, so all that works is taken."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except GraphOpsError:
+            raise
+        except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
+            if problem := _problem(function, args, kwargs):
+                name = function.__qualname__.removesuffix(".__init__")
+                raise BadType(f"{name}: {problem}") from error
+            raise
+
+    return call
+
+
+def _problem(function: Callable[..., Any], args: Any, kwargs: Any) -> str:
+    try:
+        given = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    hints = get_type_hints(function)
+    for name, value in given.arguments.items():
+        if not _fits(value, hint := hints.get(name, Any)):
+            return f"{name} must be {_describe(hint)}, got {reprlib.repr(value)}"
+    return ""
+
+
+def _fits(value: object, hint: Any) -> bool:
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if kind is Any or not isinstance(kind, type):
+        return True
+    if not isinstance(value, list | tuple if kind is tuple else _ABSTRACT.get(kind, kind)):
+        return False
+    if not (parts and issubclass(kind, Iterable) and isinstance(value, Collection)):
+        return True
+    if isinstance(value, Mapping) and issubclass(kind, Mapping):
+        return all(_fits(item, tuple[parts]) for item in value.items())  # type: ignore[valid-type]
+    if kind is tuple and ... not in parts:
+        return len(value) == len(parts) and all(map(_fits, value, parts))
+    return not isinstance(value, str) and all(_fits(item, parts[0]) for item in value)
+
+
+def _describe(hint: Any) -> str:
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind in (Union, UnionType):
+        return " or ".join(dict.fromkeys(map(_describe, parts)))
+    if kind is tuple:
+        return f"({', '.join(map(_describe, parts))})"
+    if kind in (dict, Mapping, MutableMapping):
+        return "a dict by name"
+    if parts and issubclass(kind, Iterable):
+        return "a list" + f" in which each is {_describe(parts[0])}" * (parts[0] is not Any)
+    return _WORDS.get(kind, f"a {kind.__name__}")
