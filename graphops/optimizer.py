@@ -30,7 +30,7 @@ __all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
 def _checked(name: str, value: object, below: float = math.inf) -> float:
     if not isinstance(value, Real):
         raise BadType(f"{name} must be a number, got {type(value).__name__}")
-    if abs(value) > sys.float_info.max or not 0 <= float(value) < below:
+    if value < 0 or not (value <= sys.float_info.max and float(value) < below):
         raise BadValue(f"{name} must be at least 0 and below {below}, got {value!s:.40}")
     return float(value)
 
