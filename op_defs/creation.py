@@ -127,7 +127,10 @@ def arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     f.require(abs((last - first) / stride) < math.inf, problem)
     count = math.ceil((last - first) / stride) if f.is_float(dtype) else -((first - last) // stride)
     steps = f.astype(f.arange(f.larger(count, 0)), dtype)
-    return f.reshape(start, ()) + steps * f.reshape(step, ())
+    start, step = f.reshape(start, ()), f.reshape(step, ())
+    # A span this wide can overflow, and half of it cannot.
+    is_wide = f.surely(abs(last - first) > 2.0**126)
+    return 2 * (start / 2 + steps * (step / 2)) if is_wide else start + steps * step
 
 
 @arange.reference

@@ -105,7 +105,11 @@ def gaussian_random(
     """Normally distributed numbers, by the Box-Muller transform. Seed 0 draws anew."""
     f.require(std >= 0, f"std must be 0 or more, got {std}")
     radius = f.sqrt(-2 * f.log(1 - uniform(shape, dtype, seed)))
-    return mean + std * radius * f.cos(math.tau * uniform(shape, dtype, seed))
+    cosine = f.cos(math.tau * uniform(shape, dtype, seed))
+    # With so wide a spread a term can overflow though the sum does not.
+    if std > 2.0**120:
+        return 16 * (mean / 16 + std / 16 * radius * cosine)
+    return mean + std * radius * cosine
 
 
 @gaussian_random.reference

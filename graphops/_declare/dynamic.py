@@ -46,6 +46,12 @@ for _name in (*_BINARY, *(f"r{x}" for x in _BINARY), "neg", "abs"):
 ANY_SIZE: int = _DynamicInt(-1)
 
 
+def require_kept(given: object, result: tuple[int, ...]) -> None:
+    """In some shapes, as `expand`'s, -1 means the input's own size and not another tensor's."""
+    if isinstance(given, list | tuple) and len(given) == len(result):
+        require_known([x for x, size in zip(given, result) if size == 1])
+
+
 def require_known(value: object, *, in_shape: bool = False) -> None:
     """Refuse such a number, or a list with one. In a shape, -1 itself keeps its meaning."""
     for x in value if isinstance(value, list | tuple) else [value]:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._dtypes import DType, float32, is_float, names, promote
+import numpy as np
+
+from .._dtypes import DType, bfloat16, float32, is_float, names, promote
 from .._errors import BadDType, BadType, BadValue, OutOfMemory, unknown_name
 from .._ir.autodiff import stop_gradient
 from .._ir.dims import known
@@ -75,6 +77,10 @@ class OpDef:
                 raise BadValue(f"attribute {name} is missing")
             else:
                 attrs[name] = attribute.default
+        for name, value in given.items() if attrs.get("dtype") is bfloat16 else ():
+            is_bits = isinstance(value, np.ndarray | np.generic) and value.dtype == np.uint16
+            if is_bits and name in ("value", "values"):
+                attrs[name] = declared[name].parse(value.view(bfloat16).astype(float32))
         return attrs
 
     def kernel_dtype(self, inputs: Mapping[str, list[Any]], attrs: Mapping[str, Any]) -> DType:

@@ -37,7 +37,7 @@ def parse(
     if len(tensors) != len(declared_inputs):
         raise BadValue(
             f"it declares {len(declared_inputs)} inputs, but its function takes {len(tensors)} "
-            "positional parameters; attributes go after a *"
+            "positional parameters; name each in inputs=[...]; attributes go after a *"
         )
     if not declared_outputs:
         raise BadValue("it declares no output")

@@ -44,6 +44,12 @@ def all_ops() -> dict[str, OpDef]:
     return dict(sorted(_declared.items()))
 
 
+def installed_ops() -> dict[str, OpDef]:
+    """With those that a user's op has replaced."""
+    _load_installed()
+    return dict(_installed)
+
+
 def is_installed(opdef: OpDef) -> bool:
     """Whether the op comes from an installed package, so that every process knows it."""
     return _installed.get(opdef.type) is opdef

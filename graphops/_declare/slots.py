@@ -27,6 +27,10 @@ class Slot:
     is_list: bool = False
     is_optional: bool = False
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise BadType(f"a slot's name must be a string, got {self.name!r:.40}")
+
     def __str__(self) -> str:
         return self.name + "*" * self.is_list + "?" * self.is_optional + "~" * self.is_intermediate
 

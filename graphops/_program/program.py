@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from .._arguments import entry_point
+from .._declare.dynamic import require_kept
 from .._declare.opdef import OpDef
 from .._declare.registry import find_builtin, find_op
 from .._declare.slots import BySlot, by_slot, members
@@ -170,6 +171,8 @@ class Block:
                 slot: [*map(VarType.of, group)]
                 for slot, group in definition.infer(tensors, parsed, effects).items()
             }
+            for result in members(results)[:1]:
+                require_kept(attrs and attrs.get("shape"), result.shape)
             targets = self._targets(definition, outputs, results)
 
         # Nothing has changed so far, so a refused op leaves the Program as it was.

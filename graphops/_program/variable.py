@@ -11,10 +11,11 @@ import numpy as np
 
 from .._declare.dynamic import ANY_SIZE, require_known
 from .._declare.opdef import check_shape
-from .._dtypes import DType, Scalar, compute_type, float32, is_float, promote_with_scalar
+from .._dtypes import DType, Scalar, bfloat16, compute_type, float32, is_float, promote_with_scalar
 from .._errors import BadType, BadValue
 from .._ir.dims import UNKNOWN, Shape
 from .._ir.tensor import Tensor, placeholder
+from .origin import error_context, user_line
 
 
 class VarType(NamedTuple):
@@ -60,6 +61,8 @@ class _Block(Protocol):
 
 def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any], Variable]:
     def method(self: Variable, other: Any) -> Variable:
+        if isinstance(other, np.uint16) and self.dtype == bfloat16:
+            other = other.view(bfloat16)
         if isinstance(other, np.generic):
             other = other.item()
         if not isinstance(other, Variable | int | float):
@@ -73,7 +76,9 @@ def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any
                 "== or != between Variables, which compare identity, use ops.equal or ops.not_equal"
             )
             warnings.warn(message, stacklevel=2)
-        require_known(other)
+        if type(other) not in (Variable, int, float):
+            with error_context(op_type, user_line()):
+                require_known(other)
         return self._combine(op_type, other, reflected)
 
     return method
@@ -84,7 +89,8 @@ def _equality(op_type: str) -> Callable[[Variable, Any], Any]:
     elementwise = _binary(op_type)
 
     def method(self: Variable, other: Any) -> Any:
-        if not isinstance(other, int | float | np.number | np.bool_ | np.ndarray):
+        first = other[0] if isinstance(other, list | tuple) and other else other
+        if not isinstance(first, int | float | np.number | np.bool_ | np.ndarray):
             return NotImplemented
         return elementwise(self, int(other) if isinstance(other, bool | np.bool_) else other)
 
@@ -166,6 +172,11 @@ class Variable:
             f"variable {self.name!r} has no value until an Executor runs its Program; to choose by "
             "its elements use ops.where, and to test whether there is one write `is not None`"
         )
+
+    __float__ = __int__ = __bool__
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise BadType(f"variable {self.name!r} cannot be indexed; use ops.slice or ops.gather")
 
     def astype(self, dtype: Any) -> Variable:
         return self.block._apply("cast", {"X": self}, {"out_dtype": dtype})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from .._errors import BadType, BadValue
@@ -23,6 +24,8 @@ class Options:
     budget: float | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.seed, Integral):
+            raise BadType(f"the seed must be an integer, got {self.seed!r}")
         if isinstance(self.cases, str):
             object.__setattr__(self, "cases", (self.cases,))
         if not isinstance(self.shapes, list | tuple) or any(type(x) is int for x in self.shapes):

@@ -20,7 +20,7 @@ def test_equality_with_a_number_is_elementwise():
     x = go.data("x", [2])
     assert run(x * (x == 1), x=[1, 2]) == [1, 0]
     assert run(x * (np.float32(1) != x), x=[1, 2]) == [0, 2]
-    for mistake in (lambda: bool(x == 1), lambda: x == np.ones(2)):
+    for mistake in (lambda: bool(x == 1), lambda: x == np.ones(2), lambda: x != [1, 2]):
         with pytest.raises(go.GraphOpsError, match=r"ops\.where|feed it"):
             mistake()
 
@@ -46,6 +46,7 @@ def test_equality_between_variables_is_identity():
         lambda x: o.scale(x, scale=1 / x.shape[0]),
         lambda x: o.slice(x, axes=[0], starts=[0], ends=[x.shape[0]]),
         lambda x: o.fill_constant(shape=[x.shape[0] + 3]),
+        lambda x: o.expand(go.data("row", [1, 2]), shape=x.shape),
         lambda x: go.data("y", [x.shape[0] * x.shape[0]]),
     ],
 )
@@ -114,6 +115,22 @@ def test_uniform_numbers_stay_in_their_range(place):
         o.uniform_random(shape=[4], min=0, max=1e6, dtype="float16")
 
 
+def test_a_wide_range_does_not_overflow_on_the_way(place):
+    ends = dict(zip(["Start", "End", "Step"], np.float32([-3e38, 3e38, 1.6e38])))
+    got = go.run_op("range", ends, place=place)["Out"]
+    np.testing.assert_allclose(got, [-3e38, -1.4e38, 0.2e38, 1.8e38], rtol=1e-5)
+    unit = np.array(run(o.gaussian_random(shape=[4], seed=1), place))
+    wide = run(o.gaussian_random(shape=[4], mean=-3e38, std=2e38, seed=1), place)
+    right = -3e38 + 2e38 * unit
+    np.testing.assert_allclose(wide, np.where(right < -3.4e38, -np.inf, right), rtol=1e-5)
+
+
+def test_uint16_is_bits_as_an_operand_and_as_a_value():
+    bits = np.uint16([0x3F80, 0x4000])
+    y = o.assign_value(shape=[2], values=bits, dtype="bfloat16")
+    assert run(y + bits[1] + o.fill_constant(value=bits[0], dtype="bfloat16")) == [4, 5]
+
+
 def test_a_clip_to_one_point_has_no_gradient(place):
     x = go.data("x", [3])
     [g] = go.gradients(o.clip(x, min=0.5, max=0.5), x)
@@ -148,6 +165,7 @@ def test_a_users_op_does_not_change_a_gradient(when, main, tmp_path):
 
 def test_a_users_op_does_not_change_an_optimiser():
     declare_impostors()
+    assert run(o.add_n([go.data("x", [1])] * 2), x=[2]) == [4]
     w = go.create_parameter([1], name="w", default_initializer=go.initializer.Constant(3))
     go.optimizer.SGD(0.25).minimize(w * w)
     go.Executor("reference").run(go.default_startup_program())
