@@ -146,8 +146,9 @@ def _(input: Array, vec1: Array, vec2: Array, *, beta: Scalar, alpha: Scalar) ->
 
 def _well_conditioned(noise: Array) -> Array:
     """The large entries lie off the diagonal, so that rows must be swapped."""
-    n = noise.shape[-1] if noise.ndim else 1
-    return noise + 2 * n * np.roll(np.eye(n), 1, axis=0)
+    rows, columns = (1, 1, *noise.shape)[-2:]
+    large = 2 * rows * np.roll(np.eye(rows, columns), 1, axis=0)
+    return noise + large.reshape(noise.shape[-2:])
 
 
 @op(

@@ -206,25 +206,26 @@ def grid_sample(
     batch, channels, *lengths = x.shape
     f.require(math.prod(lengths) > 0, f"cannot sample images of size {lengths}")
     pixels = f.reshape(x, (batch, channels, math.prod(lengths)))
-    points = f.reshape(grid, (batch, 1, math.prod(grid.shape[1:-1]), len(lengths)))
+    rank, count = len(lengths), math.prod(grid.shape[1:-1])
+    points = f.reshape(grid, (batch, 1, *[1] * rank, count, rank))
 
-    neighbours = []
+    # The axes are [batch, channel, *neighbour, point], with the two pixels beside each position.
+    sides = 2 if mode == "bilinear" else 1
+    index, inside, weights = f.full((), 0, f.int64), f.full((), True, f.bool_), []
     for axis, length in enumerate(lengths):
         at = pixel_position(points[..., -1 - axis], length, padding_mode, align_corners)
         low = f.floor(at) if mode == "bilinear" else f.rint(at)
-        blend = [(low, 1 - (at - low)), (low + 1, at - low)]
+        side = f.iota((sides, *[1] * (rank - axis)), 0)
+        pixel, part = f.cast(low, f.int64) + side, at - low
+        inside &= (pixel >= 0) & (pixel < length) & (abs(at) < math.inf)
+        index = index * length + pixel
         # A point that is not finite gives NaN in both modes.
-        neighbours.append(blend if mode == "bilinear" else [(low, 1 + (low - low))])
+        weights.append(f.where(side == 1, part, 1 - part) if sides == 2 else 1 + (low - low))
 
-    terms = []
-    for corner in itertools.product(*neighbours):
-        index, inside = f.full((), 0, f.int64), f.full((), True, f.bool_)
-        for (pixel, _), length in zip(corner, lengths):
-            inside &= (pixel >= 0) & (pixel < length)
-            index = index * length + f.cast(pixel, f.int64)
-        value = f.where(inside, f.take_along_axis(pixels, f.where(inside, index, 0), 2), 0)
-        terms.append(math.prod((weight for _, weight in corner), start=value))
-    blended = f.astype(sum(terms[1:], terms[0]), x.dtype)
+    flat = f.reshape(f.where(inside, index, 0), (batch, 1, sides**rank * count))
+    values = f.reshape(f.take_along_axis(pixels, flat, 2), (batch, channels, *index.shape[2:]))
+    terms = math.prod(weights, start=f.where(inside, values, 0))
+    blended = f.astype(f.sum(terms, range(2, 2 + rank)), x.dtype)
     return f.reshape(blended, (batch, channels, *grid.shape[1:-1]))
 
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphops as go
 from graphops import ops
+from graphops.testing import check_op
 
 rng = np.random.default_rng(0)
 
@@ -87,3 +88,9 @@ def test_grid_points_may_be_far_away_or_nan(place, padding, far):
 def test_bad_input_is_refused(build, message):
     with pytest.raises(go.GraphOpsError, match=message):
         build(go.data("x", [-1, 4, 5, 5]), go.data("w", [4, 4, 3, 3]))
+
+
+@pytest.mark.parametrize("case", ["sample0", "sample1", "sample3"])
+def test_a_grid_sample_is_judged_at_nearly_every_element(case):
+    for result in check_op("grid_sampler", "reference", ["float32"], cases=case).results[:2]:
+        assert result.status == "pass" and result.unjudged < result.elements / 10

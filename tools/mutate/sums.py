@@ -103,7 +103,7 @@ class RoundedSteps(Kernel):
 
     def __call__(self, run: Run) -> BySlot[Array]:
         # Rounding a random number changes its distribution: a uniform one would reach 0 and 1.
-        if run.call.effects.rng_key in set(run.nodes):
+        if "seed" in run.call.attrs:
             return run.results()
         steps = [
             node

@@ -1,8 +1,10 @@
 """Covering designs: the ids of cases that cross an op's sizes, variants and values."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, combinations, count, islice, product
+from typing import NamedTuple
 
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw
@@ -19,18 +21,33 @@ from .variants import MIXED, draws, variants_of
 _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
 # Past 65,536, the size leaves the longest tail after any smaller tile.
 SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 32768, 65536 + 16383, 131072], reverse=True)
-LATER_SIZES = (65536, 8193, 1024, 129, 64)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1024, 8193, 65536)
-REDUCED_SIZES = (1536, 12288, 98304)
 LONG_ROW = 5003
 # Past a few tiles of any size, and past a whole group of eight of them.
 WIDE, TALL = 259, 579
 # The work of a case in which many sizes are large, of one that has several, and of a crossing.
 LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
-# If the later samples have more sizes than this, the longest length is left out for them.
-MAX_LONG_LATER = 12
-MAX_CROSSINGS, MAX_CORNERS = 48, 32
+MAX_CORNERS = 32
 SIZE_CLASSES = ("declared", "ragged", "tiled", "long", "one")
+
+
+class _Effort(NamedTuple):
+    """The lengths of the first sample's sizes, of the later ones' and of reductions."""
+
+    sizes: Sequence[int]
+    later: Sequence[int]
+    reduced: Sequence[int]
+    crossings: int
+
+
+# By the most that the op's samples may weigh, in steps times sizes, so that no check takes long.
+_EFFORTS = {
+    200: _Effort(SIZES, (65536, 8193, 1024, 129, 64), (1536, 12288, 98304), 48),
+    700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12288, 98304), 48),
+    1050: _Effort([x for x in SIZES if x != 32768], (1024, 129), (1536, 12288), 48),
+    2000: _Effort((81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32),
+    math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12),
+}
 
 # The level of each factor. None is as the sample has it.
 Choice = dict[str, str | None]
@@ -60,12 +77,13 @@ class _Design:
         self.op, self.support = op, support
         self.samples = [Sizing(op, support, origin) for origin in range(len(samples_of(op)))]
         self.first = self.samples[0]
+        weight = sum(x.steps * len(x.of_axes) for x in self.samples)
+        self.effort = next(effort for most, effort in _EFFORTS.items() if weight <= most)
 
     def alone(self) -> Iterator[str]:
         """Each size at each value. Sizes that are small enough share a case."""
-        is_crowded = sum(len(sizing.of_axes) for sizing in self.samples[1:]) > MAX_LONG_LATER
         for sizing in self.samples:
-            values = SIZES if sizing is self.first else LATER_SIZES[is_crowded:]
+            values = self.effort.sizes if sizing is self.first else self.effort.later
             wanted = {name: [*values] for name in sizing.of_axes}
             while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
                 name, value = names[0], wanted[names[0]].pop(0)
@@ -81,7 +99,7 @@ class _Design:
     def reductions(self) -> Iterator[str]:
         """Along each size that the outputs lack, the deciding element in every octave."""
         sizing = self.first
-        for name, length in product(sizing.of_axes, REDUCED_SIZES):
+        for name, length in product(sizing.of_axes, self.effort.reduced):
             short, long = (sizing.outputs(sizing.base | {name: x}) for x in (8, 16))
             if short and long and short[0].size == long[0].size:
                 sizes = sizing.fit({name: length}, 8 * length)
@@ -178,7 +196,7 @@ class _Design:
         """Every pair of levels of the sample, its variants and the class of its sizes."""
         spaces = [self._factors(origin) for origin in range(len(self.samples))]
         wanted = {pair: None for space in spaces for pair in _pairs_in(space)}
-        for turn in range(MAX_CROSSINGS):
+        for turn in range(self.effort.crossings):
             choice = None
             while wanted and not choice:
                 seed = next(iter(wanted))

@@ -30,6 +30,7 @@ class Outline(NamedTuple):
     work: float
     shapes: frozenset[Shape] = frozenset()
     outputs: tuple[Tensor, ...] = ()
+    steps: int = 0
 
 
 def usual_dtype(op: OpDef) -> DType:
@@ -83,7 +84,7 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
     conditions = [x for check in effects.checks for x in (check.failed, check.value)]
     for end in (0, 1) if conditions and work <= MAX_WORK else ():
         verify(effects.checks, evaluate(conditions, feeds(end)))
-    return Outline(work, frozenset(x.shape for x in nodes), tuple(outputs))
+    return Outline(work, frozenset(x.shape for x in nodes), tuple(outputs), len(nodes))
 
 
 def _filled(spec: Any, end: int) -> Array:

@@ -70,6 +70,11 @@ class Sizing:
         return [name for name in self.of_axes if first in map(owner, self._labels[name])]
 
     @property
+    def steps(self) -> int:
+        found = outline(self.op, at_sizes(self.op, self.sample, self.base))
+        return found.steps if found else 0
+
+    @property
     def has_several_shapes(self) -> bool:
         """Whether the op reduces, moves or broadcasts anything."""
         found = outline(self.op, at_sizes(self.op, self.sample, self.base))
