@@ -245,7 +245,7 @@ def swish(x: Tensor) -> Tensor:
 swish.reference(lambda x: _numpy_gated(x, _numpy_sigmoid(x)))
 
 
-@activation(samples=[sample((3, 7)), sample((3, 7), threshold=2)])
+@activation(samples=[sample((3, 7)), sample((3, 7), threshold=0.5)])
 def mish(x: Tensor, *, threshold: float = 20.0) -> Tensor:
     """X * tanh(softplus(X, threshold=threshold))."""
     f.require(threshold >= 0, f"threshold cannot be negative, got {threshold}")

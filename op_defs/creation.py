@@ -6,11 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from graphops import draw, op, sample, slot
+from graphops import draw, op, sample, size, slot
 from graphops import formula as f
 from graphops.formula import Array, DType, Scalar, Tensor
 
 MOST_LISTED_VALUES = 4096
+N = size("N", 11)
 
 
 @op(inputs=[], dtypes=f.ALL, samples=[sample(shape=(3, 7), value=1), sample(value=3)])
@@ -114,6 +115,7 @@ def _(*, num_rows: int, num_columns: int, dtype: DType) -> Array:
     dtypes=f.NUMBERS,
     grad=False,
     samples=[
+        sample(np.array(1), draw((), 2 * N, 2 * N + 1), np.array(2)),
         sample(np.array(1), np.array(40), np.array(3)),
         sample(draw((1,), 0, 4), draw((1,), 20, 30), draw((1,), 1, 4)),
     ],
@@ -142,7 +144,7 @@ def _(start: Array, end: Array, step: Array) -> Array:
     inputs=["Start", "Stop", slot("Num", f.INDICES)],
     dtypes=f.NUMBERS,
     grad=False,
-    samples=[sample((1,), (1,), np.array([11])), sample((), (), np.array(1))],
+    samples=[sample((1,), (1,), draw((1,), N, N + 1)), sample((), (), np.array(1))],
 )
 def linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: DType | None = None) -> Tensor:
     """Num evenly spaced values from Start to Stop, both included.

@@ -118,7 +118,14 @@ def _(*, shape: Sequence[int], mean: float, std: float, seed: int, dtype: DType)
     return mean + std * np.sqrt(-2 * np.log1p(-u)) * np.cos(2 * np.pi * v)
 
 
-@op(inputs=[], dtypes=f.INTEGERS, samples=[sample(shape=(5, 7), low=3, high=100, seed=1)])
+@op(
+    inputs=[],
+    dtypes=f.INTEGERS,
+    samples=[
+        sample(shape=(5, 7), low=3, high=100, seed=1),
+        sample(shape=(9,), low=0, high=2, seed=2),
+    ],
+)
 def randint(
     *, low: int, high: int, shape: Sequence[int] = (), seed: int = 0, dtype: DType = f.int64
 ) -> Tensor:

@@ -38,6 +38,7 @@ from ._cases.derive import cases_of, resized, sizes
 from ._cases.select import select_cases
 from ._cases.sizes import sizes_in
 from ._cases.support import Support, allowed_values, spelt
+from ._cases.values import ASSORTED
 from ._options import Options
 from ._oracle.compare import Verdict
 
@@ -47,7 +48,7 @@ BATCH_ELEMENTS, HURRIED_BATCH = 1 << 23, 8
 # Other data to try, in turn, where an answer of all zeros would pass.
 BACKDROPS = ("ties", "positive", "negative", "tens")
 # One right infinity says nothing of a float result's other elements, but is all that `isinf` has.
-BACKDROPS_FOR_BOOLS = (*BACKDROPS, "inf-deep", "nan-deep")
+BACKDROPS_FOR_BOOLS = (ASSORTED, *BACKDROPS, "inf-deep", "nan-deep")
 
 
 @dataclass(frozen=True)
@@ -224,7 +225,7 @@ class Job:
         dtypes = {y.dtype for y in members(case_run.invocation.outputs) if y.size}
         backdrops = BACKDROPS_FOR_BOOLS if dtypes == {bool_} else BACKDROPS
         for backdrop in backdrops if dtypes and self.check in KERNEL_CHECKS else ():
-            if verdict.problem or verdict.is_evidence:
+            if verdict.problem or (verdict.is_evidence and backdrop != ASSORTED):
                 break
             if applies(self.op, replace(case_run.case, pattern=backdrop), self.dtype):
                 with contextlib.suppress(Refused):

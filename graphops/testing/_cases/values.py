@@ -98,6 +98,11 @@ def _hiding(hidden: Callable[[Array, Array], Array], value: float = -np.inf) -> 
     return pattern
 
 
+def _assorted(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+    odd = [0, 0, 0, math.nan, math.inf, -math.inf] if is_float(dtype) else [0]
+    return np.where(rng.random(x.shape) < 0.5, x, rng.choice(odd, x.shape).astype(x.dtype))
+
+
 def _peaked(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     """About one element of each row stands far above the rest."""
     return np.asarray(x + 40 * (rng.random(x.shape) * max(x.shape, default=1) < 1))
@@ -182,6 +187,8 @@ MASKS: dict[str, Pattern] = {
     "band": _hiding(lambda row, column: (column > row) | (column < row - 0.07)),
     "low-rows": _hiding(lambda row, column: row < 0.3, -1e4),
 }
+# So that a predicate, such as `isnan` or `logical_or`, gives both answers everywhere.
+ASSORTED = "assorted"
 DUPLICATES = "duplicates"
 # Every so many labels are the one that the op leaves out.
 IGNORED = {"ignored": 3, "all-ignored": 1}
@@ -199,6 +206,7 @@ AT_SIZE = (
 )
 PATTERNS = {
     ONE_SIGNED: "only positive values, in the cotangent too",
+    ASSORTED: "zeros, NaN and infinities among the values",
     "winners": "ones, with the largest and least value of each row far along it",
     "holes": "ones, with one zero far along each row",
     "specks": "zeros, with one 1 far along each row",
@@ -238,9 +246,14 @@ PATTERNS = {
 
 def patterns_for(dtype: DType) -> dict[str, Pattern]:
     if dtype == bool_:
-        return FOR_BOOLS | MASKS | DECIDING | {ONE_SIGNED: lambda rng, x, *_: x}
+        return (
+            FOR_BOOLS
+            | MASKS
+            | DECIDING
+            | dict.fromkeys([ONE_SIGNED, ASSORTED], lambda rng, x, *_: x)
+        )
     own = ORDINARY | FORWARD_ONLY | MASKS if is_float(dtype) else FOR_INTEGERS
-    return own | DECIDING | {ONE_SIGNED: ORDINARY["positive"]}
+    return own | DECIDING | {ONE_SIGNED: ORDINARY["positive"], ASSORTED: _assorted}
 
 
 def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_data: bool) -> Array:

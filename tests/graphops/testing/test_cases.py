@@ -187,6 +187,8 @@ FAULTS = {
         ),
     ),
     "padding at 0": ("lookup_table_v2", lambda _, padding_idx, **k: padding_idx == 0),
+    "count as an input": ("linspace", lambda _, Num, **k: Num.item() > 1000),
+    "late NaN": ("isfinite_v2", lambda _, X: X.shape == (2, 32768) and np.ones_like(X)),
     "rank 6": ("softmax", lambda _, X, axis: X.ndim > 5),
     "float32 scale": (
         "rms_norm",
