@@ -971,7 +971,7 @@ def size(input: Variable, *, out: _Targets = None) -> Variable:
 def squeeze(x: Variable, *, axes: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Remove those of `axes`, by default all, that have size one.
 
-    Name the axes if X has a size of -1, or else a feed of size one there changes the rank.
+    A size of -1 stays. If it is among `axes` and is fed as one, the run is refused.
 
     Appends the op `squeeze2`, and returns Out.
     """

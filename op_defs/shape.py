@@ -41,6 +41,7 @@ def _(x: Array, *, shape: Sequence[int]) -> Array:
         sample((2, 3, 4, 5), axis=(0, -1, 1, 2)),
         sample((2, 3, 2, 4, 3, 2), axis=(0, 1, 3, 2, 5, 4)),
     ],
+    special={"axis": [(0, 1)]},
 )
 def transpose(x: Tensor, *, axis: Sequence[int]) -> Tensor:
     """Axis i of the result is axis `axis[i]` of X."""
