@@ -49,6 +49,9 @@ class Variants:
         for attribute in op.attributes:
             name, used = attribute.name, self.sample.attrs.get(attribute.name, attribute.default)
             values = [*op.special.get(name, ()), *other_values(attribute, samples)]
+            # Where a negative default stands for "none", a kernel may take 0 for that too.
+            is_absent = type(attribute.default) is int and attribute.default < 0
+            values += [0] * (is_absent and attribute.annotation is int and not AXIS.search(name))
             if AXIS.search(name) and takes(attribute, int):
                 values += range(-rank, 0)
             elif not attribute.is_dtype and not isinstance(used, Size):
@@ -191,15 +194,11 @@ def other_values(attribute: Attribute, samples: list[Sample]) -> list[Any]:
     """The other side of a flag, the other choices of a Literal, and a scalar off its default."""
     used = samples[0].attrs.get(attribute.name, attribute.default)
     options = alternatives(attribute.annotation)
-    # Where a negative default stands for "none", a kernel may take 0 for that too.
-    is_absent = isinstance(attribute.default, int) and attribute.default < 0
     if float in options:
         is_varied = any(attribute.name in sample.attrs for sample in samples)
         if is_varied or used is REQUIRED or used is None or not 1e-3 < abs(used or 1) < 1e3:
             return []
         return [used * 0.75 or 0.25]
-    if options == (int,) and is_absent and not AXIS.search(attribute.name):
-        return [0]
     if bool in options:
         return [not used]
     literals = (option for option in options if get_origin(option) is Literal)
