@@ -29,23 +29,23 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
         except GraphOpsError:
             raise
         except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
-            if problem := _problem(function, args, kwargs):
-                name = function.__qualname__.removesuffix(".__init__")
-                raise BadType(f"{name}: {problem}") from error
+            if problem := _problem(function, args, kwargs, error):
+                raise BadType(problem) from error
             raise
 
     return call
 
 
-def _problem(function: Callable[..., Any], args: Any, kwargs: Any) -> str:
+def _problem(function: Callable[..., Any], args: Any, kwargs: Any, error: Exception) -> str:
     try:
         given = inspect.signature(function).bind(*args, **kwargs)
-    except TypeError as error:
+    except TypeError:
         return str(error)
     hints = get_type_hints(function)
     for name, value in given.arguments.items():
         if not _fits(value, hint := hints.get(name, Any)):
-            return f"{name} must be {_describe(hint)}, got {reprlib.repr(value)}"
+            called = function.__qualname__.removesuffix(".__init__")
+            return f"{called}: {name} must be {_describe(hint)}, got {reprlib.repr(value)}"
     return ""
 
 

@@ -10,8 +10,7 @@ from .._errors import GraphOpsError
 
 # PyTorch stands between the user and a custom op.
 _LIBRARIES = ("graphops", "torch")
-# Python itself and installed packages, such as a test runner, call the user's code.
-_INSTALLED = (*(sysconfig.get_path(x) for x in ("stdlib", "scripts")), "<frozen ")
+_PYTHON = sysconfig.get_path("stdlib"), "<frozen "
 # The nearest ones, after which only the outermost is kept.
 MAX_CALLERS = 4
 
@@ -27,14 +26,23 @@ def user_line() -> str:
     frame: FrameType = sys._getframe(1)
     while frame.f_back and _is_in_a_library(frame):
         frame = frame.f_back
-    origin, callers = Origin(_line(frame)), []
-    while frame.f_back:
+    origin, callers, has_met_user = Origin(_line(frame)), [], not _is_installed(frame)
+    while frame.f_back and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-        file = frame.f_code.co_filename
-        if not (file.startswith(_INSTALLED) or "-packages" in file or _is_in_a_library(frame)):
+        if _is_in_a_library(frame):
+            continue
+        if not _is_installed(frame):
             callers.append(frame)
+            has_met_user = True
+        elif has_met_user:
+            break
     origin.callers = [*map(_line, callers[:MAX_CALLERS] + callers[MAX_CALLERS:][-1:])]
     return origin
+
+
+def _is_installed(frame: FrameType) -> bool:
+    """A layer that the user's code calls, or a test runner that calls the user's code."""
+    return frame.f_code.co_filename.startswith(_PYTHON) or "-packages" in frame.f_code.co_filename
 
 
 def _is_in_a_library(frame: FrameType) -> bool:

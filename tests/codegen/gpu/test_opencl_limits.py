@@ -78,7 +78,8 @@ def test_the_limits_follow_the_profile_and_the_rounding(reporting, profile, flag
     "op", ["bilinear_interp_v2", "nearest_interp_v2", "linspace", "randint", "randperm"]
 )
 def test_an_op_that_computes_in_float64_is_not_claimed_without_it(reporting, op):
-    report = check_op(op, reporting(extensions=""), cases=["sample0", "*to0"])
+    dtype = "int64" if op == "randint" else "float32"
+    report = check_op(op, reporting(extensions=""), dtype, cases=["sample0", "*to0"])
     kernels = [r for r in report.results if r.check in ("forward", "gradient")]
     assert {r.status for r in kernels} == {"not implemented"}
     assert f"beyond the device: op {op}" in str(report) and "needs float64" in str(report)
