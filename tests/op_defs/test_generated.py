@@ -21,10 +21,11 @@ def test_the_declared_samples(op_type):
 
 @pytest.mark.parametrize("op_type", OPS)
 def test_the_first_sample_in_every_dtype(op_type):
-    for dtype in OPS[op_type].dtypes:
-        for place in ("reference", "cpu")[: 1 + (dtype.name in ("bfloat16", "int32"))]:
-            report = check_op(op_type, place, [dtype], cases="sample0")
-            assert report.ok, report
+    dtypes = OPS[op_type].dtypes
+    compiled = [dtype for dtype in dtypes if dtype.name in ("bfloat16", "int32")]
+    for place, chosen in (("reference", dtypes), ("cpu", compiled))[: 1 + bool(compiled)]:
+        report = check_op(op_type, place, chosen, cases="sample0")
+        assert report.ok, report
 
 
 generated = {"__name__": __name__}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ..._arguments import entry_point
 from ..._paddle.names import KEYWORDS, MEMBERS
 from ..._program.operator import Operator
 from ..._program.program import Block, Program, program_guard
@@ -81,8 +82,9 @@ def pytest_runtest_makereport(
     """A test that asks a graphops object for something that only Paddle's has is a skip."""
     report = yield
     if call.excinfo and (missing := _missing_member(call.excinfo.value)):
-        asker = call.excinfo.traceback[-1]
-        if not asker.frame.f_globals.get("__name__", "").startswith("graphops"):
+        modules = {x: x.frame.f_globals.get("__name__", "") for x in call.excinfo.traceback}
+        *_, asker = (x for x, module in modules.items() if module != entry_point.__module__)
+        if not modules[asker].startswith("graphops"):
             reason = f"graphops does not support {missing}"
             report.outcome, report.longrepr = "skipped", (str(asker.path), asker.lineno + 1, reason)
     return report
