@@ -105,12 +105,15 @@ def _index_put(x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: b
     if not accumulate:
         places = torch.arange(x.numel()).view(x.shape)[tuple(indices)]
         only_if(len(places.unique()) == places.numel(), "an order among values for one element")
-    return x.index_put(indices, value.to(x.dtype), accumulate)
+    if value.dtype != x.dtype:
+        # Broadcast first, so that the gradient is summed in the value's own dtype.
+        value = value.expand_as(x[tuple(indices)]).to(x.dtype)
+    return x.index_put(indices, value, accumulate)
 
 
 def _embedding(ids: Tensor, table: Tensor, *, padding_idx: int) -> Tensor:
-    rows = F.embedding(ids.long(), table)
-    return rows.masked_fill((ids == padding_idx)[..., None], 0)
+    ids = ids.long()
+    return F.embedding(ids, table).masked_fill((ids == padding_idx)[..., None], 0)
 
 
 def _one_hot(x: Tensor, *, depth: int, dtype: Any, allow_out_of_range: bool) -> Any:
@@ -142,7 +145,11 @@ def _arange(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
 
 def _linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: Any) -> Tensor:
     chosen = TORCH_DTYPES.get(dtype, alike(start, stop)[0].dtype)
-    return torch.linspace(start.item(), stop.item(), num.item(), dtype=chosen)
+    ends = start.item(), stop.item()
+    if chosen.is_floating_point:
+        overflows = any(torch.finfo(chosen).max < abs(end) < math.inf for end in ends)
+        only_if(not overflows, "an end that overflows the dtype")
+    return torch.linspace(*ends, num.item(), dtype=chosen)
 
 
 ROWS: Rows = {

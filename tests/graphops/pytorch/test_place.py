@@ -1,4 +1,9 @@
+import json
+import platform
 import re
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +19,8 @@ from graphops._torch.to_torch import COUNTERPARTS  # noqa: E402
 
 DOCS = Path(__file__).parents[3] / "docs"
 DIFFERENCES = (DOCS / "pytorch-differences.md").read_text()
-REPRODUCER = re.compile(r"^\|[^|]*\|[^|]*\| `(.*)` \| (.*) \| (.*) \|$", re.MULTILINE)
+SECTIONS = {part.split()[0].lower(): part for part in DIFFERENCES.split("\n## ")[1:]}
+REPRODUCER = re.compile(r"^\|[^|]*\| ([^|]*) \| `(.*)` \| (.*) \| (.*) \|$", re.MULTILINE)
 ONE_OF_EACH_KIND = "elementwise_div conv2d layer_norm split top_k_v2 gather momentum fill_constant"
 
 
@@ -32,23 +38,44 @@ def test_samples(op_type):
 
 @pytest.mark.full
 @pytest.mark.parametrize("op_type", COUNTERPARTS)
-def test_every_disagreement_with_pytorch_is_documented(op_type):
-    report = check_op(op_type, go.TorchPlace())
-    assert any(r.status == "pass" and r.check == "forward" for r in report.results), report
-    assert not report.failures or op_type in ops_named_in(DIFFERENCES), report
+def test_every_disagreement_with_pytorch_is_documented(op_type, tmp_path):
+    # Some of PyTorch's kernels crash, which only the command line survives.
+    command = f"-m graphops check {op_type} --place torch:cpu --report report.json".split()
+    run = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode in (0, 1), run.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["complete"], run.stdout
+    results = report["results"]
+    assert any(r["status"] == "pass" and r["check"] == "forward" for r in results), run.stdout
+    for failure in (r for r in results if r["status"] == "fail"):
+        assert op_type in ops_named_in(SECTIONS[failure["grade"] or "crashes"]), failure
 
 
-def grad(function, x):
-    return torch.autograd.grad(function(x.requires_grad_()).sum(), x)[0]
+PRELUDE = """
+from math import inf, nan, nan as NaN
+import torch, torch.nn.functional as F
+from torch import ones, tensor as t
+h = lambda *xs: t(xs).half()
+grad = lambda f, x: torch.autograd.grad(f(x.requires_grad_()).sum(), x)[0]
+"""
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("code", "gives", "right"), REPRODUCER.findall(DIFFERENCES))
-def test_each_reproducer_gives_what_the_page_says(code, gives, right):
-    names = {"torch": torch, "F": torch.nn.functional, "t": torch.tensor, "grad": grad}
-    names |= {"h": lambda *xs: torch.tensor(xs).half(), "nan": np.nan, "NaN": np.nan, "inf": np.inf}
-    if gives == "RuntimeError":
-        with pytest.raises(RuntimeError):
+@pytest.mark.parametrize(("cause", "code", "gives", "right"), REPRODUCER.findall(DIFFERENCES))
+def test_each_reproducer_gives_what_the_page_says(cause, code, gives, right):
+    if "on x86-64" in cause and platform.machine() != "x86_64":
+        pytest.skip("needs x86-64")
+    if cause.startswith("oneDNN") and (
+        torch.backends.cpu.get_cpu_capability() != "AVX512" or torch.cpu._is_avx512_bf16_supported()
+    ):
+        pytest.skip("oneDNN has other kernels for this CPU")
+    if gives == "SIGSEGV":
+        assert subprocess.run([sys.executable, "-c", PRELUDE + code]).returncode == -signal.SIGSEGV
+        return
+    names = {}
+    exec(PRELUDE, names)
+    if gives.endswith("Error"):
+        with pytest.raises(eval(gives)):
             eval(code, names)
         return
     got, gives, right = eval(code, names).double().numpy(), eval(gives, names), eval(right, names)
@@ -134,3 +161,24 @@ def test_a_half_beside_a_float32_gives_the_ops_dtypes(op_type, shapes):
     got, right = (go.run_op(op_type, inputs, place=place) for place in ("torch:cpu", "reference"))
     for slot, y in right.items():
         np.testing.assert_allclose(got[slot], y, rtol=2e-3, strict=True)
+
+
+def test_the_gradient_of_a_broadcast_float32_value_is_not_summed_in_half():
+    inputs = {
+        "x": np.zeros(2, "float16"),
+        "indices": [np.array([0, 1])],
+        "value": np.zeros(1, "float32"),
+        "out@GRAD": np.array([2048, 1], "float16"),
+    }
+    assert go.run_op("index_put_grad", inputs, place="torch:cpu")["value@GRAD"].tolist() == [2049]
+
+
+def test_an_end_that_overflows_the_dtype_is_declined():
+    inputs = {"Start": np.float32([0]), "Stop": np.float32([65536]), "Num": np.int32([3])}
+    with pytest.raises(NotImplementedError, match="overflows the dtype"):
+        go.run_op("linspace", inputs, {"dtype": "float16"}, "torch:cpu")
+
+
+def test_id_255_in_uint8_is_not_the_padding_index():
+    inputs = {"Ids": np.uint8([255]), "W": np.arange(300.0)[:, None]}
+    assert go.run_op("lookup_table_v2", inputs, place="torch:cpu")["Out"].tolist() == [[255]]
