@@ -35,6 +35,7 @@ from ._calls.watch import watcher
 from ._case_run import CaseRun
 from ._cases.case import Case
 from ._cases.derive import cases_of, resized, sizes
+from ._cases.design import is_heavy
 from ._cases.select import select_cases
 from ._cases.sizes import sizes_in
 from ._cases.support import Support, allowed_values, spelt
@@ -43,6 +44,8 @@ from ._options import Options
 from ._oracle.compare import Verdict
 
 SHRINKING_STEPS = 40
+# Past so many derived cases, the rule of a heavy op is checked on every fourth.
+MANY_RULE_CASES = 16
 # Cases are drawn and compiled in batches of so many elements, or so many cases in a hurry.
 BATCH_ELEMENTS, HURRIED_BATCH = 1 << 23, 8
 # Other data to try, in turn, where an answer of all zeros would pass.
@@ -84,7 +87,11 @@ class Job:
         if self.check == "second order":
             return [case for case in cases if case.is_declared]
         if self.check == "rule":
-            return [case for case in cases if case.suits_differences]
+            cases = [case for case in cases if case.suits_differences]
+            derived = [case for case in cases if not case.is_declared]
+            left_out = derived if len(derived) > MANY_RULE_CASES and is_heavy(self.op) else []
+            ids = {case.id for i, case in enumerate(left_out) if i % 4}
+            return [case for case in cases if case.id not in ids]
         return [case for case in cases if self.check == "forward" or case.suits_gradients]
 
     def results(self) -> Iterator[Result]:

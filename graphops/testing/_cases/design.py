@@ -44,7 +44,7 @@ class _Effort(NamedTuple):
 _EFFORTS = {
     200: _Effort(SIZES, (65536, 8193, 1024, 129, 64), (1536, 12288, 98304), 48),
     700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12288, 98304), 48),
-    1050: _Effort([x for x in SIZES if x != 32768], (1024, 129), (1536, 12288), 48),
+    1050: _Effort([x for x in SIZES if x not in (32768, 81919)], (WIDE,), (1536, 12288), 32),
     2000: _Effort((81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32),
     math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12),
 }
@@ -61,6 +61,12 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     more = own.attributes(), own.inputs(), own.forms(), own.reductions()
     paths = own.masks(), own.units(), own.windows(), own.grids()
     return [[*dict.fromkeys(family)] for family in (*families, *more, *paths)]
+
+
+@lru_cache(512)
+def is_heavy(op: OpDef) -> bool:
+    """Whether the op gets few lengths in its later samples, to save time."""
+    return len(_Design(op, Support()).effort.later) < 3
 
 
 def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str], str]]:
