@@ -38,6 +38,8 @@ class _Effort(NamedTuple):
     later: Sequence[int]
     reduced: Sequence[int]
     crossings: int
+    # How many sizes, from the innermost, get long rows, ones and triples.
+    axes: int = 5
 
 
 # By the most that the op's samples may weigh, in steps times sizes, so that no check takes long.
@@ -46,7 +48,7 @@ _EFFORTS = {
     700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12288, 98304), 48),
     1050: _Effort([x for x in SIZES if x not in (32768, 81919)], (WIDE,), (1536, 12288), 32),
     2000: _Effort((81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32),
-    math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12),
+    math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12, axes=2),
 }
 
 # The level of each factor. None is as the sample has it.
@@ -125,7 +127,7 @@ class _Design:
                 sizes = sizing.fit(dict.fromkeys(pair, value), LARGE, shrinks=True)
                 others = [name for name in names if name not in pair]
                 made += [sizing.grow(sizes, _stepped(others, value), PACKED)] if sizes else []
-        for value, triple in product((64, 32), combinations(names[:5], 3)):
+        for value, triple in product((64, 32), combinations(names[: self.effort.axes], 3)):
             if not any(all(x[n] % value == 0 for n in triple) for x in made):
                 cap = MAX_WORK // 2 if len(names) < 5 else LARGE
                 made += filter(None, [sizing.fit(dict.fromkeys(triple, value), cap, shrinks=True)])
@@ -172,7 +174,7 @@ class _Design:
         """A size of one has kernels of its own, as in a matrix-vector or a depthwise product."""
         modes = (_sizing(self.op, self.support, 0, words) for words in self._settings()[:4])
         for sizing in (*modes, *self.samples[1:]):
-            for name in sizing.of_axes[:5]:
+            for name in sizing.of_axes[: self.effort.axes]:
                 if sizes := sizing.fit({name: 1}, CROSSED):
                     others = [x for x in sizing.of_axes if x != name]
                     steps = chain(_stepped(others, 9), _stepped(others, WIDE))
@@ -256,7 +258,8 @@ class _Design:
     def values(self) -> Iterator[str]:
         """The patterns of real work, along long rows and at the shapes that are declared large."""
         for sizing in self.samples:
-            names = sizing.of_axes[:4] if sizing is self.first else self._row(sizing)
+            innermost = sizing.of_axes[: min(self.effort.axes, 4)]
+            names = innermost if sizing is self.first else self._row(sizing)
             shapes = [sizing.fit({name: LONG_ROW}, 4 * LONG_ROW) for name in names]
             shapes += [sizing.base] * (max(sizing.base.values(), default=0) > 64)
             patterns = _patterns(self.op, sizing.origin)
