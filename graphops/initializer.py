@@ -71,7 +71,7 @@ def _require_numbers(initializer: Initializer, *names: str) -> None:
         value = getattr(initializer, name)
         if value is None and name.startswith("fan"):
             continue
-        if not (isinstance(value, Real) and value < 2**63 and -value < 2**63):
+        if not (isinstance(value, Real) and value < 2**63 and not value < -(2**63)):
             raise BadType(
                 f"{type(initializer).__name__}: {name} must be a number, got {value!r:.40}"
             )

@@ -171,8 +171,8 @@ class Block:
                 slot: [*map(VarType.of, group)]
                 for slot, group in definition.infer(tensors, parsed, effects).items()
             }
-            for result in members(results)[:1]:
-                require_kept(attrs and attrs.get("shape"), result.shape)
+            for first in members(results)[:1]:
+                require_kept(attrs and attrs.get("shape"), first.shape)
             targets = self._targets(definition, outputs, results)
 
         # Nothing has changed so far, so a refused op leaves the Program as it was.
