@@ -347,14 +347,6 @@ def conv2d(input: Variable, filter: Variable, *, strides: Sequence[int] | int = 
     Appends the op `conv2d`, and returns Output.
     """
 
-def conv2d_transpose(input: Variable, filter: Variable, bias: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
-    """The adjoint of `conv2d`, with Filter [channels, outputs / groups, height, width].
-
-    `output_padding` adds rows and columns at the far edges; `output_size` overrides it.
-
-    Appends the op `conv2d_transpose`, and returns Output.
-    """
-
 def conv3d(input: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1, 1), groups: int = 1, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
     """`conv2d` for volumes: Filter is [outputs, channels / groups, depth, height, width].
 
@@ -734,6 +726,20 @@ def sgd(param: Variable, learning_rate: Variable, grad: Variable, master_param: 
     Appends the op `sgd`, and returns ParamOut, MasterParamOut.
     """
 
+def max_pool2d_with_index(x: Variable, *, ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), global_pooling: bool = False, adaptive: bool = False, ceil_mode: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+    """Max pooling as in `pool2d`. The int32 Mask is each maximum's row * width + column.
+
+    Of equal maxima it names the first.
+
+    Appends the op `max_pool2d_with_index`, and returns Out, Mask.
+    """
+
+def max_pool3d_with_index(x: Variable, *, ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), global_pooling: bool = False, adaptive: bool = False, ceil_mode: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+    """`max_pool2d_with_index` for volumes: Mask counts the elements of a volume in order.
+
+    Appends the op `max_pool3d_with_index`, and returns Out, Mask.
+    """
+
 def pool2d(x: Variable, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', ceil_mode: bool = False, exclusive: bool = True, global_pooling: bool = False, adaptive: bool = False, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """The maximum or mean of each `ksize` window. With `adaptive`, `ksize` is the output's size.
 
@@ -741,6 +747,12 @@ def pool2d(x: Variable, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[
     mean does not count padding. Of equal maxima, the first gets the gradient.
 
     Appends the op `pool2d`, and returns Out.
+    """
+
+def pool3d(x: Variable, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', ceil_mode: bool = False, exclusive: bool = True, global_pooling: bool = False, adaptive: bool = False, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
+    """`pool2d` for volumes.
+
+    Appends the op `pool3d`, and returns Out.
     """
 
 def dropout(x: Variable, *, dropout_prob: float = 0.5, is_test: bool = False, dropout_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', fix_seed: bool = False, seed: int = 0, out: _Targets = None) -> tuple[Variable, Variable]:
@@ -1066,6 +1078,28 @@ def topk(x: Variable, *, k: int = 1, axis: int = -1, largest: bool = True, sorte
     """The `k` largest or smallest values along `axis`, always sorted, and their positions.
 
     Appends the op `top_k_v2`, and returns Out, Indices.
+    """
+
+def conv2d_transpose(input: Variable, filter: Variable, bias: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """The adjoint of `conv2d`, with Filter [channels, outputs / groups, height, width].
+
+    `output_padding` adds rows and columns at the far edges; `output_size` overrides it.
+
+    Appends the op `conv2d_transpose`, and returns Output.
+    """
+
+def conv3d_transpose(input: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1, 1), data_format: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """The adjoint of `conv3d`, with Filter [channels, outputs / groups, depth, height, width].
+
+    The attributes are those of `conv2d_transpose`. NCHW and NHWC stand for their 5-d forms.
+
+    Appends the op `conv3d_transpose`, and returns Output.
+    """
+
+def depthwise_conv2d_transpose(input: Variable, filter: Variable, bias: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """`conv2d_transpose` under the name that Paddle uses when each channel is a group.
+
+    Appends the op `depthwise_conv2d_transpose`, and returns Output.
     """
 
 def acos(x: Variable, *, out: _Targets = None) -> Variable:

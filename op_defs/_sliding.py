@@ -1,7 +1,7 @@
 """What convolution and pooling share: data layouts, and Paddle's padding rules."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from graphops import formula as f
 from graphops.formula import Tensor
@@ -10,6 +10,12 @@ Ints: TypeAlias = Sequence[int]
 Padding: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 Format2d: TypeAlias = Literal["NCHW", "NHWC"]
 Format3d: TypeAlias = Literal["NCDHW", "NDHWC"]
+
+
+def layout_of(data_format: str, rank: int) -> str:
+    """The layout with `rank` spatial axes. Some of Paddle's ops take NCHW or NHWC at any rank."""
+    spatial = "DHW"[-rank:]
+    return f"N{spatial}C" if data_format.endswith("C") else f"NC{spatial}"
 
 
 def channels_first(x: Tensor, data_format: str) -> Tensor:
@@ -68,3 +74,11 @@ def reference_margins(
         else:
             result.append((paddings[axis % len(paddings)],) * 2)
     return result
+
+
+def taps(offset: Ints, counts: Ints, strides: Ints, dilations: Ints) -> tuple[Any, ...]:
+    """For references: the elements that one weight meets as the window slides."""
+    return ..., *(
+        slice(at * dilation, at * dilation + count * stride, stride)
+        for at, count, stride, dilation in zip(offset, counts, strides, dilations)
+    )

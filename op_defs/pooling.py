@@ -1,31 +1,77 @@
 """Pooling: the maximum or the mean of each window."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from graphops import formula as f
 from graphops import op, sample
 from graphops.formula import Array, Tensor
 
+from ._pooling_windows import windows_of
 from ._sliding import (
     Format2d,
+    Format3d,
     Ints,
     Padding,
     channels_first,
     in_format,
-    margins,
-    per_axis,
     reference_margins,
 )
 
 
-class Windows(NamedTuple):
-    """Values [N, C, kH, kW, outH, outW], and the number that each window's mean divides by."""
+def reference_spans(
+    lengths: Ints,
+    *,
+    ksize: Any,
+    strides: Any,
+    paddings: Ints,
+    ceil_mode: bool,
+    global_pooling: bool,
+    adaptive: bool,
+    padding_algorithm: Padding = "EXPLICIT",
+) -> list[list[tuple[int, int]]]:
+    """For each axis, where each window starts and ends. Padding lies outside 0 to the length."""
+    if global_pooling:
+        adaptive, ksize = True, 1
+    ksize, strides = (np.broadcast_to(each, len(lengths)).tolist() for each in (ksize, strides))
+    sides = reference_margins(padding_algorithm, paddings, lengths, ksize, strides)
+    spans = []
+    for length, size, stride, (before, after) in zip(lengths, ksize, strides, sides):
+        if adaptive:
+            spans.append(
+                [(i * length // size, math.ceil((i + 1) * length / size)) for i in range(size)]
+            )
+        else:
+            limit = length + after + (stride - 1 if ceil_mode else 0)
+            starts = [at for at in range(-before, length, stride) if at + size <= limit]
+            spans.append([(at, min(at + size, length + after)) for at in starts])
+    return spans
 
-    values: Tensor
-    counts: Tensor | int
+
+def reference(
+    x: Array, *, pooling_type: str, exclusive: bool, data_format: str, **rest: Any
+) -> Array:
+    axes = [axis for axis, letter in enumerate(data_format) if letter in "DHW"]
+    for axis, spans in zip(axes, reference_spans([x.shape[axis] for axis in axes], **rest)):
+        pooled = []
+        for start, end in spans:
+            part = x.take(range(max(start, 0), min(end, x.shape[axis])), axis)
+            count = part.shape[axis] if exclusive else end - start
+            pooled.append(part.max(axis) if pooling_type == "max" else part.sum(axis) / count)
+        x = np.stack(pooled, axis)
+    return x
+
+
+def reference_with_index(x: Array, **attrs: Any) -> tuple[Array, Array]:
+    lengths = x.shape[2:]
+    places = np.broadcast_to(np.arange(math.prod(lengths), dtype="int32").reshape(lengths), x.shape)
+    # From the last axis to the first, so that the first maximum in row-major order is left.
+    for axis, spans in reversed(list(enumerate(reference_spans(lengths, **attrs), 2))):
+        parts = [range(max(start, 0), min(end, x.shape[axis])) for start, end in spans]
+        best = np.stack([part[0] + x.take(part, axis).argmax(axis) for part in parts], axis)
+        x, places = np.take_along_axis(x, best, axis), np.take_along_axis(places, best, axis)
+    return x, places
 
 
 @op(
@@ -68,116 +114,144 @@ def pool2d(
     `ceil_mode` keeps a last, partial window if it starts before the image ends. An `exclusive`
     mean does not count padding. Of equal maxima, the first gets the gradient.
     """
-    x = channels_first(x, data_format)
-    lengths = x.shape[2:]
-    f.require((lengths[0] > 0) & (lengths[1] > 0), f"cannot pool images of size {list(lengths)}")
-    fill = -math.inf if pooling_type == "max" else 0.0
-    if global_pooling:
-        windows = Windows(x[..., None, None], math.prod(lengths))
-    elif adaptive:
-        windows = adaptive_windows(x, per_axis("ksize", ksize, 2), fill)
-    else:
-        sizes, strides = per_axis("ksize", ksize, 2), per_axis("strides", strides, 2)
-        sides = margins(padding_algorithm, paddings, lengths, sizes, strides)
-        windows = sliding_windows(x, sizes, strides, sides, fill, ceil_mode, exclusive)
-    if pooling_type == "max":
-        return in_format(first_maximum(windows.values), data_format)
-    return in_format(f.sum(windows.values, (2, 3)) / windows.counts, data_format)
+    windows = windows_of(
+        channels_first(x, data_format),
+        pooling_type,
+        ksize,
+        strides,
+        paddings,
+        padding_algorithm,
+        ceil_mode,
+        exclusive,
+        global_pooling,
+        adaptive,
+    )
+    return in_format(windows.maximum() if pooling_type == "max" else windows.mean(), data_format)
 
 
-def sliding_windows(
+pool2d.reference(reference)
+
+
+@op(
+    samples=[
+        sample((2, 2, 4, 2, 6), ksize=2, strides=2, pooling_type="max"),
+        sample(
+            (2, 2, 3, 4, 5),
+            ksize=(2, 3, 2),
+            strides=2,
+            paddings=(1, 1, 0),
+            ceil_mode=True,
+            pooling_type="avg",
+        ),
+        sample(
+            (2, 3, 5, 4, 2), ksize=(2, 2, 3), adaptive=True, data_format="NDHWC", pooling_type="avg"
+        ),
+    ],
+)
+def pool3d(
     x: Tensor,
-    sizes: Ints,
-    strides: Ints,
-    sides: list[tuple[int, int]],
-    fill: float,
-    ceil_mode: bool,
-    exclusive: bool,
-) -> Windows:
-    widths, counts = [], []
-    for length, size, stride, (before, after) in zip(x.shape[2:], sizes, strides, sides):
-        f.require(
-            (before < size) & (after < size), f"padding {sides} must be less than ksize {[*sizes]}"
-        )
-        room = before + length + after - size
-        last = room // stride
-        if ceil_mode:
-            last = f.smaller(-(-room // stride), (before + length - 1) // stride)
-        f.require(last >= 0, f"ksize {list(sizes)} does not fit in {list(x.shape[2:])}")
-        widths.append((before, f.larger(last * stride + size - before - length, 0)))
-        start = f.arange(last + 1) * stride - before
-        low, high = (0, length) if exclusive else (-before, length + after)
-        counts.append(f.minimum(start + size, high) - f.maximum(start, low))
-    values = f.windows(f.pad(x, widths, fill), sizes, strides, (1, 1))
-    if all(f.surely(width == 0) for pair in widths for width in pair):
-        return Windows(values, math.prod(sizes))
-    return Windows(values, counts[0][:, None] * counts[1])
-
-
-def adaptive_windows(x: Tensor, outputs: Ints, fill: float) -> Windows:
-    """Output i covers the inputs from floor(i * length / outputs) to where output i + 1 begins."""
-    lengths = x.shape[2:]
-    if all(f.surely(length % count == 0) for length, count in zip(lengths, outputs)):
-        sizes = [length // count for length, count in zip(lengths, outputs)]
-        return Windows(f.windows(x, sizes, sizes, (1, 1)), math.prod(sizes))
-
-    def spans(length: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        start = f.arange(count) * length // count
-        end = ((f.arange(count) + 1) * length + count - 1) // count
-        index = start + f.arange((length + 2 * count - 2) // count)[:, None]
-        return f.minimum(index, end - 1), index < end, end - start
-
-    (rows, in_rows, heights), (columns, in_columns, widths) = map(spans, lengths, outputs)
-    pixels = f.reshape(x, (*x.shape[:2], math.prod(lengths)))
-    values = f.take(pixels, rows[:, None, :, None] * lengths[1] + columns[:, None], 2)
-    inside = in_rows[:, None, :, None] & in_columns[:, None]
-    return Windows(f.where(inside, values, fill), heights[:, None] * widths)
-
-
-def first_maximum(windows: Tensor) -> Tensor:
-    def gradient(g: Tensor, peak: Tensor) -> Tensor:
-        place = f.iota(windows.shape, 2) * windows.shape[3] + f.iota(windows.shape, 3)
-        place = f.cast(place, f.int32)
-        wins = (windows == peak) | (windows != windows)
-        first = f.min(f.where(wins, place, 2**31 - 1), (2, 3), keepdims=True)
-        return f.where(place == first, g, 0)
-
-    peak = f.custom_gradient(f.max(windows, (2, 3), keepdims=True), (windows, gradient))
-    return f.squeeze(peak, (2, 3))
-
-
-@pool2d.reference
-def _(
-    x: Array,
     *,
-    pooling_type: str,
-    ksize: Ints,
-    strides: Ints,
-    paddings: Ints,
-    padding_algorithm: Padding,
-    ceil_mode: bool,
-    exclusive: bool,
-    global_pooling: bool,
-    adaptive: bool,
-    data_format: str,
-) -> Array:
-    axes = data_format.index("H"), data_format.index("W")
-    lengths = [x.shape[axis] for axis in axes]
-    if global_pooling:
-        adaptive, ksize = True, (1, 1)
-    ksize, strides = (ksize[0], ksize[-1]), (strides[0], strides[-1])
-    sides = reference_margins(padding_algorithm, paddings, lengths, ksize, strides)
-    for axis, length, size, stride, (before, after) in zip(axes, lengths, ksize, strides, sides):
-        if adaptive:
-            spans = [(i * length // size, math.ceil((i + 1) * length / size)) for i in range(size)]
-        else:
-            limit = length + after + (stride - 1 if ceil_mode else 0)
-            starts = [at for at in range(-before, length, stride) if at + size <= limit]
-            spans = [(at, min(at + size, length + after)) for at in starts]
-        pooled = []
-        for start, end in spans:
-            part = x.take(range(max(start, 0), min(end, length)), axis)
-            count = part.shape[axis] if exclusive else end - start
-            pooled.append(part.max(axis) if pooling_type == "max" else part.sum(axis) / count)
-        x = np.stack(pooled, axis)
-    return x
+    pooling_type: Literal["max", "avg"],
+    ksize: Ints = (),
+    strides: Ints = (1, 1, 1),
+    paddings: Ints = (0, 0, 0),
+    padding_algorithm: Padding = "EXPLICIT",
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    data_format: Format3d = "NCDHW",
+) -> Tensor:
+    """`pool2d` for volumes."""
+    windows = windows_of(
+        channels_first(x, data_format),
+        pooling_type,
+        ksize,
+        strides,
+        paddings,
+        padding_algorithm,
+        ceil_mode,
+        exclusive,
+        global_pooling,
+        adaptive,
+    )
+    return in_format(windows.maximum() if pooling_type == "max" else windows.mean(), data_format)
+
+
+pool3d.reference(reference)
+
+
+@op(
+    outputs=["Out", "Mask"],
+    samples=[
+        sample((2, 3, 6, 4), ksize=(2, 2), strides=(2, 2)),
+        sample((2, 2, 6, 7), ksize=(3, 2), strides=2, paddings=(1, 0), ceil_mode=True),
+        sample((2, 2, 7, 5), ksize=(2, 3), adaptive=True),
+    ],
+)
+def max_pool2d_with_index(
+    x: Tensor,
+    *,
+    ksize: Ints = (),
+    strides: Ints = (1, 1),
+    paddings: Ints = (0, 0),
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Max pooling as in `pool2d`. The int32 Mask is each maximum's row * width + column.
+
+    Of equal maxima it names the first.
+    """
+    windows = windows_of(
+        channels_first(x, "NCHW"),
+        "max",
+        ksize,
+        strides,
+        paddings,
+        "EXPLICIT",
+        ceil_mode,
+        True,
+        global_pooling,
+        adaptive,
+    )
+    return windows.maximum(), windows.position_of_maximum(x.shape[2:])
+
+
+max_pool2d_with_index.reference(reference_with_index)
+
+
+@op(
+    outputs=["Out", "Mask"],
+    samples=[
+        sample((2, 2, 3, 4, 5), ksize=(2, 3, 2), strides=2, paddings=(1, 1, 0)),
+        sample((2, 2, 3, 5, 4), ksize=(2, 2, 3), adaptive=True),
+    ],
+)
+def max_pool3d_with_index(
+    x: Tensor,
+    *,
+    ksize: Ints = (),
+    strides: Ints = (1, 1, 1),
+    paddings: Ints = (0, 0, 0),
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`max_pool2d_with_index` for volumes: Mask counts the elements of a volume in order."""
+    windows = windows_of(
+        channels_first(x, "NCDHW"),
+        "max",
+        ksize,
+        strides,
+        paddings,
+        "EXPLICIT",
+        ceil_mode,
+        True,
+        global_pooling,
+        adaptive,
+    )
+    return windows.maximum(), windows.position_of_maximum(x.shape[2:])
+
+
+max_pool3d_with_index.reference(reference_with_index)

@@ -1,5 +1,7 @@
 """Convolution, pooling and resampling."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -28,13 +30,31 @@ def test_grouped_dilated_convolution_for_any_batch(place):
             assert_allclose(got, want, strict=True)
 
 
-def test_transposed_convolution_is_the_adjoint_of_convolution():
-    x, w = rng.normal(size=(2, 4, 8, 7)), rng.normal(size=(6, 2, 3, 2))
-    attrs = {"strides": [2, 3], "paddings": [1, 0], "dilations": [1, 2], "groups": 2}
-    y = go.run_op("conv2d", {"Input": x, "Filter": w}, attrs, "reference")["Output"]
-    attrs["output_size"] = [8, 7]
-    back = go.run_op("conv2d_transpose", {"Input": y, "Filter": w}, attrs, "reference")["Output"]
-    assert_allclose(np.vdot(x, back), np.vdot(y, y))
+@pytest.mark.parametrize("rank", [2, 3])
+def test_transposed_convolution_is_the_adjoint_of_convolution(rank):
+    x, w = rng.normal(size=(2, 4, *[8, 7, 6][:rank])), rng.normal(size=(6, 2, *[3, 2, 2][:rank]))
+    attrs = {"strides": [2, 3, 2], "paddings": [1, 0, 2], "dilations": [1, 2, 1]}
+    attrs = {name: values[:rank] for name, values in attrs.items()} | {"groups": 2}
+    y = go.run_op(f"conv{rank}d", {"Input": x, "Filter": w}, attrs, "reference")["Output"]
+    attrs["output_size"] = x.shape[2:]
+    back = go.run_op(f"conv{rank}d_transpose", {"Input": y, "Filter": w}, attrs, "reference")
+    assert_allclose(np.vdot(x, back["Output"]), np.vdot(y, y))
+
+
+def test_a_transposed_convolution_holds_little_but_its_products():
+    inputs = {"Input": np.ones((2, 8, 12, 12, 12)), "Filter": np.ones((8, 8, 3, 3, 3))}
+    tracemalloc.start()
+    go.run_op("conv3d_transpose", inputs, {"strides": 2}, "reference")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 27 * inputs["Input"].nbytes
+
+
+def test_the_mask_of_max_pooling_names_the_first_maximum_and_never_padding(place):
+    x = np.float32([[[[-np.inf, 5, 5], [-np.inf, 7, 7]]]])
+    attrs = {"ksize": 2, "strides": [1, 2], "paddings": 1}
+    mask = go.run_op("max_pool2d_with_index", {"X": x}, attrs, place)["Mask"]
+    assert_array_equal(mask, np.int32([[[[0, 1], [0, 4], [3, 4]]]]), strict=True)
 
 
 @pytest.mark.parametrize("kind", ["avg", "max"])

@@ -132,6 +132,18 @@ class Affine:
             if sum(other[own] != 0 and n > 1 for other, n in zip(self.steps, shape)) == 1
         }
 
+    def overlapping_axes(self, shape: Shape) -> list[int]:
+        """Short axes of the view such that, at one position of them, no element is read twice."""
+        taken: set[int] = set()
+        found = []
+        for axis in sorted(range(len(shape)), key=lambda axis: (-shape[axis], -axis)):
+            moved = {own for own, step in enumerate(self.steps[axis]) if step}
+            if moved and taken.isdisjoint(moved):
+                taken |= moved
+            else:
+                found.append(axis)
+        return sorted(found)
+
     def batched(self) -> "Affine":
         """With one more axis in front of both the view and its source."""
         steps = (step_along(0, len(self.starts) + 1), *((0, *step) for step in self.steps))
@@ -163,10 +175,13 @@ class Fold(Arithmetic):
     index: Affine
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
-        places = self.index.of(np.arange(node.size).reshape(node.shape), args[0].shape)
-        total = np.zeros(node.size, compute_type(node.dtype))
-        np.add.at(total, places.ravel(), args[0].ravel())
-        return total.reshape(node.shape)
+        (x,) = args
+        total = np.zeros(node.shape, compute_type(node.dtype))
+        places, serial = self.index.of(total, x.shape), self.index.overlapping_axes(x.shape)
+        places, x = (np.moveaxis(each, serial, range(len(serial))) for each in (places, x))
+        for at in np.ndindex(x.shape[: len(serial)] if x.size else (0,)):
+            places[*at, ...] += x[at]
+        return total
 
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         return view(g, node.args[0].shape, self.index)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import torch
 import torch.nn.functional as F
 
-from .common import Rows, Tensor, alike, channels_first, in_layout, only_if, promoting
+from .common import Rows, Tensor, alike, channels_first, from_int64, in_layout, only_if, promoting
 
 Ints: TypeAlias = Sequence[int]
 
@@ -59,7 +60,7 @@ def _convolution(
 def _transposed(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
+    bias: Tensor | None = None,
     *,
     strides: Ints,
     paddings: Ints,
@@ -72,13 +73,15 @@ def _transposed(
 ) -> Tensor:
     x, weight, bias = alike(channels_first(x, data_format), weight, bias)
     sides = _even(_margins(x, weight.shape[2:], strides, paddings, padding_algorithm))
-    dilations = _per_axis([1] if padding_algorithm == "SAME" else dilations, 2)
+    rank = x.ndim - 2
+    dilations = _per_axis([1] if padding_algorithm == "SAME" else dilations, rank)
     if output_size:
-        spans = zip(x.shape[2:], weight.shape[2:], _per_axis(strides, 2), dilations, sides)
+        spans = zip(x.shape[2:], weight.shape[2:], _per_axis(strides, rank), dilations, sides)
         natural = [(n - 1) * s + (k - 1) * d + 1 - 2 * p for n, k, s, d, p in spans]
         output_padding = [size - least for size, least in zip(output_size, natural)]
     bias = None if bias is None else bias.flatten()
-    y = F.conv_transpose2d(x, weight, bias, strides, sides, output_padding or 0, groups, dilations)
+    convolve = F.conv_transpose2d if rank == 2 else F.conv_transpose3d
+    y = convolve(x, weight, bias, strides, sides, output_padding or 0, groups, dilations)
     return in_layout(y, data_format)
 
 
@@ -95,17 +98,31 @@ def _pool(
     global_pooling: bool,
     adaptive: bool,
     data_format: str,
-) -> Tensor:
-    x, sizes = channels_first(x, data_format), _per_axis([1] if global_pooling else ksize, 2)
+    **options: bool,
+) -> Any:
+    x, rank = channels_first(x, data_format), x.ndim - 2
+    sizes = _per_axis([1] if global_pooling else ksize, rank)
     if global_pooling or adaptive:
-        return in_layout(getattr(F, f"adaptive_{pooling_type}_pool2d")(x, sizes), data_format)
-    sides = _even(_margins(x, sizes, strides, paddings, padding_algorithm))
-    only_if(all(2 * side <= size for side, size in zip(sides, sizes)), "padding over half a window")
-    if pooling_type == "max":
-        y = F.max_pool2d(x, sizes, strides, sides, ceil_mode=ceil_mode)
+        pool = getattr(F, f"adaptive_{pooling_type}_pool{rank}d")
+        y = pool(x, sizes, **options)
     else:
-        y = F.avg_pool2d(x, sizes, strides, sides, ceil_mode, count_include_pad=not exclusive)
+        sides = _even(_margins(x, sizes, strides, paddings, padding_algorithm))
+        only_if(all(2 * p <= size for p, size in zip(sides, sizes)), "padding over half a window")
+        if pooling_type == "avg":
+            only_if(
+                rank == 2 or all(map(int.__ge__, x.shape[2:], sizes)),
+                "a window over the volume's size",
+            )
+            options["count_include_pad"] = not exclusive
+        pool = getattr(F, f"{pooling_type}_pool{rank}d")
+        y = pool(x, sizes, strides, sides, ceil_mode=ceil_mode, **options)
     return in_layout(y, data_format)
+
+
+def _pool_with_index(x: Tensor, **attrs: Any) -> tuple[Tensor, Tensor]:
+    attrs |= {"padding_algorithm": "EXPLICIT", "exclusive": True, "data_format": "NCHW"}
+    y, index = _pool(x, pooling_type="max", return_indices=True, **attrs)
+    return y, from_int64(index, torch.int32)
 
 
 def _interpolate(
@@ -135,9 +152,16 @@ def _interpolate(
 
 
 ROWS: Rows = {
-    **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _convolution),
+    "conv2d": _convolution,
+    "conv3d": _convolution,
+    "depthwise_conv2d": _convolution,
     "conv2d_transpose": _transposed,
+    "conv3d_transpose": _transposed,
+    "depthwise_conv2d_transpose": _transposed,
     "pool2d": _pool,
+    "pool3d": _pool,
+    "max_pool2d_with_index": _pool_with_index,
+    "max_pool3d_with_index": _pool_with_index,
     "bilinear_interp_v2": _interpolate,
     "nearest_interp_v2": _interpolate,
     "grid_sampler": promoting(F.grid_sample),
