@@ -6,7 +6,7 @@ import platform
 import re
 import tempfile
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from graphops.backend import CCompiler, DiskCache, PlaceError, digest
@@ -20,6 +20,13 @@ FLAGS = (
     *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"),
     *("-fno-math-errno", "-fno-trapping-math"),
 )
+# These passes take about a quarter of gcc's time, and make no kernel faster.
+GCC_SHORTCUTS = (
+    *("-fno-tree-vrp", "-fno-thread-jumps", "-fno-tree-tail-merge", "-fno-predictive-commoning"),
+    *("-fno-tree-slp-vectorize", "-fno-ipa-cp", "-fno-ipa-icf", "-fno-dse"),
+    *("-fno-rerun-cse-after-loop", "-fno-cse-follow-jumps", "-fno-crossjumping"),
+    "-fno-schedule-insns2",
+)
 KERNELS_PER_FILE = 24
 _KERNEL_NAME = re.compile(r"\bkernel(?=_|\))")
 
@@ -32,8 +39,9 @@ def named(source: str, name: str) -> str:
 class Compiler:
     def __init__(self, cc: CCompiler) -> None:
         self._cc, self._flags = cc, [*FLAGS, *_native_flags()]
+        self._shortcuts: tuple[str, ...] = GCC_SHORTCUTS
         self._disk = DiskCache()
-        self._identity = digest(cc.identity(), *self._flags, _processor())
+        self._identity = digest(cc.identity(), *self._flags, *GCC_SHORTCUTS, _processor())
         self._addresses: dict[str, int] = {}
 
     def kernels(self, sources: Iterable[str], jobs: int) -> dict[str, int]:
@@ -58,7 +66,11 @@ class Compiler:
     def _compile(self, source: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder, "kernels.so")
-            complaint = self._cc.build(self._flags, "-", str(output), source.encode())
+            build = partial(self._cc.build, file="-", output=str(output), text=source.encode())
+            complaint = build([*self._flags, *(shortcuts := self._shortcuts)])
+            if complaint is not None and shortcuts and (complaint := build(self._flags)) is None:
+                # It is not gcc.
+                self._shortcuts = ()
             if complaint is not None:
                 raise PlaceError(
                     f"the C compiler {' '.join(self._cc.program)} failed; CC must name a working "

@@ -103,6 +103,17 @@ def test_a_launcher_works_and_does_not_hide_a_new_compiler(python, tmp_path):
         assert words[0] == version and words.index("-O2") < words.index("-O0")
 
 
+@pytest.mark.parametrize(("compiler", "calls"), [("gcc", [1, 1]), ("clang", [1, 0, 0])])
+def test_gcc_takes_its_shortcuts_and_clang_is_offered_them_once(compiler, calls, python, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    wrapper, log = tmp_path / "cc", tmp_path / "log"
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec {compiler} "$@"\n')
+    wrapper.chmod(0o700)
+    python(CC=str(wrapper))
+    assert [line.count("-fno-tree-vrp") for line in log.read_text().splitlines()] == calls
+
+
 def test_without_a_compiler_the_default_place_warns_once_and_works(python):
     assert python(SCRIPT + "run()", CC="no-such-cc").stderr.count("install gcc or clang") == 1
 
