@@ -40,15 +40,21 @@ class _Effort(NamedTuple):
     crossings: int
     # How many sizes, from the innermost, get long rows, ones and triples.
     axes: int = 5
+    # Whether the gradient rule is checked on only some of the derived cases.
+    is_heavy: bool = False
 
 
 # By the most that the op's samples may weigh, in steps times sizes, so that no check takes long.
 _EFFORTS = {
     200: _Effort(SIZES, (65536, 8193, 1024, 129, 64), (1536, 12288, 98304), 48),
     700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12288, 98304), 48),
-    1050: _Effort([x for x in SIZES if x not in (32768, 81919)], (WIDE,), (1536, 12288), 32),
-    2000: _Effort((81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32),
-    math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12, axes=2),
+    1050: _Effort(
+        [x for x in SIZES if x not in (32768, 81919)], (WIDE,), (1536, 12288), 32, is_heavy=True
+    ),
+    2000: _Effort(
+        (81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32, is_heavy=True
+    ),
+    math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12, axes=2, is_heavy=True),
 }
 
 # The level of each factor. None is as the sample has it.
@@ -65,10 +71,17 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     return [[*dict.fromkeys(family)] for family in (*families, *more, *paths)]
 
 
-@lru_cache(512)
 def is_heavy(op: OpDef) -> bool:
-    """Whether the op gets few lengths in its later samples, to save time."""
-    return len(_Design(op, Support()).effort.later) < 3
+    return _effort(_samples(op, Support())).is_heavy
+
+
+def _samples(op: OpDef, support: Support) -> list[Sizing]:
+    return [_sizing(op, support, origin, ()) for origin in range(len(samples_of(op)))]
+
+
+def _effort(samples: Sequence[Sizing]) -> _Effort:
+    weight = sum(x.steps * len(x.of_axes) for x in samples)
+    return next(effort for most, effort in _EFFORTS.items() if weight <= most)
 
 
 def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str], str]]:
@@ -83,10 +96,9 @@ def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str]
 class _Design:
     def __init__(self, op: OpDef, support: Support) -> None:
         self.op, self.support = op, support
-        self.samples = [Sizing(op, support, origin) for origin in range(len(samples_of(op)))]
+        self.samples = _samples(op, support)
         self.first = self.samples[0]
-        weight = sum(x.steps * len(x.of_axes) for x in self.samples)
-        self.effort = next(effort for most, effort in _EFFORTS.items() if weight <= most)
+        self.effort = _effort(self.samples)
 
     def alone(self) -> Iterator[str]:
         """Each size at each value. Sizes that are small enough share a case."""

@@ -8,7 +8,7 @@ from ..._declare.opdef import OpDef
 from ..._declare.samples import named_in
 from ..._ir.tensor import Tensor
 from .case import case_id
-from .outline import outline
+from .outline import Outline, outline
 from .sizes import Sizes, at_sizes, declared_sizes, numbers_of, owner, template
 from .support import Support
 from .variants import variants_of
@@ -69,16 +69,18 @@ class Sizing:
         first = owner(next(iter(numbers_of(self.op, self.sample)), ""))
         return [name for name in self.of_axes if first in map(owner, self._labels[name])]
 
+    @cached_property
+    def _outline(self) -> Outline:
+        return outline(self.op, at_sizes(self.op, self.sample, self.base)) or Outline(0)
+
     @property
     def steps(self) -> int:
-        found = outline(self.op, at_sizes(self.op, self.sample, self.base))
-        return found.steps if found else 0
+        return self._outline.steps
 
     @property
     def has_several_shapes(self) -> bool:
         """Whether the op reduces, moves or broadcasts anything."""
-        found = outline(self.op, at_sizes(self.op, self.sample, self.base))
-        return bool(found and sum(math.prod(shape) > 1 for shape in found.shapes) > 1)
+        return sum(math.prod(shape) > 1 for shape in self._outline.shapes) > 1
 
     def named_at(self, label: str) -> str | None:
         return next((name for name in self.of_axes if label in self._labels[name]), None)
