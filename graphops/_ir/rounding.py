@@ -72,7 +72,8 @@ def roundings(count: Array | int) -> Array:
 
     Roundings mostly cancel, so even a serial sum stays within a multiple of the square root.
     """
-    return np.asarray(np.clip(count - 1, 0, np.sqrt(count) + 2))
+    # Not `np.clip`, which is several times slower on a scalar.
+    return np.asarray(np.minimum(np.maximum(count - 1, 0), np.sqrt(count) + 2))
 
 
 def long_sum_error(

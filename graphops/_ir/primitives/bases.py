@@ -121,14 +121,18 @@ class Elementwise(Arithmetic):
                 continue
             # A smooth function is probed further out and scaled back, so that float64 sees it move.
             step = np.maximum(error, np.abs(x) * 2.0**-40) if is_smooth else error
-            step = np.where(error > 0, step, 0)
+            if not error.min() > 0:
+                step = np.where(error > 0, step, 0)
             values, moves = [arg.value for arg in args], []
             for values[position] in (x - step, x + step):
                 moves.append(np.abs(function(*values) - value))
-            # Defined here but on neither side, as a whole power of a negative number is.
-            isolated = np.isnan(moves[0]) & np.isnan(moves[1])
-            move = np.where(isolated | (step == 0), 0, np.maximum(*moves) * (error / step))
-            carried += np.where(np.isinf(error), np.inf, move)
+            move = np.maximum(*moves) * (error / step)
+            # A step of zero and an infinite error both give NaN.
+            if not move.max() < np.inf:
+                # Defined here but on neither side, as a whole power of a negative number is.
+                isolated = np.isnan(moves[0]) & np.isnan(moves[1])
+                move = np.where(np.isinf(error), np.inf, np.where(isolated | (step == 0), 0, move))
+            carried += move
         return carried
 
 
@@ -150,10 +154,11 @@ def sum_error(
         return applied(node)(terms, *(index.value for index in indices))
 
     count = add_up(np.ones(x.value.shape)) if count is None else count
-    if is_exact(args) and np.max(count) < 2:
+    most = count if isinstance(count, int) else count.max()
+    if is_exact(args) and most < 2:
         return None
     size = add_up(np.abs(x.value))
-    if np.max(count) <= LONG:
+    if most <= LONG:
         error = roundings(count) * (format.eps / 2) * size
     else:
         net = np.abs(add_up(x.value))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -50,15 +50,23 @@ class Const(Leaf):
         return np.array(self.value, node.storage)
 
     def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
-        is_small_integer = value == np.rint(value) and np.abs(value) * format.eps <= 1
-        return None if is_small_integer else _conversion_error(node, value, None, format)
+        error = _constant_error(value.item(), node.storage, format)
+        return None if error is None else np.array(error)
+
+
+@lru_cache(1024)
+def _constant_error(value: Scalar, storage: DType, format: Format) -> float | None:
+    if value == np.rint(value) and np.abs(value) * format.eps <= 1:
+        return None
+    error = _conversion_error(storage, np.array(value), None, format)
+    return None if error is None else float(error)
 
 
 def _conversion_error(
-    node: Tensor, value: Array, carried: Array | None, format: Format
+    storage: DType, value: Array, carried: Array | None, format: Format
 ) -> Array | None:
-    if carried is None and format.eps <= 2 * format_of(node.storage).eps:
-        kept = convert(value, node.storage).astype(float64)
+    if carried is None and format.eps <= 2 * format_of(storage).eps:
+        kept = convert(value, storage).astype(float64)
         if np.array_equal(kept, value, equal_nan=True):
             return None
     size = np.where(np.isfinite(value), np.abs(value), 0)
@@ -100,7 +108,7 @@ class Cast(Elementwise):
             source = format_of(node.args[0].storage)
             if source.eps >= target.eps and source.largest <= target.largest:
                 return args[0].error
-        return _conversion_error(node, value, args[0].error, target)
+        return _conversion_error(node.storage, value, args[0].error, target)
 
     def doubt(self, node: Tensor, value: Array, args: Args) -> Array | None:
         x, radius = args[0].value, args[0].radius

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw, Sample, named_in, value_at
@@ -53,6 +54,7 @@ def is_case_id(text: str) -> bool:
     return bool(_ID.fullmatch(text)) and not any(wildcard in text for wildcard in "*?")
 
 
+@lru_cache(4096)
 def parse_case(op: OpDef, text: str) -> Case:
     match = _ID.fullmatch(text)
     if not match or int(match[1]) >= len(samples_of(op)):

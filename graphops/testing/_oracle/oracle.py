@@ -192,15 +192,20 @@ class Oracle:
     ) -> list[ValueWithError]:
         order = topological_order(roots, known)
         uses = Counter([*roots, *(arg for node in order if node not in known for arg in node.args)])
+        repeats = _repeats(node for node in order if node not in known and node not in saved)
+        uses.update(repeats.values())
         values: dict[Tensor, ValueWithError] = {}
         with np.errstate(all="ignore"):
             for node in order:
                 if node in known:
                     values[node] = self._load(node, known[node])
                     continue
-                result = self._step(node, [values[arg] for arg in node.args])
-                values[node] = self._rounded(result, saved.get(node))
-                for arg in node.args:
+                if node in repeats:
+                    values[node], read = values[repeats[node]], (*node.args, repeats[node])
+                else:
+                    result = self._step(node, [values[arg] for arg in node.args])
+                    values[node], read = self._rounded(result, saved.get(node)), node.args
+                for arg in read:
                     uses[arg] -= 1
                     if not uses[arg]:
                         del values[arg]
@@ -269,6 +274,18 @@ def as_declared(node: Tensor, precision: Precision) -> Primitive:
         return own
     ulps = max((limit for name, limit in precision.ulps if name == own.name), default=0) / SLACK
     return replace(own, ulps=ulps) if ulps > own.ulps else own
+
+
+def _repeats(nodes: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+    """For each map that repeats an earlier one, as the two gradients of `x * x` do, that one."""
+    firsts: dict[object, Tensor] = {}
+    repeats = {}
+    for node in nodes:
+        if isinstance(node.primitive, Map):
+            key = id(node.primitive), node.shape, node.dtype, *map(id, node.args)
+            if (first := firsts.setdefault(key, node)) is not node:
+                repeats[node] = first
+    return repeats
 
 
 def _peak_axes(node: Tensor) -> tuple[int, ...]:
