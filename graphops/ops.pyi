@@ -224,6 +224,21 @@ def where(condition: Variable, x: Variable, y: Variable, *, out: _Targets = None
     Appends the op `where`, and returns Out.
     """
 
+def affine_channel(x: Variable, scale: Variable, bias: Variable, *, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """X * Scale + Bias, with one Scale and one Bias for each channel of X, of any rank from 2.
+
+    Appends the op `affine_channel`, and returns Out.
+    """
+
+def lrn(x: Variable, *, n: int = 5, k: float = 2.0, alpha: float = 0.0001, beta: float = 0.75, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> tuple[Variable, Variable]:
+    """Local response normalisation: X / MidOut ** beta.
+
+    MidOut is k + alpha * sum(X ** 2), over the `n` channels around each. PyTorch's alpha is `n`
+    times this one.
+
+    Appends the op `lrn`, and returns Out, MidOut.
+    """
+
 def bitwise_and(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
     """X & Y, bit by bit.
 
@@ -790,6 +805,47 @@ def uniform_random(*, shape: Sequence[int] | int = (), min: float = -1.0, max: f
     Appends the op `uniform_random`, and returns Out.
     """
 
+def channel_shuffle(x: Variable, *, groups: int, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """Cut the channels into `groups` runs, and take one from each run in turn.
+
+    Appends the op `channel_shuffle`, and returns Out.
+    """
+
+def fold(x: Variable, *, output_sizes: Sequence[int] | int, kernel_sizes: Sequence[int] | int, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0, 0, 0), dilations: Sequence[int] | int = (1, 1), out: _Targets = None) -> Variable:
+    """The adjoint of `unfold`: add each column into its window of images of `output_sizes`.
+
+    Appends the op `fold`, and returns Y.
+    """
+
+def pixel_shuffle(x: Variable, *, upscale_factor: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """Spread each r * r channels over a block of r by r pixels, for `upscale_factor` r.
+
+    Appends the op `pixel_shuffle`, and returns Out.
+    """
+
+def pixel_unshuffle(x: Variable, *, downscale_factor: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """The inverse of `pixel_shuffle`: each block of r by r pixels becomes r * r channels.
+
+    Appends the op `pixel_unshuffle`, and returns Out.
+    """
+
+def temporal_shift(x: Variable, *, seg_num: int, shift_ratio: float = 0.25, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """Within clips of `seg_num` consecutive images, move some channels by one image.
+
+    The first `shift_ratio` of the channels come from the image before, and as many again from
+    the image after. Beyond a clip they are zero.
+
+    Appends the op `temporal_shift`, and returns Out.
+    """
+
+def unfold(x: Variable, *, kernel_sizes: Sequence[int] | int, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0, 0, 0), dilations: Sequence[int] | int = (1, 1), out: _Targets = None) -> Variable:
+    """The sliding windows of images, as columns: [N, channels * window, positions].
+
+    `paddings` holds one size per axis, or those of the top, left, bottom and right.
+
+    Appends the op `unfold`, and returns Y.
+    """
+
 def all(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """Whether every element over `dim` is non-zero. NaN is true, and an empty axis gives True.
 
@@ -894,6 +950,15 @@ def sum(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False,
     Appends the op `reduce_sum`, and returns Out.
     """
 
+def bicubic_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['bicubic'] = 'bicubic', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """Resize images as `bilinear_interp` does, by cubic convolution over 16 pixels with a = -0.75.
+
+    Without `align_corners`, output i reads (i + 0.5) * ratio - 0.5, whatever `align_mode` is.
+    Beyond the edge, the edge's pixels repeat.
+
+    Appends the op `bicubic_interp_v2`, and returns Out.
+    """
+
 def bilinear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['bilinear'] = 'bilinear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Resize images by a positive `scale`, or else to `out_h` by `out_w`, blending four pixels.
 
@@ -903,12 +968,10 @@ def bilinear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int =
     Appends the op `bilinear_interp_v2`, and returns Out.
     """
 
-def grid_sample(x: Variable, grid: Variable, *, mode: Literal['bilinear', 'nearest'] = 'bilinear', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = True, out: _Targets = None) -> Variable:
-    """Read images X at the (x, y) points of Grid [N, outH, outW, 2], or volumes at (x, y, z).
+def linear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['linear'] = 'linear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """`bilinear_interp` for signals [N, C, W], which NCHW stands for, or else [N, W, C].
 
-    -1 and 1 are the centres of the outer pixels with `align_corners`, and otherwise their edges.
-
-    Appends the op `grid_sampler`, and returns Output.
+    Appends the op `linear_interp_v2`, and returns Out.
     """
 
 def nearest_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['nearest'] = 'nearest', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
@@ -918,6 +981,12 @@ def nearest_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 
     `align_mode` has no effect, and NCHW and NHWC also stand for their 5-d forms.
 
     Appends the op `nearest_interp_v2`, and returns Out.
+    """
+
+def trilinear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['trilinear'] = 'trilinear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+    """`bilinear_interp` for volumes. NCHW and NHWC stand for their 5-d forms.
+
+    Appends the op `trilinear_interp_v2`, and returns Out.
     """
 
 def concat(x: Sequence[Variable], *, axis: int = 0, out: _Targets = None) -> Variable:
@@ -1313,4 +1382,36 @@ def trunc(x: Variable, *, out: _Targets = None) -> Variable:
     """X rounded toward zero. The gradient is 0.
 
     Appends the op `trunc`, and returns Out.
+    """
+
+def affine_grid(theta: Variable, *, output_shape: Sequence[int] | int = (), align_corners: bool = True, out: _Targets = None) -> Variable:
+    """The Grid with which `grid_sample` warps images by the matrices Theta [N, 2, 3].
+
+    Each pixel of `output_shape` [N, C, H, W] gets Theta @ (x, y, 1), where x and y run from -1 to
+    1. Volumes take [N, 3, 4] and [N, C, D, H, W]. N and C of `output_shape` are not used.
+
+    Appends the op `affine_grid`, and returns Output.
+    """
+
+def deformable_conv(input: Variable, offset: Variable, filter: Variable, mask: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), dilations: Sequence[int] | int = (1, 1), deformable_groups: int = 1, groups: int = 1, out: _Targets = None) -> Variable:
+    """`conv2d` in which each tap moves by an Offset, reads between pixels, and is scaled by Mask.
+
+    Mask is [N, deformable_groups * window, outH, outW]. Offset has twice its channels: a step
+    down and a step to the right for each. Each of `deformable_groups` serves a run of channels.
+
+    Appends the op `deformable_conv`, and returns Output.
+    """
+
+def deformable_conv_v1(input: Variable, offset: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), dilations: Sequence[int] | int = (1, 1), deformable_groups: int = 1, groups: int = 1, out: _Targets = None) -> Variable:
+    """`deformable_conv` without a Mask, under the name that Paddle gives it.
+
+    Appends the op `deformable_conv_v1`, and returns Output.
+    """
+
+def grid_sample(x: Variable, grid: Variable, *, mode: Literal['bilinear', 'nearest'] = 'bilinear', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = True, out: _Targets = None) -> Variable:
+    """Read images X at the (x, y) points of Grid [N, outH, outW, 2], or volumes at (x, y, z).
+
+    -1 and 1 are the centres of the outer pixels with `align_corners`, and otherwise their edges.
+
+    Appends the op `grid_sampler`, and returns Output.
     """

@@ -1,4 +1,4 @@
-"""Ops that read an image between its pixels."""
+"""Resizing signals, images and volumes."""
 
 import itertools
 import math
@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphops import draw, op, sample
 from graphops import formula as f
+from graphops import op, sample
 from graphops.formula import Array, Tensor
 
-from ._sliding import Format2d, Format3d
+from ._sliding import Format2d, Format3d, layout_of
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Resize:
     def positions(self, centre: float = 0.0) -> Tensor:
         outputs = f.cast(f.arange(self.count), f.float64)
         return (outputs + centre) * self.distance / self.steps - centre
+
+    def along(self, values: Tensor, x: Tensor) -> Tensor:
+        """One value for each output, shaped to broadcast with `x`."""
+        return f.reshape(values, (self.count, *[1] * (x.ndim - 1 - self.axis)))
 
 
 def resizes(
@@ -57,19 +61,59 @@ def resizes(
 
 
 def reference_positions(
-    x: Array, layout: str, sizes: Sequence[int], scale: Sequence[float], corners: bool, half: float
+    x: Array,
+    sizes: Sequence[int],
+    half: float,
+    *,
+    scale: Sequence[float],
+    align_corners: bool,
+    data_layout: str,
+    **unused: Any,
 ) -> Iterator[tuple[int, Array]]:
     """Each spatial axis, and the input position of each output along it."""
     letters = "DHW"[5 - x.ndim :]
+    layout = f"N{letters}C" if data_layout.endswith("C") else f"NC{letters}"
     for letter, size, factor in zip(letters, sizes[5 - x.ndim :], itertools.cycle(scale or [0])):
         axis = layout.index(letter)
         length = x.shape[axis]
         i = np.arange(int(length * factor) if factor > 0 else size)
-        if corners:
+        if align_corners:
             yield axis, i * (length - 1) / max(len(i) - 1, 1)
         else:
             at = (i + half) / factor if factor > 0 else (i + half) * length / size
-            yield axis, np.clip(at - half, 0, length - 1)
+            yield axis, at - half
+
+
+def blend(
+    x: Tensor,
+    layout: str,
+    sizes: Sequence[int],
+    scale: Sequence[float],
+    align_corners: bool,
+    align_mode: int,
+) -> Tensor:
+    """Resize each spatial axis in turn, along straight lines between its pixels."""
+    centre = 0.5 if align_mode == 0 and not align_corners else 0.0
+    for resize in list(resizes(x, layout, sizes, scale, align_corners)):
+        axis, last = resize.axis, x.shape[resize.axis] - 1
+        at = f.minimum(f.maximum(resize.positions(centre), 0), last)
+        low = f.cast(at, f.int64)
+        weight = resize.along(f.astype(at - low, x.dtype), x)
+        below, above = f.take(x, low, axis), f.take(x, f.minimum(low + 1, last), axis)
+        x = (1 - weight) * below + weight * above
+    return x
+
+
+def reference_blend(
+    x: Array, *, out_d: int, out_h: int, out_w: int, align_mode: int, **rest: Any
+) -> Array:
+    sizes, half = (out_d, out_h, out_w), 0.5 * (align_mode == 0)
+    for axis, at in list(reference_positions(x, sizes, half, **rest)):
+        rows, (weight, low) = np.moveaxis(x, axis, -1), np.modf(at.clip(0, x.shape[axis] - 1))
+        high = np.minimum(low + 1, x.shape[axis] - 1)
+        mixed = rows[..., low.astype(int)] * (1 - weight) + rows[..., high.astype(int)] * weight
+        x = np.moveaxis(mixed, -1, axis)
+    return x
 
 
 @op(
@@ -100,27 +144,129 @@ def bilinear_interp(
     Output i reads position i * ratio. Without `align_corners`, `align_mode` 0 reads
     (i + 0.5) * ratio - 0.5 instead, as PyTorch does.
     """
-    centre = 0.5 if align_mode == 0 and not align_corners else 0.0
+    return blend(x, data_layout, (out_h, out_w), scale, align_corners, align_mode)
+
+
+bilinear_interp.reference(reference_blend)
+
+
+@op(
+    type="linear_interp_v2",
+    samples=[
+        sample((2, 3, 5), out_w=8),
+        sample((2, 7, 3), scale=0.6, align_corners=False, align_mode=0, data_layout="NHWC"),
+    ],
+    special={"out_w": [1]},
+)
+def linear_interp(
+    x: Tensor,
+    *,
+    out_h: int = 0,
+    out_w: int = 0,
+    out_d: int = 0,
+    scale: Sequence[float] = (),
+    interp_method: Literal["linear"] = "linear",
+    align_corners: bool = True,
+    align_mode: Literal[0, 1] = 1,
+    data_layout: Format2d = "NCHW",
+) -> Tensor:
+    """`bilinear_interp` for signals [N, C, W], which NCHW stands for, or else [N, W, C]."""
+    return blend(x, layout_of(data_layout, 1), (out_w,), scale, align_corners, align_mode)
+
+
+linear_interp.reference(reference_blend)
+
+
+@op(
+    type="trilinear_interp_v2",
+    samples=[
+        sample((2, 2, 3, 4, 5), out_d=4, out_h=7, out_w=3),
+        sample(
+            (2, 3, 4, 5, 2),
+            scale=(2, 1.5, 0.7),
+            align_corners=False,
+            align_mode=0,
+            data_layout="NDHWC",
+        ),
+    ],
+    special={"out_d": [1]},
+)
+def trilinear_interp(
+    x: Tensor,
+    *,
+    out_h: int = 0,
+    out_w: int = 0,
+    out_d: int = 0,
+    scale: Sequence[float] = (),
+    interp_method: Literal["trilinear"] = "trilinear",
+    align_corners: bool = True,
+    align_mode: Literal[0, 1] = 1,
+    data_layout: Literal[Format2d, Format3d] = "NCHW",
+) -> Tensor:
+    """`bilinear_interp` for volumes. NCHW and NHWC stand for their 5-d forms."""
+    sizes = out_d, out_h, out_w
+    return blend(x, layout_of(data_layout, 3), sizes, scale, align_corners, align_mode)
+
+
+trilinear_interp.reference(reference_blend)
+
+
+@op(
+    type="bicubic_interp_v2",
+    samples=[
+        sample((2, 2, 4, 5), out_h=7, out_w=3),
+        sample((2, 4, 5, 2), scale=(1.5, 0.7), align_corners=False, data_layout="NHWC"),
+    ],
+    special={"out_h": [1]},
+)
+def bicubic_interp(
+    x: Tensor,
+    *,
+    out_h: int = 0,
+    out_w: int = 0,
+    out_d: int = 0,
+    scale: Sequence[float] = (),
+    interp_method: Literal["bicubic"] = "bicubic",
+    align_corners: bool = True,
+    align_mode: Literal[0, 1] = 1,
+    data_layout: Format2d = "NCHW",
+) -> Tensor:
+    """Resize images as `bilinear_interp` does, by cubic convolution over 16 pixels with a = -0.75.
+
+    Without `align_corners`, output i reads (i + 0.5) * ratio - 0.5, whatever `align_mode` is.
+    Beyond the edge, the edge's pixels repeat.
+    """
+    a = -0.75
     for resize in list(resizes(x, data_layout, (out_h, out_w), scale, align_corners)):
         axis, last = resize.axis, x.shape[resize.axis] - 1
-        at = f.minimum(f.maximum(resize.positions(centre), 0), last)
-        low = f.cast(at, f.int64)
-        weight = f.reshape(f.astype(at - low, x.dtype), (resize.count, *[1] * (3 - axis)))
-        below, above = f.take(x, low, axis), f.take(x, f.minimum(low + 1, last), axis)
-        x = (1 - weight) * below + weight * above
+        at = resize.positions(0.0 if align_corners else 0.5)
+        low = f.cast(f.floor(at), f.int64)
+        part = resize.along(f.astype(at - low, x.dtype), x)
+        terms = []
+        for tap in (-1, 0, 1, 2):
+            d = abs(part - tap)
+            if tap in (0, 1):
+                weight = ((a + 2) * d - (a + 3)) * d * d + 1
+            else:
+                weight = a * (((d - 5) * d + 8) * d - 4)
+            terms.append(weight * f.take(x, f.minimum(f.maximum(low + tap, 0), last), axis))
+        x = sum(terms[1:], terms[0])
     return x
 
 
-@bilinear_interp.reference
-def _(
-    x: Array, *, out_h: int, out_w: int, align_corners: bool, align_mode: int, **rest: Any
-) -> Array:
-    layout, sizes, half = rest["data_layout"], (0, out_h, out_w), 0.5 * (align_mode == 0)
-    for axis, at in list(reference_positions(x, layout, sizes, rest["scale"], align_corners, half)):
-        rows, (weight, low) = np.moveaxis(x, axis, -1), np.modf(at)
-        high = np.minimum(low + 1, x.shape[axis] - 1)
-        blend = rows[..., low.astype(int)] * (1 - weight) + rows[..., high.astype(int)] * weight
-        x = np.moveaxis(blend, -1, axis)
+@bicubic_interp.reference
+def _(x: Array, *, out_h: int, out_w: int, **rest: Any) -> Array:
+    for axis, at in list(reference_positions(x, (0, out_h, out_w), 0.5, **rest)):
+        t, pixels = at % 1, np.floor(at).astype(int) + np.arange(-1, 3)[:, None]
+        s = 1 - t
+        weights = (
+            -0.75 * t * s * s,
+            s * (1 + t - 1.25 * t * t),
+            t * (1 + s - 1.25 * s * s),
+            -0.75 * s * t * t,
+        )
+        rows = np.moveaxis(x, axis, -1).take(pixels, -1, mode="clip")
+        x = np.moveaxis((rows * weights).sum(-2), -1, axis)
     return x
 
 
@@ -151,7 +297,7 @@ def nearest_interp(
     Output i copies pixel floor(i * ratio), or the nearest one with `align_corners`.
     `align_mode` has no effect, and NCHW and NHWC also stand for their 5-d forms.
     """
-    layout = data_layout.replace("D", "").replace("H", "DH" if x.ndim == 5 else "H")
+    layout = layout_of(data_layout, 3 if x.ndim == 5 else 2)
     for resize in list(resizes(x, layout, (out_d, out_h, out_w), scale, align_corners)):
         pixel = f.cast(resize.positions() + (0.5 if align_corners else 0.0), f.int64)
         x = f.take(x, pixel, resize.axis)
@@ -160,103 +306,7 @@ def nearest_interp(
 
 @nearest_interp.reference
 def _(x: Array, *, out_d: int, out_h: int, out_w: int, align_corners: bool, **rest: Any) -> Array:
-    spatial, sizes = "DHW"[5 - x.ndim :], (out_d, out_h, out_w)
-    layout = f"N{spatial}C" if rest["data_layout"].endswith("C") else f"NC{spatial}"
-    for axis, at in list(reference_positions(x, layout, sizes, rest["scale"], align_corners, 0)):
-        x = x.take(np.floor(at + 0.5 * align_corners).astype(int), axis)
+    sizes = out_d, out_h, out_w
+    for axis, at in list(reference_positions(x, sizes, 0, align_corners=align_corners, **rest)):
+        x = x.take(np.floor(at + 0.5 * align_corners).astype(int), axis, mode="clip")
     return x
-
-
-@op(
-    type="grid_sampler",
-    inputs=["X", "Grid"],
-    outputs="Output",
-    samples=[
-        sample((2, 3, 4, 5), draw((2, 3, 4, 2), -1.5, 1.5)),
-        sample((2, 2, 4, 5), draw((2, 3, 4, 2), -4, 4), padding_mode="reflection"),
-        sample((2, 2, 4, 5), (2, 3, 4, 2), padding_mode="reflection", align_corners=False),
-        sample(
-            (2, 2, 3, 4, 3),
-            draw((2, 2, 2, 3, 3), -1.5, 1.5),
-            padding_mode="border",
-            align_corners=False,
-        ),
-    ],
-    special={"mode": ["nearest"]},
-)
-def grid_sample(
-    x: Tensor,
-    grid: Tensor,
-    *,
-    mode: Literal["bilinear", "nearest"] = "bilinear",
-    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
-    align_corners: bool = True,
-) -> Tensor:
-    """Read images X at the (x, y) points of Grid [N, outH, outW, 2], or volumes at (x, y, z).
-
-    -1 and 1 are the centres of the outer pixels with `align_corners`, and otherwise their edges.
-    """
-    f.require(
-        x.ndim == grid.ndim
-        and x.ndim in (4, 5)
-        and (grid.shape[-1] == x.ndim - 2) & (grid.shape[0] == x.shape[0]),
-        "expected X [N, C, H, W] and Grid [N, outH, outW, 2], or their 5-d forms, "
-        f"got {list(x.shape)} and {list(grid.shape)}",
-    )
-    batch, channels, *lengths = x.shape
-    f.require(math.prod(lengths) > 0, f"cannot sample images of size {lengths}")
-    pixels = f.reshape(x, (batch, channels, math.prod(lengths)))
-    rank, count = len(lengths), math.prod(grid.shape[1:-1])
-    points = f.reshape(grid, (batch, 1, *[1] * rank, count, rank))
-
-    # The axes are [batch, channel, *neighbour, point], with the two pixels beside each position.
-    sides = 2 if mode == "bilinear" else 1
-    index, inside, weights = f.full((), 0, f.int64), f.full((), True, f.bool_), []
-    for axis, length in enumerate(lengths):
-        at = pixel_position(points[..., -1 - axis], length, padding_mode, align_corners)
-        low = f.floor(at) if mode == "bilinear" else f.rint(at)
-        side = f.iota((sides, *[1] * (rank - axis)), 0)
-        pixel, part = f.cast(low, f.int64) + side, at - low
-        inside &= (pixel >= 0) & (pixel < length) & (abs(at) < math.inf)
-        index = index * length + pixel
-        # A point that is not finite gives NaN in both modes.
-        weights.append(f.where(side == 1, part, 1 - part) if sides == 2 else 1 + (low - low))
-
-    flat = f.reshape(f.where(inside, index, 0), (batch, 1, sides**rank * count))
-    values = f.reshape(f.take_along_axis(pixels, flat, 2), (batch, channels, *index.shape[2:]))
-    terms = math.prod(weights, start=f.where(inside, values, 0))
-    blended = f.astype(f.sum(terms, range(2, 2 + rank)), x.dtype)
-    return f.reshape(blended, (batch, channels, *grid.shape[1:-1]))
-
-
-def pixel_position(point: Tensor, length: int, padding_mode: str, align_corners: bool) -> Tensor:
-    span, margin = (length - 1, 0.0) if align_corners else (length, 0.5)
-    at = (point + 1) * (span / 2)
-    if padding_mode == "reflection":
-        at = span - abs(at % (2 * f.larger(span, 1)) - span)
-    at = at - margin
-    if padding_mode == "zeros":
-        return at
-    return f.where(at <= 0, 0, f.where(at >= length - 1, length - 1, at))
-
-
-@grid_sample.reference
-def _(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: bool) -> Array:
-    lengths, points = np.array(x.shape[2:]), grid[..., ::-1]
-    if padding_mode == "reflection":
-        laps = np.floor((points + 1) / 2)
-        points = (points - 2 * laps) * np.where(laps % 2, -1, 1)
-    at = (points * (lengths - align_corners) + lengths - 1) / 2
-    if padding_mode != "zeros":
-        at = np.clip(at, 0, lengths - 1)
-    if mode == "nearest":
-        at = np.rint(at)
-    bordered = np.moveaxis(np.pad(x, [(0, 0), (0, 0), *[(1, 1)] * len(lengths)]), 1, -1)
-    batch = np.arange(len(x)).reshape(-1, *[1] * len(lengths))
-    out = np.zeros((*grid.shape[:-1], x.shape[1]))
-    for corner in np.ndindex(*[2 if mode == "bilinear" else 1] * len(lengths)):
-        pixel = np.floor(at) + corner
-        index = np.clip(np.nan_to_num(pixel), -1, lengths).astype(int) + 1
-        weight = (1 - np.abs(at - pixel)).prod(-1, keepdims=True)
-        out += weight * bordered[batch, *np.moveaxis(index, -1, 0)]
-    return np.moveaxis(out, -1, 1)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphops import formula as f
-from graphops import op, sample
+from graphops import op, sample, size
 from graphops.formula import Array, Tensor
 
 from ._sliding import (
@@ -21,6 +21,9 @@ from ._sliding import (
     reference_margins,
     taps,
 )
+
+# Batch, channels and outputs; a volume's sides; a window's width, a stride, and groups.
+N, C, M, D, H, W, K, S, G = map(size, "NCMDHWKSG", (2, 2, 3, 3, 2, 4, 3, 2, 2))
 
 
 def spread(
@@ -51,8 +54,8 @@ def spread(
     dilations = per_axis("dilations", [1] if padding_algorithm == "SAME" else dilations, rank)
     sides = margins(padding_algorithm, paddings, lengths, sizes, strides)
     natural = [
-        (length - 1) * stride + (size - 1) * dilation + 1 - before - after
-        for length, size, stride, dilation, (before, after) in zip(
+        (length - 1) * stride + (width - 1) * dilation + 1 - before - after
+        for length, width, stride, dilation, (before, after) in zip(
             lengths, sizes, strides, dilations, sides
         )
     ]
@@ -61,9 +64,9 @@ def spread(
         {len(output_size), len(output_padding)} <= {0, rank},
         f"output_size and output_padding take {rank} values each",
     )
-    for least, size, slack in zip(natural, wanted, map(max, strides, dilations)):
+    for least, n, slack in zip(natural, wanted, map(max, strides, dilations)):
         f.require(
-            (size > 0) & (least <= size) & (size < least + slack),
+            (n > 0) & (least <= n) & (n < least + slack),
             f"the output size must be positive, and exceed {natural} by less than the stride "
             f"or dilation, got {list(wanted)}",
         )
@@ -76,11 +79,11 @@ def spread(
         windows = weights * pixels
     else:
         windows = f.contract(weights, pixels, 2)
-    canvas = [before + size + after for size, (before, after) in zip(wanted, sides)]
+    canvas = [before + n + after for n, (before, after) in zip(wanted, sides)]
     y = f.overlap_add(windows, (*windows.shape[:4], *canvas), strides, dilations)
     y = f.reshape(y, (batch, outputs, *canvas))
-    for axis, (size, (before, _)) in enumerate(zip(wanted, sides), 2):
-        y = f.narrow(y, axis, before, size)
+    for axis, (n, (before, _)) in enumerate(zip(wanted, sides), 2):
+        y = f.narrow(y, axis, before, n)
     if bias is not None:
         y = y + f.reshape(bias, (outputs, *[1] * rank))
     return in_format(y, data_format)
@@ -212,14 +215,17 @@ depthwise_conv2d_transpose.reference(reference)
     inputs=["Input", "Filter"],
     outputs="Output",
     samples=[
-        sample((2, 2, 3, 2, 4), (2, 3, 2, 2, 3), paddings=(1, 0, 1), strides=(2, 1, 1)),
+        sample((2, C, D, H, W), (C, M, 2, 2, K), paddings=(1, 0, 1), strides=(S, 1, 1)),
         sample(
-            (2, 2, 3, 2, 4),
-            (4, 1, 2, 2, 2),
+            (N, 2, 3, 2, 2 * G),
+            (2 * G, 1, 2, 2, 2),
             strides=2,
             output_padding=(1, 0, 1),
-            groups=2,
+            groups=G,
             data_format="NDHWC",
+        ),
+        sample(
+            (2, 2, 3, 4, 2), (2, M, 2, 3, 2), strides=(3, 1, 2), paddings=1, output_size=(8, 4, 2)
         ),
     ],
     special={"dilations": [(1, 2, 1)], "padding_algorithm": ["SAME"]},

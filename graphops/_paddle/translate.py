@@ -35,6 +35,7 @@ TENSOR_ATTRIBUTES = {
     "Max": "max",
     "Min": "min",
     "MomentumTensor": "momentum",
+    "OutputShape": "output_shape",
     "Paddings": "paddings",
     "repeat_times_tensor": "repeat_times",
     "RepeatTimes": "repeat_times",
@@ -60,6 +61,7 @@ BOOKKEEPING_OUTPUTS = {"InnerCache", "ReserveSpace", "XShape"}
 SWITCHES = {
     "exhaustive_search",
     "force_cpu",
+    "im2col_step",
     "in_dtype",
     "infer_flags",
     "is_distributed",
@@ -101,7 +103,7 @@ def translate(
                     attrs["out_h"] = attrs["out_w"] = 0
     for slot in SIZE_TENSORS:
         if slot in inputs and "out_h" in attributes:
-            *_, attrs["out_h"], attrs["out_w"] = _numbers(inputs.pop(slot))
+            attrs |= zip(("out_w", "out_h", "out_d"), reversed(_numbers(inputs.pop(slot))))
             attrs["scale"] = []
 
     if attrs.get("global_pooling") and attrs.get("adaptive"):

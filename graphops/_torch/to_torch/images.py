@@ -1,4 +1,4 @@
-"""Convolution, pooling and resampling."""
+"""Convolution, pooling, resampling and other ops on images."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,7 +6,18 @@ from typing import Any, TypeAlias
 import torch
 import torch.nn.functional as F
 
-from .common import Rows, Tensor, alike, channels_first, from_int64, in_layout, only_if, promoting
+from .common import (
+    Function,
+    Rows,
+    Tensor,
+    alike,
+    channels_first,
+    from_int64,
+    in_layout,
+    in_steps,
+    only_if,
+    promoting,
+)
 
 Ints: TypeAlias = Sequence[int]
 
@@ -146,9 +157,44 @@ def _interpolate(
     if interp_method == "nearest":
         only_if(not align_corners, "nearest pixels with align_corners")
     else:
-        only_if(align_corners or align_mode == 0, "align_mode 1")
+        only_if(align_corners or align_mode == 0 or interp_method == "bicubic", "align_mode 1")
         options["align_corners"] = align_corners
     return in_layout(F.interpolate(x, mode=interp_method, **options), data_layout)
+
+
+def _affine_grid(theta: Tensor, *, output_shape: Ints, align_corners: bool) -> Tensor:
+    return F.affine_grid(theta, [len(theta), 1, *output_shape[2:]], align_corners)
+
+
+def _shuffling(function: Function) -> Function:
+    def counterpart(x: Tensor, *, data_format: str, **factor: int) -> Tensor:
+        return in_layout(function(channels_first(x, data_format), *factor.values()), data_format)
+
+    return counterpart
+
+
+def _patches(*, kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> list[Ints]:
+    top, left, bottom, right = _per_axis(paddings, 4)
+    sides = _even([(top, bottom), (left, right)])
+    return [_per_axis(values, 2) for values in (kernel_sizes, dilations, sides, strides)]
+
+
+def _fold(x: Tensor, *, output_sizes: Ints, **attrs: Ints) -> Tensor:
+    return F.fold(x, _per_axis(output_sizes, 2), *_patches(**attrs))
+
+
+def _affine_channel(x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: str) -> Tensor:
+    inner = [1] * (x.ndim - 2) * (data_layout == "NCHW")
+    return torch.addcmul(bias.reshape(len(bias), *inner), x, scale.reshape(len(scale), *inner))
+
+
+def _local_response(
+    x: Tensor, *, n: int, k: float, alpha: float, beta: float, data_format: str
+) -> tuple[Tensor, Tensor]:
+    x = channels_first(x, data_format)
+    squares = F.pad(x * x, [0, 0, 0, 0, n // 2, n // 2]).unfold(1, n, 1)
+    y = F.local_response_norm(x, n, alpha * n, beta, k)
+    return in_layout(y, data_format), in_layout(k + alpha * squares.sum(-1), data_format)
 
 
 ROWS: Rows = {
@@ -162,7 +208,18 @@ ROWS: Rows = {
     "pool3d": _pool,
     "max_pool2d_with_index": _pool_with_index,
     "max_pool3d_with_index": _pool_with_index,
+    "linear_interp_v2": _interpolate,
     "bilinear_interp_v2": _interpolate,
+    "trilinear_interp_v2": _interpolate,
+    "bicubic_interp_v2": _interpolate,
     "nearest_interp_v2": _interpolate,
     "grid_sampler": promoting(F.grid_sample),
+    "affine_grid": _affine_grid,
+    "pixel_shuffle": _shuffling(F.pixel_shuffle),
+    "pixel_unshuffle": _shuffling(F.pixel_unshuffle),
+    "channel_shuffle": _shuffling(F.channel_shuffle),
+    "unfold": lambda x, **attrs: F.unfold(x, *_patches(**attrs)),
+    "fold": _fold,
+    "affine_channel": in_steps(_affine_channel),
+    "lrn": in_steps(_local_response),
 }
