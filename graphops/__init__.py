@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from . import formula, initializer, ops, optimizer
+from . import formula, initializer, nn, ops, optimizer
 from ._declare.samples import draw, sample, size
 from ._declare.slots import intermediate, slot
 from ._device.custom import CustomPlace
 from ._errors import GraphOpsError
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
+from ._program.control_flow import cond, while_loop
 from ._program.parameters import create_parameter
 from ._program.program import (
     Block,
@@ -44,6 +45,7 @@ __all__ = [
     "StepwisePlace",
     "Variable",
     "append_backward",
+    "cond",
     "create_parameter",
     "data",
     "default_main_program",
@@ -55,6 +57,7 @@ __all__ = [
     "initializer",
     "intermediate",
     "load",
+    "nn",
     "op",
     "ops",
     "optimizer",
@@ -66,6 +69,7 @@ __all__ = [
     "seed",
     "size",
     "slot",
+    "while_loop",
 ]
 
 # These places are found through their entry points, on first use. TorchPlace is left out of

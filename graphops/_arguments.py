@@ -1,8 +1,10 @@
-"""Naming the argument at fault when a public call fails on one of the wrong type."""
+"""Checking the arguments of public calls, and naming the one at fault."""
 
 import functools
 import inspect
+import math
 import reprlib
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping
 from numbers import Integral, Real
 from types import NoneType, UnionType
@@ -10,13 +12,30 @@ from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin, get_typ
 
 import numpy as np
 
-from ._errors import BadType, GraphOpsError
+from ._errors import BadType, BadValue, GraphOpsError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _ABSTRACT: dict[Any, Any] = {bool: Integral | np.bool_, int: Integral, float: Real}
+_LARGEST: Any = sys.float_info.max
 _WORDS = {NoneType: "None", int: "an integer", float: "a number", str: "a string"}
+
+
+def checked_number(name: str, value: object, below: float = math.inf, least: float = 0) -> float:
+    if not isinstance(value, Real):
+        raise BadType(f"{name} must be a number, got {type(value).__name__}")
+    if not (-_LARGEST <= value <= _LARGEST and least <= float(value) < below):
+        raise BadValue(f"{name} must be at least {least} and below {below}, got {value!s:.40}")
+    return float(value)
+
+
+def checked_count(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise BadType(f"{name} must be an integer, got {reprlib.repr(value)}")
+    if not least <= int(value) < 2**63:
+        raise BadValue(f"{name} must be from {least} to 2**63, got {value!s:.40}")
+    return int(value)
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:

@@ -4,77 +4,78 @@
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from ._program.variable import Variable
 
+_Operand: TypeAlias = Variable | NDArray[Any] | float
 _Target: TypeAlias = Variable | Sequence[Variable] | None
 _Targets: TypeAlias = _Target | tuple[_Target, ...]
 
 def __getattr__(name: str) -> Any:
     """The builder of an op that is declared elsewhere."""
 
-def celu(x: Variable, *, alpha: float = 1.0, out: _Targets = None) -> Variable:
+def celu(x: _Operand, *, alpha: float = 1.0, out: _Targets = None) -> Variable:
     """X where it is positive, and alpha * (exp(X / alpha) - 1) elsewhere.
 
     Appends the op `celu`, and returns Out.
     """
 
-def elu(x: Variable, *, alpha: float = 1.0, out: _Targets = None) -> Variable:
+def elu(x: _Operand, *, alpha: float = 1.0, out: _Targets = None) -> Variable:
     """X where it is positive, and alpha * (exp(X) - 1) elsewhere.
 
     Appends the op `elu`, and returns Out.
     """
 
-def gelu(x: Variable, *, approximate: bool = False, out: _Targets = None) -> Variable:
+def gelu(x: _Operand, *, approximate: bool = False, out: _Targets = None) -> Variable:
     """X times the standard normal distribution function of X, or its tanh approximation.
 
     Appends the op `gelu`, and returns Out.
     """
 
-def hardshrink(x: Variable, *, threshold: float = 0.5, out: _Targets = None) -> Variable:
+def hardshrink(x: _Operand, *, threshold: float = 0.5, out: _Targets = None) -> Variable:
     """X, and 0 where |X| is at most `threshold`.
 
     Appends the op `hard_shrink`, and returns Out.
     """
 
-def hardsigmoid(x: Variable, *, slope: float = 0.2, offset: float = 0.5, out: _Targets = None) -> Variable:
+def hardsigmoid(x: _Operand, *, slope: float = 0.2, offset: float = 0.5, out: _Targets = None) -> Variable:
     """slope * X + offset, limited to [0, 1].
 
     Appends the op `hard_sigmoid`, and returns Out.
     """
 
-def hardswish(x: Variable, *, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0, out: _Targets = None) -> Variable:
+def hardswish(x: _Operand, *, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0, out: _Targets = None) -> Variable:
     """X * clip(X + offset, 0, threshold) / scale.
 
     Appends the op `hard_swish`, and returns Out.
     """
 
-def hardtanh(x: Variable, *, t_min: float = 0.0, t_max: float = 24.0, out: _Targets = None) -> Variable:
+def hardtanh(x: _Operand, *, t_min: float = 0.0, t_max: float = 24.0, out: _Targets = None) -> Variable:
     """X limited to [t_min, t_max]. The gradient at both ends is 0.
 
     Appends the op `brelu`, and returns Out.
     """
 
-def leaky_relu(x: Variable, *, alpha: float = 0.02, out: _Targets = None) -> Variable:
+def leaky_relu(x: _Operand, *, alpha: float = 0.02, out: _Targets = None) -> Variable:
     """alpha * X where X is negative, and X elsewhere.
 
     Appends the op `leaky_relu`, and returns Out.
     """
 
-def log_sigmoid(x: Variable, *, out: _Targets = None) -> Variable:
+def log_sigmoid(x: _Operand, *, out: _Targets = None) -> Variable:
     """log(sigmoid(X)).
 
     Appends the op `logsigmoid`, and returns Out.
     """
 
-def mish(x: Variable, *, threshold: float = 20.0, out: _Targets = None) -> Variable:
+def mish(x: _Operand, *, threshold: float = 20.0, out: _Targets = None) -> Variable:
     """X * tanh(softplus(X, threshold=threshold)).
 
     Appends the op `mish`, and returns Out.
     """
 
-def prelu(x: Variable, alpha: Variable, *, data_format: Literal['NC', 'NCL', 'NCHW', 'NCDHW', 'NLC', 'NHWC', 'NDHWC'] = 'NCHW', mode: Literal['all', 'channel', 'element'] = 'all', out: _Targets = None) -> Variable:
+def prelu(x: _Operand, alpha: _Operand, *, data_format: Literal['NC', 'NCL', 'NCHW', 'NCDHW', 'NLC', 'NHWC', 'NDHWC'] = 'NCHW', mode: Literal['all', 'channel', 'element'] = 'all', out: _Targets = None) -> Variable:
     """X where it is positive, and Alpha * X elsewhere.
 
     By `mode`, Alpha holds one slope, one per channel, or one per element of a sample.
@@ -82,73 +83,73 @@ def prelu(x: Variable, alpha: Variable, *, data_format: Literal['NC', 'NCL', 'NC
     Appends the op `prelu`, and returns Out.
     """
 
-def relu(x: Variable, *, out: _Targets = None) -> Variable:
+def relu(x: _Operand, *, out: _Targets = None) -> Variable:
     """max(X, 0). The gradient at 0 is 0.
 
     Appends the op `relu`, and returns Out.
     """
 
-def relu6(x: Variable, *, out: _Targets = None) -> Variable:
+def relu6(x: _Operand, *, out: _Targets = None) -> Variable:
     """X limited to [0, 6].
 
     Appends the op `relu6`, and returns Out.
     """
 
-def selu(x: Variable, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772, out: _Targets = None) -> Variable:
+def selu(x: _Operand, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772, out: _Targets = None) -> Variable:
     """scale * elu(X, alpha).
 
     Appends the op `selu`, and returns Out.
     """
 
-def sigmoid(x: Variable, *, out: _Targets = None) -> Variable:
+def sigmoid(x: _Operand, *, out: _Targets = None) -> Variable:
     """1 / (1 + exp(-X)).
 
     Appends the op `sigmoid`, and returns Out.
     """
 
-def silu(x: Variable, *, out: _Targets = None) -> Variable:
+def silu(x: _Operand, *, out: _Targets = None) -> Variable:
     """X * sigmoid(X).
 
     Appends the op `silu`, and returns Out.
     """
 
-def softplus(x: Variable, *, beta: float = 1.0, threshold: float = 20.0, out: _Targets = None) -> Variable:
+def softplus(x: _Operand, *, beta: float = 1.0, threshold: float = 20.0, out: _Targets = None) -> Variable:
     """log(1 + exp(beta * X)) / beta, and X itself where beta * X exceeds `threshold`.
 
     Appends the op `softplus`, and returns Out.
     """
 
-def softshrink(x: Variable, *, lambda_: float = 0.5, out: _Targets = None) -> Variable:
+def softshrink(x: _Operand, *, lambda_: float = 0.5, out: _Targets = None) -> Variable:
     """X moved toward zero by `lambda`, and 0 where |X| is at most that.
 
     Appends the op `softshrink`, and returns Out.
     """
 
-def softsign(x: Variable, *, out: _Targets = None) -> Variable:
+def softsign(x: _Operand, *, out: _Targets = None) -> Variable:
     """X / (1 + |X|).
 
     Appends the op `softsign`, and returns Out.
     """
 
-def swish(x: Variable, *, out: _Targets = None) -> Variable:
+def swish(x: _Operand, *, out: _Targets = None) -> Variable:
     """The same as `silu`, under Paddle's other name for it.
 
     Appends the op `swish`, and returns Out.
     """
 
-def tanh(x: Variable, *, out: _Targets = None) -> Variable:
+def tanh(x: _Operand, *, out: _Targets = None) -> Variable:
     """The hyperbolic tangent. Bool and integer inputs give float32.
 
     Appends the op `tanh`, and returns Out.
     """
 
-def thresholded_relu(x: Variable, *, threshold: float = 1.0, value: float = 0.0, out: _Targets = None) -> Variable:
+def thresholded_relu(x: _Operand, *, threshold: float = 1.0, value: float = 0.0, out: _Targets = None) -> Variable:
     """X where it exceeds `threshold`, and `value` elsewhere.
 
     Appends the op `thresholded_relu`, and returns Out.
     """
 
-def scaled_dot_product_attention(q: Variable, k: Variable, v: Variable, mask: Variable | None = None, *, is_causal: bool = False, scale: float | None = None, out: _Targets = None) -> Variable:
+def scaled_dot_product_attention(q: _Operand, k: _Operand, v: _Operand, mask: _Operand | None = None, *, is_causal: bool = False, scale: float | None = None, out: _Targets = None) -> Variable:
     """softmax(scale * Q @ K^T + Mask) @ V, for Q [..., L, E], K [..., S, E] and V [..., S, F].
 
     `scale` defaults to 1 / sqrt(E). A bool Mask is True where a query may look, and `is_causal`
@@ -158,79 +159,79 @@ def scaled_dot_product_attention(q: Variable, k: Variable, v: Variable, mask: Va
     Appends the op `scaled_dot_product_attention`, and returns Out.
     """
 
-def add(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def add(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X + Y.
 
     Appends the op `elementwise_add`, and returns Out.
     """
 
-def add_n(xs: Sequence[Variable], *, out: _Targets = None) -> Variable:
+def add_n(xs: Sequence[_Operand], *, out: _Targets = None) -> Variable:
     """The elementwise sum of a list of tensors that have one shape.
 
     Appends the op `sum`, and returns Out.
     """
 
-def divide(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def divide(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X / Y. A quotient of integers is truncated toward zero.
 
     Appends the op `elementwise_div`, and returns Out.
     """
 
-def floor_divide(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def floor_divide(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X / Y, rounded down to a whole number.
 
     Appends the op `elementwise_floordiv`, and returns Out.
     """
 
-def maximum(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def maximum(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """The larger of X and Y. NaN wins, and a tie shares the gradient.
 
     Appends the op `elementwise_max`, and returns Out.
     """
 
-def minimum(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def minimum(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """The smaller of X and Y. NaN wins, and a tie shares the gradient.
 
     Appends the op `elementwise_min`, and returns Out.
     """
 
-def multiply(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def multiply(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X * Y.
 
     Appends the op `elementwise_mul`, and returns Out.
     """
 
-def power(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def power(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X ** Y. A negative power of an integer is truncated toward zero.
 
     Appends the op `elementwise_pow`, and returns Out.
     """
 
-def remainder(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def remainder(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X - floor(X / Y) * Y, which has the sign of Y.
 
     Appends the op `elementwise_mod`, and returns Out.
     """
 
-def subtract(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def subtract(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X - Y.
 
     Appends the op `elementwise_sub`, and returns Out.
     """
 
-def where(condition: Variable, x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def where(condition: _Operand, x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """X where Condition is true, and Y elsewhere. All three broadcast.
 
     Appends the op `where`, and returns Out.
     """
 
-def affine_channel(x: Variable, scale: Variable, bias: Variable, *, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def affine_channel(x: _Operand, scale: _Operand, bias: _Operand, *, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """X * Scale + Bias, with one Scale and one Bias for each channel of X, of any rank from 2.
 
     Appends the op `affine_channel`, and returns Out.
     """
 
-def lrn(x: Variable, *, n: int = 5, k: float = 2.0, alpha: float = 0.0001, beta: float = 0.75, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> tuple[Variable, Variable]:
+def lrn(x: _Operand, *, n: int = 5, k: float | Variable = 2.0, alpha: float = 0.0001, beta: float = 0.75, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> tuple[Variable, Variable]:
     """Local response normalisation: X / MidOut ** beta.
 
     MidOut is k + alpha * sum(X ** 2), over the `n` channels around each. PyTorch's alpha is `n`
@@ -239,121 +240,121 @@ def lrn(x: Variable, *, n: int = 5, k: float = 2.0, alpha: float = 0.0001, beta:
     Appends the op `lrn`, and returns Out, MidOut.
     """
 
-def bitwise_and(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def bitwise_and(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """X & Y, bit by bit.
 
     Appends the op `bitwise_and`, and returns Out.
     """
 
-def bitwise_left_shift(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def bitwise_left_shift(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """x << y. A count that is negative, or not below the dtype's width, gives 0.
 
     Appends the op `bitwise_left_shift`, and returns out.
     """
 
-def bitwise_not(x: Variable, *, out: _Targets = None) -> Variable:
+def bitwise_not(x: _Operand, *, out: _Targets = None) -> Variable:
     """X with every bit flipped. For bool it is the logical negation.
 
     Appends the op `bitwise_not`, and returns Out.
     """
 
-def bitwise_or(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def bitwise_or(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """X | Y, bit by bit.
 
     Appends the op `bitwise_or`, and returns Out.
     """
 
-def bitwise_right_shift(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def bitwise_right_shift(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """x >> y, keeping the sign. A count that is negative or too large leaves only the sign.
 
     Appends the op `bitwise_right_shift`, and returns out.
     """
 
-def bitwise_xor(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def bitwise_xor(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """X ^ Y, bit by bit.
 
     Appends the op `bitwise_xor`, and returns Out.
     """
 
-def equal(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def equal(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X == Y. NaN equals nothing.
 
     Appends the op `equal`, and returns Out.
     """
 
-def greater_equal(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def greater_equal(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X >= Y.
 
     Appends the op `greater_equal`, and returns Out.
     """
 
-def greater_than(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def greater_than(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X > Y.
 
     Appends the op `greater_than`, and returns Out.
     """
 
-def isfinite(x: Variable, *, out: _Targets = None) -> Variable:
+def isfinite(x: _Operand, *, out: _Targets = None) -> Variable:
     """Whether X is neither infinite nor NaN.
 
     Appends the op `isfinite_v2`, and returns Out.
     """
 
-def isinf(x: Variable, *, out: _Targets = None) -> Variable:
+def isinf(x: _Operand, *, out: _Targets = None) -> Variable:
     """Whether X is infinite, of either sign.
 
     Appends the op `isinf_v2`, and returns Out.
     """
 
-def isnan(x: Variable, *, out: _Targets = None) -> Variable:
+def isnan(x: _Operand, *, out: _Targets = None) -> Variable:
     """Whether X is NaN.
 
     Appends the op `isnan_v2`, and returns Out.
     """
 
-def less_equal(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def less_equal(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X <= Y.
 
     Appends the op `less_equal`, and returns Out.
     """
 
-def less_than(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def less_than(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X < Y.
 
     Appends the op `less_than`, and returns Out.
     """
 
-def logical_and(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def logical_and(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """Whether both X and Y are non-zero.
 
     Appends the op `logical_and`, and returns Out.
     """
 
-def logical_not(x: Variable, *, out: _Targets = None) -> Variable:
+def logical_not(x: _Operand, *, out: _Targets = None) -> Variable:
     """Whether X is zero.
 
     Appends the op `logical_not`, and returns Out.
     """
 
-def logical_or(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def logical_or(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """Whether X or Y is non-zero.
 
     Appends the op `logical_or`, and returns Out.
     """
 
-def logical_xor(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def logical_xor(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """Whether exactly one of X and Y is non-zero.
 
     Appends the op `logical_xor`, and returns Out.
     """
 
-def not_equal(x: Variable, y: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def not_equal(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X != Y. NaN differs from everything.
 
     Appends the op `not_equal`, and returns Out.
     """
 
-def conv2d(input: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1), groups: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def conv2d(input: _Operand, filter: _Operand, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1), groups: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Cross-correlate images with Filter [outputs, channels / groups, height, width].
 
     `paddings` holds one size per axis, or a before and after pair. "SAME" pads to give
@@ -362,55 +363,55 @@ def conv2d(input: Variable, filter: Variable, *, strides: Sequence[int] | int = 
     Appends the op `conv2d`, and returns Output.
     """
 
-def conv3d(input: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1, 1), groups: int = 1, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
+def conv3d(input: _Operand, filter: _Operand, *, strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1, 1), groups: int = 1, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
     """`conv2d` for volumes: Filter is [outputs, channels / groups, depth, height, width].
 
     Appends the op `conv3d`, and returns Output.
     """
 
-def depthwise_conv2d(input: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1), groups: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def depthwise_conv2d(input: _Operand, filter: _Operand, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', dilations: Sequence[int] | int = (1, 1), groups: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """`conv2d` under the name that Paddle uses when `groups` is the number of channels.
 
     Appends the op `depthwise_conv2d`, and returns Output.
     """
 
-def arange(start: Variable, end: Variable, step: Variable, *, out: _Targets = None) -> Variable:
+def arange(start: _Operand, end: _Operand, step: _Operand, *, out: _Targets = None) -> Variable:
     """Start, Start + Step, and so on, stopping before End. Each input has one element.
 
     Appends the op `range`, and returns Out.
     """
 
-def assign_value(*, shape: Sequence[int] | int, values: Sequence[bool | int | float] | bool | int | float = (), dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+def assign_value(*, shape: Sequence[int | Variable] | int | Variable, values: Sequence[bool | int | float] | bool | int | float = (), dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
     """Up to 4096 `values`, in row-major order. Feed a larger tensor, or set it in the scope.
 
     Appends the op `assign_value`, and returns Out.
     """
 
-def eye(*, num_rows: int, num_columns: int = -1, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+def eye(*, num_rows: int | Variable, num_columns: int | Variable = -1, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
     """Ones on the diagonal and zeros elsewhere. The matrix is square if `num_columns` is -1.
 
     Appends the op `eye`, and returns Out.
     """
 
-def fill_any_like(x: Variable, *, value: bool | int | float = 0.0, dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
+def fill_any_like(x: _Operand, *, value: bool | int | float = 0.0, dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
     """A tensor of X's shape that is `value` everywhere, by default in X's dtype.
 
     Appends the op `fill_any_like`, and returns Out.
     """
 
-def fill_constant(*, shape: Sequence[int] | int = (), value: bool | int | float = 0.0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+def fill_constant(*, shape: Sequence[int | Variable] | int | Variable = (), value: bool | int | float = 0.0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
     """A tensor of `shape` that is `value` everywhere.
 
     Appends the op `fill_constant`, and returns Out.
     """
 
-def fill_constant_batch_size_like(input: Variable, *, shape: Sequence[int] | int, input_dim_idx: int = 0, output_dim_idx: int = 0, value: bool | int | float = 0.0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+def fill_constant_batch_size_like(input: _Operand, *, shape: Sequence[int | Variable] | int | Variable, input_dim_idx: int = 0, output_dim_idx: int = 0, value: bool | int | float = 0.0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
     """`fill_constant`, with size `output_dim_idx` taken from axis `input_dim_idx` of Input.
 
     Appends the op `fill_constant_batch_size_like`, and returns Out.
     """
 
-def linspace(start: Variable, stop: Variable, num: Variable, *, dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
+def linspace(start: _Operand, stop: _Operand, num: _Operand, *, dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
     """Num evenly spaced values from Start to Stop, both included.
 
     For an integer `dtype` the two ends are truncated, and then so is each value.
@@ -418,7 +419,7 @@ def linspace(start: Variable, stop: Variable, num: Variable, *, dtype: DTypeLike
     Appends the op `linspace`, and returns Out.
     """
 
-def einsum(operands: Sequence[Variable], *, equation: str, out: _Targets = None) -> Variable:
+def einsum(operands: Sequence[_Operand], *, equation: str, out: _Targets = None) -> Variable:
     """Sum products over the axes that `equation` leaves out of its result, as NumPy does.
 
     Operands are multiplied in pairs from left to right.
@@ -426,25 +427,25 @@ def einsum(operands: Sequence[Variable], *, equation: str, out: _Targets = None)
     Appends the op `einsum`, and returns Out.
     """
 
-def embedding(ids: Variable, w: Variable, *, padding_idx: int = -1, out: _Targets = None) -> Variable:
+def embedding(ids: _Operand, w: _Operand, *, padding_idx: int = -1, out: _Targets = None) -> Variable:
     """Row Ids[i] of the table W. Row `padding_idx` reads as zeros; -1 means that there is none.
 
     Appends the op `lookup_table_v2`, and returns Out.
     """
 
-def gather(x: Variable, index: Variable, *, axis: int = 0, out: _Targets = None) -> Variable:
+def gather(x: _Operand, index: _Operand, *, axis: int = 0, out: _Targets = None) -> Variable:
     """The slices of X at Index along `axis`. A 0-d Index removes the axis.
 
     Appends the op `gather`, and returns Out.
     """
 
-def gather_nd(x: Variable, index: Variable, *, out: _Targets = None) -> Variable:
+def gather_nd(x: _Operand, index: _Operand, *, out: _Targets = None) -> Variable:
     """Out[i] = X[tuple(Index[i])]: the last axis of Index holds coordinates.
 
     Appends the op `gather_nd`, and returns Out.
     """
 
-def index_put(x: Variable, indices: Sequence[Variable], value: Variable, *, accumulate: bool = False, out: _Targets = None) -> Variable:
+def index_put(x: _Operand, indices: Sequence[_Operand], value: _Operand, *, accumulate: bool = False, out: _Targets = None) -> Variable:
     """x after `x[*indices] = value`, for integer indices, which broadcast as `value` does.
 
     Of several values for one element the last wins, or with `accumulate` all are added to it.
@@ -452,37 +453,37 @@ def index_put(x: Variable, indices: Sequence[Variable], value: Variable, *, accu
     Appends the op `index_put`, and returns out.
     """
 
-def index_sample(x: Variable, index: Variable, *, out: _Targets = None) -> Variable:
+def index_sample(x: _Operand, index: _Operand, *, out: _Targets = None) -> Variable:
     """Out[i, j] = X[i, Index[i, j]], for indices of 0 or more.
 
     Appends the op `index_sample`, and returns Out.
     """
 
-def index_select(x: Variable, index: Variable, *, dim: int = 0, out: _Targets = None) -> Variable:
+def index_select(x: _Operand, index: _Operand, *, dim: int = 0, out: _Targets = None) -> Variable:
     """The slices of X at Index along `dim`.
 
     Appends the op `index_select`, and returns Out.
     """
 
-def masked_select(x: Variable, mask: Variable, *, out: _Targets = None) -> Variable:
+def masked_select(x: _Operand, mask: _Operand, *, out: _Targets = None) -> Variable:
     """The elements of X where Mask is True, as a vector. The two broadcast.
 
     Appends the op `masked_select`, and returns Y.
     """
 
-def nonzero(condition: Variable, *, out: _Targets = None) -> Variable:
+def nonzero(condition: _Operand, *, out: _Targets = None) -> Variable:
     """The coordinates of the non-zero elements, as int64 [count, rank].
 
     Appends the op `where_index`, and returns Out.
     """
 
-def one_hot(x: Variable, *, depth: int = -1, dtype: DTypeLike = 'float32', allow_out_of_range: bool = False, out: _Targets = None) -> Variable:
+def one_hot(x: _Operand, *, depth: int | Variable = -1, dtype: DTypeLike = 'float32', allow_out_of_range: bool = False, out: _Targets = None) -> Variable:
     """A new last axis of `depth` zeros, with a one at position X.
 
     Appends the op `one_hot_v2`, and returns Out.
     """
 
-def scatter(x: Variable, ids: Variable, updates: Variable, *, overwrite: bool = True, out: _Targets = None) -> Variable:
+def scatter(x: _Operand, ids: _Operand, updates: _Operand, *, overwrite: bool = True, out: _Targets = None) -> Variable:
     """X with row Ids[i] replaced by Updates[i].
 
     Of several updates to one row the last wins, or without `overwrite` their sum does.
@@ -490,25 +491,25 @@ def scatter(x: Variable, ids: Variable, updates: Variable, *, overwrite: bool = 
     Appends the op `scatter`, and returns Out.
     """
 
-def scatter_nd_add(x: Variable, index: Variable, updates: Variable, *, out: _Targets = None) -> Variable:
+def scatter_nd_add(x: _Operand, index: _Operand, updates: _Operand, *, out: _Targets = None) -> Variable:
     """X with Updates[i] added at tuple(Index[i]): the last axis of Index holds coordinates.
 
     Appends the op `scatter_nd_add`, and returns Out.
     """
 
-def take_along_axis(input: Variable, index: Variable, *, Axis: int, out: _Targets = None) -> Variable:
+def take_along_axis(input: _Operand, index: _Operand, *, Axis: int, out: _Targets = None) -> Variable:
     """Result[i, j] = Input[i, Index[i, j]] for Axis 1. The other axes broadcast.
 
     Appends the op `take_along_axis`, and returns Result.
     """
 
-def addmm(input: Variable, x: Variable, y: Variable, *, Beta: float = 1.0, Alpha: float = 1.0, out: _Targets = None) -> Variable:
+def addmm(input: _Operand, x: _Operand, y: _Operand, *, Beta: float = 1.0, Alpha: float = 1.0, out: _Targets = None) -> Variable:
     """Beta * Input + Alpha * (X @ Y). With Beta = 0, Input's values are ignored, even NaN.
 
     Appends the op `addmm`, and returns Out.
     """
 
-def addr(input: Variable, vec1: Variable, vec2: Variable, *, beta: bool | int | float = 1, alpha: bool | int | float = 1, out: _Targets = None) -> Variable:
+def addr(input: _Operand, vec1: _Operand, vec2: _Operand, *, beta: bool | int | float = 1, alpha: bool | int | float = 1, out: _Targets = None) -> Variable:
     """beta * Input + alpha * outer(Vec1, Vec2), in the dtype that the three inputs promote to.
 
     With beta = 0, Input's values are ignored, even NaN. For bool, * is "and" and + is "or".
@@ -516,49 +517,49 @@ def addr(input: Variable, vec1: Variable, vec2: Variable, *, beta: bool | int | 
     Appends the op `addr`, and returns Out.
     """
 
-def bmm(x: Variable, y: Variable, *, out: _Targets = None) -> Variable:
+def bmm(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     """X[b] @ Y[b] for two equally long stacks of matrices.
 
     Appends the op `bmm`, and returns Out.
     """
 
-def diag(x: Variable, *, offset: int = 0, padding_value: bool | int | float = 0.0, out: _Targets = None) -> Variable:
+def diag(x: _Operand, *, offset: int = 0, padding_value: bool | int | float = 0.0, out: _Targets = None) -> Variable:
     """A matrix's diagonal, or the matrix that has a vector as its diagonal.
 
     Appends the op `diag_v2`, and returns Out.
     """
 
-def diagonal(input: Variable, *, offset: int = 0, axis1: int = 0, axis2: int = 1, out: _Targets = None) -> Variable:
+def diagonal(input: _Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1, out: _Targets = None) -> Variable:
     """The diagonal of two axes, as a new last axis.
 
     Appends the op `diagonal`, and returns Out.
     """
 
-def inverse(input: Variable, *, out: _Targets = None) -> Variable:
+def inverse(input: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse of each matrix of up to 1024 rows. A pivot of exactly zero is an error.
 
     Appends the op `inverse`, and returns Output.
     """
 
-def matmul(x: Variable, y: Variable, *, trans_x: bool = False, trans_y: bool = False, out: _Targets = None) -> Variable:
+def matmul(x: _Operand, y: _Operand, *, trans_x: bool = False, trans_y: bool = False, out: _Targets = None) -> Variable:
     """X @ Y. Leading axes broadcast, and a vector acts as one row or column.
 
     Appends the op `matmul_v2`, and returns Out.
     """
 
-def mul(x: Variable, y: Variable, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1, out: _Targets = None) -> Variable:
+def mul(x: _Operand, y: _Operand, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1, out: _Targets = None) -> Variable:
     """The matrix product of X and Y, whose first `*_num_col_dims` axes count as their rows.
 
     Appends the op `mul`, and returns Out.
     """
 
-def tril_triu(x: Variable, *, diagonal: int = 0, lower: bool = False, out: _Targets = None) -> Variable:
+def tril_triu(x: _Operand, *, diagonal: int | Variable = 0, lower: bool = False, out: _Targets = None) -> Variable:
     """The upper or lower triangle of each matrix, from `diagonal` on, and zeros elsewhere.
 
     Appends the op `tril_triu`, and returns Out.
     """
 
-def accuracy(values: Variable, indices: Variable, label: Variable, *, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
+def accuracy(values: _Operand, indices: _Operand, label: _Operand, *, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
     """The share of rows whose Label [N] or [N, 1] is among their Indices [N, k]; 0 for no rows.
 
     The first two inputs are the results of `topk`. Accuracy is float32, and the counts int32.
@@ -566,7 +567,7 @@ def accuracy(values: Variable, indices: Variable, label: Variable, *, out: _Targ
     Appends the op `accuracy`, and returns Accuracy, Correct, Total.
     """
 
-def bce_loss(x: Variable, label: Variable, *, out: _Targets = None) -> Variable:
+def bce_loss(x: _Operand, label: _Operand, *, out: _Targets = None) -> Variable:
     """-Label * log(X) - (1 - Label) * log(1 - X), for probabilities X.
 
     As in Paddle and PyTorch, 0 and 1 stay finite: each logarithm is at least -100, and the
@@ -575,13 +576,13 @@ def bce_loss(x: Variable, label: Variable, *, out: _Targets = None) -> Variable:
     Appends the op `bce_loss`, and returns Out.
     """
 
-def huber_loss(x: Variable, y: Variable, *, delta: float = 1.0, out: _Targets = None) -> tuple[Variable, Variable]:
+def huber_loss(x: _Operand, y: _Operand, *, delta: float = 1.0, out: _Targets = None) -> tuple[Variable, Variable]:
     """r ** 2 / 2 for the residual r = Y - X, continued by straight lines past |r| = delta.
 
     Appends the op `huber_loss`, and returns Out, Residual.
     """
 
-def kldiv_loss(x: Variable, target: Variable, *, reduction: Literal['none', 'batchmean', 'mean', 'sum'] = 'mean', log_target: bool = False, out: _Targets = None) -> Variable:
+def kldiv_loss(x: _Operand, target: _Operand, *, reduction: Literal['none', 'batchmean', 'mean', 'sum'] = 'mean', log_target: bool = False, out: _Targets = None) -> Variable:
     """Target * (log(Target) - X) for log-probabilities X, and 0 where Target is not positive.
 
     With `log_target`, Target holds logarithms too. "batchmean" divides the sum by the batch size.
@@ -589,19 +590,19 @@ def kldiv_loss(x: Variable, target: Variable, *, reduction: Literal['none', 'bat
     Appends the op `kldiv_loss`, and returns Loss.
     """
 
-def label_smooth(x: Variable, prior_dist: Variable | None = None, *, epsilon: float = 0.0, out: _Targets = None) -> Variable:
+def label_smooth(x: _Operand, prior_dist: _Operand | None = None, *, epsilon: float = 0.0, out: _Targets = None) -> Variable:
     """(1 - epsilon) * X + epsilon * PriorDist, which is by default uniform over the last axis.
 
     Appends the op `label_smooth`, and returns Out.
     """
 
-def log_loss(predicted: Variable, labels: Variable, *, epsilon: float = 0.0001, out: _Targets = None) -> Variable:
+def log_loss(predicted: _Operand, labels: _Operand, *, epsilon: float = 0.0001, out: _Targets = None) -> Variable:
     """-Labels * log(Predicted + epsilon) - (1 - Labels) * log(1 - Predicted + epsilon).
 
     Appends the op `log_loss`, and returns Loss.
     """
 
-def nll_loss(x: Variable, label: Variable, weight: Variable | None = None, *, ignore_index: int = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean', out: _Targets = None) -> tuple[Variable, Variable]:
+def nll_loss(x: _Operand, label: _Operand, weight: _Operand | None = None, *, ignore_index: int = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean', out: _Targets = None) -> tuple[Variable, Variable]:
     """-Weight[Label] * X[Label], for log-probabilities X [N, C, ...] and classes Label [N, ...].
 
     The mean divides by Total_weight unless that is 0. With no reduction, Total_weight is 0.
@@ -609,7 +610,7 @@ def nll_loss(x: Variable, label: Variable, weight: Variable | None = None, *, ig
     Appends the op `nll_loss`, and returns Out, Total_weight.
     """
 
-def sigmoid_cross_entropy_with_logits(x: Variable, label: Variable, pos_weight: Variable | None = None, *, normalize: bool = False, ignore_index: int = -100, out: _Targets = None) -> Variable:
+def sigmoid_cross_entropy_with_logits(x: _Operand, label: _Operand, pos_weight: _Operand | None = None, *, normalize: bool = False, ignore_index: int = -100, out: _Targets = None) -> Variable:
     """-Label * log(sigmoid(X)) - (1 - Label) * log(1 - sigmoid(X)), and 0 for an ignored Label.
 
     With `pos_weight` it is (1 - Label) * X - pos_weight * log(sigmoid(X)), so to weigh positives
@@ -618,7 +619,7 @@ def sigmoid_cross_entropy_with_logits(x: Variable, label: Variable, pos_weight: 
     Appends the op `sigmoid_cross_entropy_with_logits`, and returns Out.
     """
 
-def softmax_with_cross_entropy(logits: Variable, label: Variable, *, soft_label: bool = False, use_softmax: bool = True, numeric_stable_mode: bool = True, ignore_index: int = -100, axis: int = -1, out: _Targets = None) -> tuple[Variable, Variable]:
+def softmax_with_cross_entropy(logits: _Operand, label: _Operand, *, soft_label: bool = False, use_softmax: bool = True, numeric_stable_mode: bool = True, ignore_index: int = -100, axis: int = -1, out: _Targets = None) -> tuple[Variable, Variable]:
     """softmax(Logits), and the loss -log(softmax(Logits))[Label], which keeps `axis` with size 1.
 
     Label holds classes, with `axis` absent or of size 1; with `soft_label`, a weight per class.
@@ -627,7 +628,7 @@ def softmax_with_cross_entropy(logits: Variable, label: Variable, *, soft_label:
     Appends the op `softmax_with_cross_entropy`, and returns Softmax, Loss.
     """
 
-def batch_norm(x: Variable, scale: Variable | None, bias: Variable | None, mean: Variable, variance: Variable, *, is_test: bool = False, momentum: float = 0.9, epsilon: float = 1e-05, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', use_global_stats: bool = False, trainable_statistics: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable]:
+def batch_norm(x: _Operand, scale: _Operand | None, bias: _Operand | None, mean: _Operand, variance: _Operand, *, is_test: bool = False, momentum: float = 0.9, epsilon: float = 1e-05, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', use_global_stats: bool = False, trainable_statistics: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable]:
     """Standardise each channel over the batch, then scale and shift it.
 
     MeanOut is momentum * Mean + (1 - momentum) * the batch's mean, and VarianceOut likewise, from
@@ -638,19 +639,19 @@ def batch_norm(x: Variable, scale: Variable | None, bias: Variable | None, mean:
     Appends the op `batch_norm`, and returns Y, MeanOut, VarianceOut, SavedMean, SavedVariance.
     """
 
-def clip_by_norm(x: Variable, *, max_norm: float, out: _Targets = None) -> Variable:
+def clip_by_norm(x: _Operand, *, max_norm: float, out: _Targets = None) -> Variable:
     """X, scaled down if its L2 norm exceeds `max_norm`.
 
     Appends the op `clip_by_norm`, and returns Out.
     """
 
-def group_norm(x: Variable, scale: Variable | None = None, bias: Variable | None = None, *, groups: int, epsilon: float = 1e-05, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> tuple[Variable, Variable, Variable]:
+def group_norm(x: _Operand, scale: _Operand | None = None, bias: _Operand | None = None, *, groups: int, epsilon: float = 1e-05, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> tuple[Variable, Variable, Variable]:
     """Standardise each sample's groups of adjacent channels, then scale and shift by channel.
 
     Appends the op `group_norm`, and returns Y, Mean, Variance.
     """
 
-def instance_norm(x: Variable, scale: Variable | None = None, bias: Variable | None = None, *, epsilon: float = 1e-05, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
+def instance_norm(x: _Operand, scale: _Operand | None = None, bias: _Operand | None = None, *, epsilon: float = 1e-05, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
     """Standardise each channel of each sample of X [N, C, ...], then scale and shift it.
 
     The statistics have shape [N * C], and SavedVariance is 1 / sqrt(variance + epsilon).
@@ -658,49 +659,49 @@ def instance_norm(x: Variable, scale: Variable | None = None, bias: Variable | N
     Appends the op `instance_norm`, and returns Y, SavedMean, SavedVariance.
     """
 
-def layer_norm(x: Variable, scale: Variable | None = None, bias: Variable | None = None, *, epsilon: float = 1e-05, begin_norm_axis: int = 1, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
+def layer_norm(x: _Operand, scale: _Operand | None = None, bias: _Operand | None = None, *, epsilon: float = 1e-05, begin_norm_axis: int = 1, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
     """Standardise X over the axes from `begin_norm_axis` on, then scale and shift it.
 
     Appends the op `layer_norm`, and returns Y, Mean, Variance.
     """
 
-def log_softmax(x: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def log_softmax(x: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """log(softmax(X)), with no underflow and no lower limit.
 
     Appends the op `log_softmax`, and returns Out.
     """
 
-def norm(x: Variable, *, axis: int = -1, epsilon: float = 1e-10, out: _Targets = None) -> tuple[Variable, Variable]:
+def norm(x: _Operand, *, axis: int = -1, epsilon: float = 1e-10, out: _Targets = None) -> tuple[Variable, Variable]:
     """Scale X to unit L2 length along `axis`.
 
     Appends the op `norm`, and returns Out, Norm.
     """
 
-def rms_norm(x: Variable, scale: Variable | None = None, *, epsilon: float = 1e-05, begin_norm_axis: int = -1, out: _Targets = None) -> Variable:
+def rms_norm(x: _Operand, scale: _Operand | None = None, *, epsilon: float = 1e-05, begin_norm_axis: int = -1, out: _Targets = None) -> Variable:
     """X / sqrt(mean(X ** 2) + epsilon) * Scale, over the axes from `begin_norm_axis` on.
 
     Appends the op `rms_norm`, and returns Y.
     """
 
-def softmax(x: Variable, *, axis: int = -1, out: _Targets = None) -> Variable:
+def softmax(x: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """exp(X), scaled to sum to one along `axis`.
 
     Appends the op `softmax`, and returns Out.
     """
 
-def adadelta(param: Variable, grad: Variable, avg_squared_grad: Variable, avg_squared_update: Variable, learning_rate: Variable, master_param: Variable | None = None, *, rho: float = 0.95, epsilon: float = 1e-06, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable | None]:
+def adadelta(param: _Operand, grad: _Operand, avg_squared_grad: _Operand, avg_squared_update: _Operand, learning_rate: _Operand, master_param: _Operand | None = None, *, rho: float = 0.95, epsilon: float = 1e-06, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable | None]:
     """A step along Grad, scaled by the running size of updates over that of gradients.
 
     Appends the op `adadelta`, and returns ParamOut, AvgSquaredGradOut, AvgSquaredUpdateOut, MasterParamOut.
     """
 
-def adagrad(param: Variable, grad: Variable, moment: Variable, learning_rate: Variable, master_param: Variable | None = None, *, epsilon: float = 1e-06, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable | None]:
+def adagrad(param: _Operand, grad: _Operand, moment: _Operand, learning_rate: _Operand, master_param: _Operand | None = None, *, epsilon: float = 1e-06, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable | None]:
     """Param - LearningRate * Grad / (sqrt(Moment + Grad**2) + epsilon).
 
     Appends the op `adagrad`, and returns ParamOut, MomentOut, MasterParamOut.
     """
 
-def adam(param: Variable, grad: Variable, learning_rate: Variable, moment1: Variable, moment2: Variable, beta1_pow: Variable, beta2_pow: Variable, moment2_max: Variable | None = None, master_param: Variable | None = None, skip_update: Variable | None = None, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, amsgrad: bool = False, use_global_beta_pow: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable, Variable | None, Variable | None]:
+def adam(param: _Operand, grad: _Operand, learning_rate: _Operand, moment1: _Operand, moment2: _Operand, beta1_pow: _Operand, beta2_pow: _Operand, moment2_max: _Operand | None = None, master_param: _Operand | None = None, skip_update: _Operand | None = None, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, amsgrad: bool = False, use_global_beta_pow: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable, Variable | None, Variable | None]:
     """Param - LearningRate / (1 - Beta1Pow) * m / (sqrt(v / (1 - Beta2Pow)) + epsilon).
 
     m and v are the updated running means of Grad and its square; `amsgrad` uses the largest v so
@@ -709,19 +710,19 @@ def adam(param: Variable, grad: Variable, learning_rate: Variable, moment1: Vari
     Appends the op `adam`, and returns ParamOut, Moment1Out, Moment2Out, Beta1PowOut, Beta2PowOut, Moment2MaxOut, MasterParamOut.
     """
 
-def adamw(param: Variable, grad: Variable, learning_rate: Variable, moment1: Variable, moment2: Variable, beta1_pow: Variable, beta2_pow: Variable, moment2_max: Variable | None = None, master_param: Variable | None = None, skip_update: Variable | None = None, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, lr_ratio: float = 1.0, coeff: float = 0.01, with_decay: bool = False, amsgrad: bool = False, use_global_beta_pow: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable, Variable | None, Variable | None]:
+def adamw(param: _Operand, grad: _Operand, learning_rate: _Operand, moment1: _Operand, moment2: _Operand, beta1_pow: _Operand, beta2_pow: _Operand, moment2_max: _Operand | None = None, master_param: _Operand | None = None, skip_update: _Operand | None = None, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, lr_ratio: float = 1.0, coeff: float = 0.01, with_decay: bool = False, amsgrad: bool = False, use_global_beta_pow: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable, Variable | None, Variable | None]:
     """`adam` at rate = `lr_ratio` * LearningRate. `with_decay` first scales by 1 - rate * coeff.
 
     Appends the op `adamw`, and returns ParamOut, Moment1Out, Moment2Out, Beta1PowOut, Beta2PowOut, Moment2MaxOut, MasterParamOut.
     """
 
-def check_finite_and_unscale(x: Sequence[Variable], scale: Variable, *, out: _Targets = None) -> tuple[list[Variable], Variable]:
+def check_finite_and_unscale(x: Sequence[_Operand], scale: _Operand, *, out: _Targets = None) -> tuple[list[Variable], Variable]:
     """Each X / Scale, and a bool [1] that tells whether any X holds an infinity or NaN.
 
     Appends the op `check_finite_and_unscale`, and returns Out, FoundInfinite.
     """
 
-def momentum(param: Variable, grad: Variable, velocity: Variable, learning_rate: Variable, master_param: Variable | None = None, *, mu: float, use_nesterov: bool = False, regularization_method: Literal['', 'l2_decay'] = '', regularization_coeff: float = 0.0, rescale_grad: float = 1.0, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable | None]:
+def momentum(param: _Operand, grad: _Operand, velocity: _Operand, learning_rate: _Operand, master_param: _Operand | None = None, *, mu: float, use_nesterov: bool = False, regularization_method: Literal['', 'l2_decay'] = '', regularization_coeff: float = 0.0, rescale_grad: float = 1.0, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable | None]:
     """v = mu * Velocity + g, then a step along v, or along g + mu * v with `use_nesterov`.
 
     g is `rescale_grad` * Grad, plus `regularization_coeff` * Param for "l2_decay".
@@ -729,19 +730,19 @@ def momentum(param: Variable, grad: Variable, velocity: Variable, learning_rate:
     Appends the op `momentum`, and returns ParamOut, VelocityOut, MasterParamOut.
     """
 
-def rmsprop(param: Variable, mean_square: Variable, grad: Variable, moment: Variable, learning_rate: Variable, mean_grad: Variable | None = None, master_param: Variable | None = None, *, epsilon: float = 1e-10, decay: float = 0.9, momentum: float = 0.0, centered: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable | None, Variable | None]:
+def rmsprop(param: _Operand, mean_square: _Operand, grad: _Operand, moment: _Operand, learning_rate: _Operand, mean_grad: _Operand | None = None, master_param: _Operand | None = None, *, epsilon: float = 1e-10, decay: float = 0.9, momentum: float = 0.0, centered: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable | None, Variable | None]:
     """A step along Grad over its running root mean square, or its deviation if `centered`.
 
     Appends the op `rmsprop`, and returns ParamOut, MomentOut, MeanSquareOut, MeanGradOut, MasterParamOut.
     """
 
-def sgd(param: Variable, learning_rate: Variable, grad: Variable, master_param: Variable | None = None, *, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable | None]:
+def sgd(param: _Operand, learning_rate: _Operand, grad: _Operand, master_param: _Operand | None = None, *, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable | None]:
     """Param - LearningRate * Grad.
 
     Appends the op `sgd`, and returns ParamOut, MasterParamOut.
     """
 
-def max_pool2d_with_index(x: Variable, *, ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), global_pooling: bool = False, adaptive: bool = False, ceil_mode: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+def max_pool2d_with_index(x: _Operand, *, ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), global_pooling: bool = False, adaptive: bool = False, ceil_mode: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
     """Max pooling as in `pool2d`. The int32 Mask is each maximum's row * width + column.
 
     Of equal maxima it names the first.
@@ -749,13 +750,13 @@ def max_pool2d_with_index(x: Variable, *, ksize: Sequence[int] | int = (), strid
     Appends the op `max_pool2d_with_index`, and returns Out, Mask.
     """
 
-def max_pool3d_with_index(x: Variable, *, ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), global_pooling: bool = False, adaptive: bool = False, ceil_mode: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+def max_pool3d_with_index(x: _Operand, *, ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0, 0), global_pooling: bool = False, adaptive: bool = False, ceil_mode: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
     """`max_pool2d_with_index` for volumes: Mask counts the elements of a volume in order.
 
     Appends the op `max_pool3d_with_index`, and returns Out, Mask.
     """
 
-def pool2d(x: Variable, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', ceil_mode: bool = False, exclusive: bool = True, global_pooling: bool = False, adaptive: bool = False, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def pool2d(x: _Operand, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', ceil_mode: bool = False, exclusive: bool = True, global_pooling: bool = False, adaptive: bool = False, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """The maximum or mean of each `ksize` window. With `adaptive`, `ksize` is the output's size.
 
     `ceil_mode` keeps a last, partial window if it starts before the image ends. An `exclusive`
@@ -764,13 +765,13 @@ def pool2d(x: Variable, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[
     Appends the op `pool2d`, and returns Out.
     """
 
-def pool3d(x: Variable, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', ceil_mode: bool = False, exclusive: bool = True, global_pooling: bool = False, adaptive: bool = False, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
+def pool3d(x: _Operand, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[int] | int = (), strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0, 0), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', ceil_mode: bool = False, exclusive: bool = True, global_pooling: bool = False, adaptive: bool = False, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
     """`pool2d` for volumes.
 
     Appends the op `pool3d`, and returns Out.
     """
 
-def dropout(x: Variable, *, dropout_prob: float = 0.5, is_test: bool = False, dropout_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', fix_seed: bool = False, seed: int = 0, out: _Targets = None) -> tuple[Variable, Variable]:
+def dropout(x: _Operand, *, dropout_prob: float = 0.5, is_test: bool = False, dropout_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', fix_seed: bool = False, seed: int = 0, out: _Targets = None) -> tuple[Variable, Variable]:
     """Zero each element with probability p = `dropout_prob`. Mask is 1 (uint8) where X is kept.
 
     "upscale_in_train" divides the rest by 1 - p; "downgrade_in_infer" instead multiplies by 1 - p
@@ -779,13 +780,13 @@ def dropout(x: Variable, *, dropout_prob: float = 0.5, is_test: bool = False, dr
     Appends the op `dropout`, and returns Out, Mask.
     """
 
-def gaussian_random(*, shape: Sequence[int] | int = (), mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+def gaussian_random(*, shape: Sequence[int | Variable] | int | Variable = (), mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
     """Normally distributed numbers, by the Box-Muller transform. Seed 0 draws anew.
 
     Appends the op `gaussian_random`, and returns Out.
     """
 
-def randint(*, low: int, high: int, shape: Sequence[int] | int = (), seed: int = 0, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
+def randint(*, low: int, high: int, shape: Sequence[int | Variable] | int | Variable = (), seed: int = 0, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
     """Uniform integers from `low` to `high` - 1, at most 2**53 of them. Seed 0 draws anew.
 
     Appends the op `randint`, and returns Out.
@@ -797,7 +798,7 @@ def randperm(*, n: int, seed: int = 0, dtype: DTypeLike = 'int64', out: _Targets
     Appends the op `randperm`, and returns Out.
     """
 
-def uniform_random(*, shape: Sequence[int] | int = (), min: float = -1.0, max: float = 1.0, seed: int = 0, dtype: DTypeLike = 'float32', diag_num: int = 0, diag_step: int = 0, diag_val: float = 1.0, out: _Targets = None) -> Variable:
+def uniform_random(*, shape: Sequence[int | Variable] | int | Variable = (), min: float = -1.0, max: float = 1.0, seed: int = 0, dtype: DTypeLike = 'float32', diag_num: int = 0, diag_step: int = 0, diag_val: float = 1.0, out: _Targets = None) -> Variable:
     """Uniform numbers from `min` to `max`, which only rounding can reach. Seed 0 draws anew.
 
     The first `diag_num` elements that lie `diag_step` + 1 apart are set to `diag_val`.
@@ -805,31 +806,31 @@ def uniform_random(*, shape: Sequence[int] | int = (), min: float = -1.0, max: f
     Appends the op `uniform_random`, and returns Out.
     """
 
-def channel_shuffle(x: Variable, *, groups: int, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def channel_shuffle(x: _Operand, *, groups: int, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Cut the channels into `groups` runs, and take one from each run in turn.
 
     Appends the op `channel_shuffle`, and returns Out.
     """
 
-def fold(x: Variable, *, output_sizes: Sequence[int] | int, kernel_sizes: Sequence[int] | int, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0, 0, 0), dilations: Sequence[int] | int = (1, 1), out: _Targets = None) -> Variable:
+def fold(x: _Operand, *, output_sizes: Sequence[int] | int, kernel_sizes: Sequence[int] | int, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0, 0, 0), dilations: Sequence[int] | int = (1, 1), out: _Targets = None) -> Variable:
     """The adjoint of `unfold`: add each column into its window of images of `output_sizes`.
 
     Appends the op `fold`, and returns Y.
     """
 
-def pixel_shuffle(x: Variable, *, upscale_factor: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def pixel_shuffle(x: _Operand, *, upscale_factor: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Spread each r * r channels over a block of r by r pixels, for `upscale_factor` r.
 
     Appends the op `pixel_shuffle`, and returns Out.
     """
 
-def pixel_unshuffle(x: Variable, *, downscale_factor: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def pixel_unshuffle(x: _Operand, *, downscale_factor: int = 1, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """The inverse of `pixel_shuffle`: each block of r by r pixels becomes r * r channels.
 
     Appends the op `pixel_unshuffle`, and returns Out.
     """
 
-def temporal_shift(x: Variable, *, seg_num: int, shift_ratio: float = 0.25, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def temporal_shift(x: _Operand, *, seg_num: int, shift_ratio: float = 0.25, data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Within clips of `seg_num` consecutive images, move some channels by one image.
 
     The first `shift_ratio` of the channels come from the image before, and as many again from
@@ -838,7 +839,7 @@ def temporal_shift(x: Variable, *, seg_num: int, shift_ratio: float = 0.25, data
     Appends the op `temporal_shift`, and returns Out.
     """
 
-def unfold(x: Variable, *, kernel_sizes: Sequence[int] | int, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0, 0, 0), dilations: Sequence[int] | int = (1, 1), out: _Targets = None) -> Variable:
+def unfold(x: _Operand, *, kernel_sizes: Sequence[int] | int, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0, 0, 0), dilations: Sequence[int] | int = (1, 1), out: _Targets = None) -> Variable:
     """The sliding windows of images, as columns: [N, channels * window, positions].
 
     `paddings` holds one size per axis, or those of the top, left, bottom and right.
@@ -846,43 +847,43 @@ def unfold(x: Variable, *, kernel_sizes: Sequence[int] | int, strides: Sequence[
     Appends the op `unfold`, and returns Y.
     """
 
-def all(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def all(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """Whether every element over `dim` is non-zero. NaN is true, and an empty axis gives True.
 
     Appends the op `reduce_all`, and returns Out.
     """
 
-def amax(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def amax(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """The same as `max`, under Paddle's other name for it.
 
     Appends the op `reduce_amax`, and returns Out.
     """
 
-def amin(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def amin(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """The same as `min`, under Paddle's other name for it.
 
     Appends the op `reduce_amin`, and returns Out.
     """
 
-def any(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def any(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """Whether any element over `dim` is non-zero. NaN is true, and an empty axis gives False.
 
     Appends the op `reduce_any`, and returns Out.
     """
 
-def cumprod(x: Variable, *, dim: int, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
+def cumprod(x: _Operand, *, dim: int, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
     """Running products along `dim`. With `exclusive`, each leaves out its own element.
 
     Appends the op `cumprod`, and returns Out.
     """
 
-def cumsum(x: Variable, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
+def cumsum(x: _Operand, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
     """Running sums along `axis`. With `exclusive`, each leaves out its own element.
 
     Appends the op `cumsum`, and returns Out.
     """
 
-def foreach_norm(xs: Sequence[Variable], *, ord: float = 2.0, dtype: DTypeLike | None = None, out: _Targets = None) -> list[Variable]:
+def foreach_norm(xs: Sequence[_Operand], *, ord: float = 2.0, dtype: DTypeLike | None = None, out: _Targets = None) -> list[Variable]:
     """The norm of each tensor of a list, over all its elements, as PyTorch's `_foreach_norm`.
 
     Order 0 counts the non-zeros, inf is the largest |X|, and -inf the smallest. `dtype` is the
@@ -891,31 +892,31 @@ def foreach_norm(xs: Sequence[Variable], *, ord: float = 2.0, dtype: DTypeLike |
     Appends the op `foreach_norm`, and returns Out.
     """
 
-def logsumexp(x: Variable, *, axis: Sequence[int] | int = (), keepdim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def logsumexp(x: _Operand, *, axis: Sequence[int] | int = (), keepdim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """log(sum(exp(X))) over `axis`, by default over all axes, without overflow.
 
     Appends the op `logsumexp`, and returns Out.
     """
 
-def max(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def max(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """The largest value over `dim`. NaN wins, and ties share the gradient.
 
     Appends the op `reduce_max`, and returns Out.
     """
 
-def mean(x: Variable, *, out: _Targets = None) -> Variable:
+def mean(x: _Operand, *, out: _Targets = None) -> Variable:
     """The mean of all elements, as a 0-d tensor. It is NaN if there are none.
 
     Appends the op `mean`, and returns Out.
     """
 
-def min(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def min(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """The smallest value over `dim`. NaN wins, and ties share the gradient.
 
     Appends the op `reduce_min`, and returns Out.
     """
 
-def p_norm(x: Variable, *, porder: float = 2.0, axis: int = -1, epsilon: float = 1e-12, keepdim: bool = False, asvector: bool = False, out: _Targets = None) -> Variable:
+def p_norm(x: _Operand, *, porder: float = 2.0, axis: int = -1, epsilon: float = 1e-12, keepdim: bool = False, asvector: bool = False, out: _Targets = None) -> Variable:
     """sum(|X| ** porder) ** (1 / porder) along `axis`, or over all axes with `asvector`.
 
     Order 0 counts the non-zeros, inf is the largest |X|, and -inf the smallest. The gradient at
@@ -924,25 +925,25 @@ def p_norm(x: Variable, *, porder: float = 2.0, axis: int = -1, epsilon: float =
     Appends the op `p_norm`, and returns Out.
     """
 
-def prod(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def prod(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """The product over `dim`; over all axes if `dim` is empty or `reduce_all` is set.
 
     Appends the op `reduce_prod`, and returns Out.
     """
 
-def reduce_mean(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
+def reduce_mean(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """The mean over `dim`; over all axes if `dim` is empty or `reduce_all` is set.
 
     Appends the op `reduce_mean`, and returns Out.
     """
 
-def squared_l2_norm(x: Variable, *, out: _Targets = None) -> Variable:
+def squared_l2_norm(x: _Operand, *, out: _Targets = None) -> Variable:
     """The sum of the squares of all elements, with shape [1].
 
     Appends the op `squared_l2_norm`, and returns Out.
     """
 
-def sum(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out_dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
+def sum(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out_dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
     """The sum over `dim`; over all axes if `dim` is empty or `reduce_all` is set.
 
     X is first cast to `out_dtype`, which for bool and integers defaults to int64.
@@ -950,7 +951,7 @@ def sum(x: Variable, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False,
     Appends the op `reduce_sum`, and returns Out.
     """
 
-def bicubic_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['bicubic'] = 'bicubic', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def bicubic_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Variable = 0, out_d: int | Variable = 0, scale: Sequence[float] | float = (), interp_method: Literal['bicubic'] = 'bicubic', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Resize images as `bilinear_interp` does, by cubic convolution over 16 pixels with a = -0.75.
 
     Without `align_corners`, output i reads (i + 0.5) * ratio - 0.5, whatever `align_mode` is.
@@ -959,7 +960,7 @@ def bicubic_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 
     Appends the op `bicubic_interp_v2`, and returns Out.
     """
 
-def bilinear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['bilinear'] = 'bilinear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def bilinear_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Variable = 0, out_d: int | Variable = 0, scale: Sequence[float] | float = (), interp_method: Literal['bilinear'] = 'bilinear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Resize images by a positive `scale`, or else to `out_h` by `out_w`, blending four pixels.
 
     Output i reads position i * ratio. Without `align_corners`, `align_mode` 0 reads
@@ -968,13 +969,13 @@ def bilinear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int =
     Appends the op `bilinear_interp_v2`, and returns Out.
     """
 
-def linear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['linear'] = 'linear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def linear_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Variable = 0, out_d: int | Variable = 0, scale: Sequence[float] | float = (), interp_method: Literal['linear'] = 'linear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """`bilinear_interp` for signals [N, C, W], which NCHW stands for, or else [N, W, C].
 
     Appends the op `linear_interp_v2`, and returns Out.
     """
 
-def nearest_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['nearest'] = 'nearest', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def nearest_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Variable = 0, out_d: int | Variable = 0, scale: Sequence[float] | float = (), interp_method: Literal['nearest'] = 'nearest', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Resize images or volumes by a positive `scale`, or else to the `out_*` sizes.
 
     Output i copies pixel floor(i * ratio), or the nearest one with `align_corners`.
@@ -983,73 +984,73 @@ def nearest_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 
     Appends the op `nearest_interp_v2`, and returns Out.
     """
 
-def trilinear_interp(x: Variable, *, out_h: int = 0, out_w: int = 0, out_d: int = 0, scale: Sequence[float] | float = (), interp_method: Literal['trilinear'] = 'trilinear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def trilinear_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Variable = 0, out_d: int | Variable = 0, scale: Sequence[float] | float = (), interp_method: Literal['trilinear'] = 'trilinear', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """`bilinear_interp` for volumes. NCHW and NHWC stand for their 5-d forms.
 
     Appends the op `trilinear_interp_v2`, and returns Out.
     """
 
-def concat(x: Sequence[Variable], *, axis: int = 0, out: _Targets = None) -> Variable:
+def concat(x: Sequence[_Operand], *, axis: int = 0, out: _Targets = None) -> Variable:
     """Join tensors along an axis that they have.
 
     Appends the op `concat`, and returns Out.
     """
 
-def expand(x: Variable, *, shape: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def expand(x: _Operand, *, shape: Sequence[int | Variable] | int | Variable = (), out: _Targets = None) -> Variable:
     """Broadcast X to `shape`, where -1 keeps X's size.
 
     Appends the op `expand_v2`, and returns Out.
     """
 
-def expand_as(x: Variable, y: Variable | None = None, *, target_shape: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def expand_as(x: _Operand, y: _Operand | None = None, *, target_shape: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Broadcast X to Y's shape, or without Y to `target_shape`.
 
     Appends the op `expand_as_v2`, and returns Out.
     """
 
-def flatten(x: Variable, *, start_axis: int = 0, stop_axis: int = -1, out: _Targets = None) -> Variable:
+def flatten(x: _Operand, *, start_axis: int = 0, stop_axis: int = -1, out: _Targets = None) -> Variable:
     """Merge the axes from `start_axis` to `stop_axis`, both included.
 
     Appends the op `flatten_contiguous_range`, and returns Out.
     """
 
-def flip(x: Variable, *, axis: Sequence[int] | int, out: _Targets = None) -> Variable:
+def flip(x: _Operand, *, axis: Sequence[int] | int, out: _Targets = None) -> Variable:
     """Reverse the order along each of `axis`.
 
     Appends the op `flip`, and returns Out.
     """
 
-def meshgrid(x: Sequence[Variable], *, out: _Targets = None) -> list[Variable]:
+def meshgrid(x: Sequence[_Operand], *, out: _Targets = None) -> list[Variable]:
     """Grids of one shape, in which vector i runs along axis i.
 
     Appends the op `meshgrid`, and returns Out.
     """
 
-def reshape(x: Variable, *, shape: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def reshape(x: _Operand, *, shape: Sequence[int | Variable] | int | Variable = (), out: _Targets = None) -> Variable:
     """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest.
 
     Appends the op `reshape2`, and returns Out.
     """
 
-def roll(x: Variable, *, shifts: Sequence[int] | int = (), axis: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def roll(x: _Operand, *, shifts: Sequence[int | Variable] | int | Variable = (), axis: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Move elements forward along each axis, wrapping around. With no axis, X counts as flat.
 
     Appends the op `roll`, and returns Out.
     """
 
-def shape(input: Variable, *, out: _Targets = None) -> Variable:
+def shape(input: _Operand, *, out: _Targets = None) -> Variable:
     """Input's sizes, as an int32 vector.
 
     Appends the op `shape`, and returns Out.
     """
 
-def size(input: Variable, *, out: _Targets = None) -> Variable:
+def size(input: _Operand, *, out: _Targets = None) -> Variable:
     """The number of elements, as a 0-d int64.
 
     Appends the op `size`, and returns Out.
     """
 
-def squeeze(x: Variable, *, axes: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def squeeze(x: _Operand, *, axes: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Remove those of `axes`, by default all, that have size one.
 
     A size of -1 stays. If it is among `axes` and is fed as one, the run is refused.
@@ -1057,85 +1058,85 @@ def squeeze(x: Variable, *, axes: Sequence[int] | int = (), out: _Targets = None
     Appends the op `squeeze2`, and returns Out.
     """
 
-def stack(x: Sequence[Variable], *, axis: int = 0, out: _Targets = None) -> Variable:
+def stack(x: Sequence[_Operand], *, axis: int = 0, out: _Targets = None) -> Variable:
     """Join tensors of one shape along a new axis.
 
     Appends the op `stack`, and returns Y.
     """
 
-def tile(x: Variable, *, repeat_times: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def tile(x: _Operand, *, repeat_times: Sequence[int | Variable] | int | Variable = (), out: _Targets = None) -> Variable:
     """Repeat the whole of X along its last axes. Further counts add leading axes.
 
     Appends the op `tile`, and returns Out.
     """
 
-def transpose(x: Variable, *, axis: Sequence[int] | int, out: _Targets = None) -> Variable:
+def transpose(x: _Operand, *, axis: Sequence[int] | int, out: _Targets = None) -> Variable:
     """Axis i of the result is axis `axis[i]` of X.
 
     Appends the op `transpose2`, and returns Out.
     """
 
-def unsqueeze(x: Variable, *, axes: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def unsqueeze(x: _Operand, *, axes: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Insert an axis of size one at each of `axes`, one after another.
 
     Appends the op `unsqueeze2`, and returns Out.
     """
 
-def pad(x: Variable, *, paddings: Sequence[int] | int, pad_value: bool | int | float = 0.0, out: _Targets = None) -> Variable:
+def pad(x: _Operand, *, paddings: Sequence[int | Variable] | int | Variable, pad_value: bool | int | float = 0.0, out: _Targets = None) -> Variable:
     """Surround X with `pad_value`. `paddings` has a size before and one after each axis.
 
     Appends the op `pad`, and returns Out.
     """
 
-def pad3d(x: Variable, *, paddings: Sequence[int] | int, mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant', value: bool | int | float = 0.0, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
+def pad3d(x: _Operand, *, paddings: Sequence[int | Variable] | int | Variable, mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant', value: bool | int | float = 0.0, data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', out: _Targets = None) -> Variable:
     """Pad volumes. `paddings` has a size before and one after each of W, H and D, in that order.
 
     Appends the op `pad3d`, and returns Out.
     """
 
-def slice(input: Variable, *, axes: Sequence[int] | int, starts: Sequence[int] | int = (), ends: Sequence[int] | int = (), decrease_axis: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def slice(input: _Operand, *, axes: Sequence[int] | int, starts: Sequence[int | Variable] | int | Variable = (), ends: Sequence[int | Variable] | int | Variable = (), decrease_axis: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Python's `start:end` on each of `axes`. The axes in `decrease_axis` are removed.
 
     Appends the op `slice`, and returns Out.
     """
 
-def split(x: Variable, *, sections: Sequence[int] | int = (), num: int = 0, axis: int = 0, out: _Targets = None) -> list[Variable]:
+def split(x: _Operand, *, sections: Sequence[int | Variable] | int | Variable = (), num: int = 0, axis: int = 0, out: _Targets = None) -> list[Variable]:
     """Cut X into `sections`, where one -1 takes the rest, or else into `num` equal parts.
 
     Appends the op `split`, and returns Out.
     """
 
-def strided_slice(input: Variable, *, axes: Sequence[int] | int, starts: Sequence[int] | int = (), ends: Sequence[int] | int = (), strides: Sequence[int] | int = (), decrease_axis: Sequence[int] | int = (), out: _Targets = None) -> Variable:
+def strided_slice(input: _Operand, *, axes: Sequence[int] | int, starts: Sequence[int | Variable] | int | Variable = (), ends: Sequence[int | Variable] | int | Variable = (), strides: Sequence[int] | int = (), decrease_axis: Sequence[int] | int = (), out: _Targets = None) -> Variable:
     """Python's `start:end:stride` on each of `axes`. The axes in `decrease_axis` are removed.
 
     Appends the op `strided_slice`, and returns Out.
     """
 
-def unbind(x: Variable, *, axis: int = 0, out: _Targets = None) -> list[Variable]:
+def unbind(x: _Operand, *, axis: int = 0, out: _Targets = None) -> list[Variable]:
     """Each slice of X along `axis`, without that axis.
 
     Appends the op `unbind`, and returns Out.
     """
 
-def unstack(x: Variable, *, axis: int = 0, num: int = 0, out: _Targets = None) -> list[Variable]:
+def unstack(x: _Operand, *, axis: int = 0, num: int = 0, out: _Targets = None) -> list[Variable]:
     """Each slice of X along `axis`, without that axis. `num` counts them if the size is -1.
 
     Appends the op `unstack`, and returns Y.
     """
 
-def argmax(x: Variable, *, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
+def argmax(x: _Operand, *, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
     """The first position of the largest value, or of a NaN, along `axis` or in the flattened X.
 
     Appends the op `arg_max`, and returns Out.
     """
 
-def argmin(x: Variable, *, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
+def argmin(x: _Operand, *, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
     """The first position of the smallest value, or of a NaN, along `axis` or in the flattened X.
 
     Appends the op `arg_min`, and returns Out.
     """
 
-def argsort(x: Variable, *, axis: int = -1, descending: bool = False, stable: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+def argsort(x: _Operand, *, axis: int = -1, descending: bool = False, stable: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
     """X sorted along `axis`, and where each value came from. Ties keep their order.
 
     A device's kernel must keep that order only with `stable`.
@@ -1143,13 +1144,13 @@ def argsort(x: Variable, *, axis: int = -1, descending: bool = False, stable: bo
     Appends the op `argsort`, and returns Out, Indices.
     """
 
-def topk(x: Variable, *, k: int = 1, axis: int = -1, largest: bool = True, sorted: bool = True, out: _Targets = None) -> tuple[Variable, Variable]:
+def topk(x: _Operand, *, k: int | Variable = 1, axis: int = -1, largest: bool = True, sorted: bool = True, out: _Targets = None) -> tuple[Variable, Variable]:
     """The `k` largest or smallest values along `axis`, always sorted, and their positions.
 
     Appends the op `top_k_v2`, and returns Out, Indices.
     """
 
-def conv2d_transpose(input: Variable, filter: Variable, bias: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def conv2d_transpose(input: _Operand, filter: _Operand, bias: _Operand | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """The adjoint of `conv2d`, with Filter [channels, outputs / groups, height, width].
 
     `output_padding` adds rows and columns at the far edges; `output_size` overrides it.
@@ -1157,7 +1158,7 @@ def conv2d_transpose(input: Variable, filter: Variable, bias: Variable | None = 
     Appends the op `conv2d_transpose`, and returns Output.
     """
 
-def conv3d_transpose(input: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int] | int = (0, 0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1, 1), data_format: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def conv3d_transpose(input: _Operand, filter: _Operand, *, strides: Sequence[int] | int = (1, 1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1, 1), data_format: Literal['NCHW', 'NHWC', 'NCDHW', 'NDHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """The adjoint of `conv3d`, with Filter [channels, outputs / groups, depth, height, width].
 
     The attributes are those of `conv2d_transpose`. NCHW and NHWC stand for their 5-d forms.
@@ -1165,97 +1166,97 @@ def conv3d_transpose(input: Variable, filter: Variable, *, strides: Sequence[int
     Appends the op `conv3d_transpose`, and returns Output.
     """
 
-def depthwise_conv2d_transpose(input: Variable, filter: Variable, bias: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
+def depthwise_conv2d_transpose(input: _Operand, filter: _Operand, bias: _Operand | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """`conv2d_transpose` under the name that Paddle uses when each channel is a group.
 
     Appends the op `depthwise_conv2d_transpose`, and returns Output.
     """
 
-def acos(x: Variable, *, out: _Targets = None) -> Variable:
+def acos(x: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse cosine, in radians. Integers give float32.
 
     Appends the op `acos`, and returns Out.
     """
 
-def acosh(x: Variable, *, out: _Targets = None) -> Variable:
+def acosh(x: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse hyperbolic cosine. Integers give float32.
 
     Appends the op `acosh`, and returns Out.
     """
 
-def asin(x: Variable, *, out: _Targets = None) -> Variable:
+def asin(x: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse sine, in radians. Integers give float32.
 
     Appends the op `asin`, and returns Out.
     """
 
-def asinh(x: Variable, *, out: _Targets = None) -> Variable:
+def asinh(x: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse hyperbolic sine. Integers give float32.
 
     Appends the op `asinh`, and returns Out.
     """
 
-def atan(x: Variable, *, out: _Targets = None) -> Variable:
+def atan(x: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse tangent, in radians. Integers give float32.
 
     Appends the op `atan`, and returns Out.
     """
 
-def atan2(x1: Variable, x2: Variable, *, out: _Targets = None) -> Variable:
+def atan2(x1: _Operand, x2: _Operand, *, out: _Targets = None) -> Variable:
     """The angle of the point (X2, X1), from -pi to pi. The two broadcast.
 
     Appends the op `atan2`, and returns Out.
     """
 
-def atanh(x: Variable, *, out: _Targets = None) -> Variable:
+def atanh(x: _Operand, *, out: _Targets = None) -> Variable:
     """The inverse hyperbolic tangent. Integers give float32.
 
     Appends the op `atanh`, and returns Out.
     """
 
-def cos(x: Variable, *, out: _Targets = None) -> Variable:
+def cos(x: _Operand, *, out: _Targets = None) -> Variable:
     """The cosine of X radians. Integers give float32.
 
     Appends the op `cos`, and returns Out.
     """
 
-def cosh(x: Variable, *, out: _Targets = None) -> Variable:
+def cosh(x: _Operand, *, out: _Targets = None) -> Variable:
     """The hyperbolic cosine. Integers give float32.
 
     Appends the op `cosh`, and returns Out.
     """
 
-def sin(x: Variable, *, out: _Targets = None) -> Variable:
+def sin(x: _Operand, *, out: _Targets = None) -> Variable:
     """The sine of X radians. Integers give float32.
 
     Appends the op `sin`, and returns Out.
     """
 
-def sinh(x: Variable, *, out: _Targets = None) -> Variable:
+def sinh(x: _Operand, *, out: _Targets = None) -> Variable:
     """The hyperbolic sine. Integers give float32.
 
     Appends the op `sinh`, and returns Out.
     """
 
-def tan(x: Variable, *, out: _Targets = None) -> Variable:
+def tan(x: _Operand, *, out: _Targets = None) -> Variable:
     """The tangent of X radians. Integers give float32.
 
     Appends the op `tan`, and returns Out.
     """
 
-def abs(x: Variable, *, out: _Targets = None) -> Variable:
+def abs(x: _Operand, *, out: _Targets = None) -> Variable:
     """|X|. The gradient at 0 is 0.
 
     Appends the op `abs`, and returns Out.
     """
 
-def assign(x: Variable, *, out: _Targets = None) -> Variable:
+def assign(x: _Operand, *, out: _Targets = None) -> Variable:
     """A copy of X.
 
     Appends the op `assign`, and returns Out.
     """
 
-def cast(x: Variable, *, out_dtype: DTypeLike, out: _Targets = None) -> Variable:
+def cast(x: _Operand, *, out_dtype: DTypeLike, out: _Targets = None) -> Variable:
     """X in another dtype.
 
     Floats round to nearest even. They become integers by truncation: NaN gives 0, and a value
@@ -1264,127 +1265,127 @@ def cast(x: Variable, *, out_dtype: DTypeLike, out: _Targets = None) -> Variable
     Appends the op `cast`, and returns Out.
     """
 
-def ceil(x: Variable, *, out: _Targets = None) -> Variable:
+def ceil(x: _Operand, *, out: _Targets = None) -> Variable:
     """The smallest whole number that is not below X. The gradient is 0.
 
     Appends the op `ceil`, and returns Out.
     """
 
-def clip(x: Variable, *, min: float = float("-inf"), max: float = float("inf"), out: _Targets = None) -> Variable:
+def clip(x: _Operand, *, min: float = float("-inf"), max: float = float("inf"), out: _Targets = None) -> Variable:
     """X limited to [min, max]. For integers, the bounds are truncated.
 
     Appends the op `clip`, and returns Out.
     """
 
-def erf(x: Variable, *, out: _Targets = None) -> Variable:
+def erf(x: _Operand, *, out: _Targets = None) -> Variable:
     """The error function. Integers give float32.
 
     Appends the op `erf`, and returns Out.
     """
 
-def exp(x: Variable, *, out: _Targets = None) -> Variable:
+def exp(x: _Operand, *, out: _Targets = None) -> Variable:
     """e ** X. Integers give float32.
 
     Appends the op `exp`, and returns Out.
     """
 
-def expm1(x: Variable, *, out: _Targets = None) -> Variable:
+def expm1(x: _Operand, *, out: _Targets = None) -> Variable:
     """e ** X - 1, accurate for small X. Integers give float32.
 
     Appends the op `expm1`, and returns Out.
     """
 
-def floor(x: Variable, *, out: _Targets = None) -> Variable:
+def floor(x: _Operand, *, out: _Targets = None) -> Variable:
     """The largest whole number that is not above X. The gradient is 0.
 
     Appends the op `floor`, and returns Out.
     """
 
-def increment(x: Variable, *, step: float = 1.0, out: _Targets = None) -> Variable:
+def increment(x: _Operand, *, step: float = 1.0, out: _Targets = None) -> Variable:
     """X + step, for a counter. For integers, `step` is truncated.
 
     Appends the op `increment`, and returns Out.
     """
 
-def log(x: Variable, *, out: _Targets = None) -> Variable:
+def log(x: _Operand, *, out: _Targets = None) -> Variable:
     """The natural logarithm. Integers give float32.
 
     Appends the op `log`, and returns Out.
     """
 
-def log10(x: Variable, *, out: _Targets = None) -> Variable:
+def log10(x: _Operand, *, out: _Targets = None) -> Variable:
     """The logarithm to base 10. Integers give float32.
 
     Appends the op `log10`, and returns Out.
     """
 
-def log1p(x: Variable, *, out: _Targets = None) -> Variable:
+def log1p(x: _Operand, *, out: _Targets = None) -> Variable:
     """log(1 + X), accurate for small X. Integers give float32.
 
     Appends the op `log1p`, and returns Out.
     """
 
-def log2(x: Variable, *, out: _Targets = None) -> Variable:
+def log2(x: _Operand, *, out: _Targets = None) -> Variable:
     """The logarithm to base 2. Integers give float32.
 
     Appends the op `log2`, and returns Out.
     """
 
-def pow(x: Variable, *, factor: float = 1.0, out: _Targets = None) -> Variable:
+def pow(x: _Operand, *, factor: float = 1.0, out: _Targets = None) -> Variable:
     """X ** factor. For integers, `factor` and a negative power are truncated.
 
     Appends the op `pow`, and returns Out.
     """
 
-def reciprocal(x: Variable, *, out: _Targets = None) -> Variable:
+def reciprocal(x: _Operand, *, out: _Targets = None) -> Variable:
     """1 / X. Integers give float32.
 
     Appends the op `reciprocal`, and returns Out.
     """
 
-def round(x: Variable, *, decimals: int = 0, out: _Targets = None) -> Variable:
+def round(x: _Operand, *, decimals: int = 0, out: _Targets = None) -> Variable:
     """X rounded to `decimals` places, halves to even. The gradient is 0.
 
     Appends the op `round`, and returns Out.
     """
 
-def rsqrt(x: Variable, *, out: _Targets = None) -> Variable:
+def rsqrt(x: _Operand, *, out: _Targets = None) -> Variable:
     """1 / sqrt(X). Integers give float32.
 
     Appends the op `rsqrt`, and returns Out.
     """
 
-def scale(x: Variable, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True, out: _Targets = None) -> Variable:
+def scale(x: _Operand, *, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True, out: _Targets = None) -> Variable:
     """scale * X + bias, or scale * (X + bias). For integers, `scale` and `bias` are truncated.
 
     Appends the op `scale`, and returns Out.
     """
 
-def sign(x: Variable, *, out: _Targets = None) -> Variable:
+def sign(x: _Operand, *, out: _Targets = None) -> Variable:
     """-1, 0 or 1 by the sign of X. NaN stays NaN.
 
     Appends the op `sign`, and returns Out.
     """
 
-def sqrt(x: Variable, *, out: _Targets = None) -> Variable:
+def sqrt(x: _Operand, *, out: _Targets = None) -> Variable:
     """The square root. Integers give float32.
 
     Appends the op `sqrt`, and returns Out.
     """
 
-def square(x: Variable, *, out: _Targets = None) -> Variable:
+def square(x: _Operand, *, out: _Targets = None) -> Variable:
     """X * X.
 
     Appends the op `square`, and returns Out.
     """
 
-def trunc(x: Variable, *, out: _Targets = None) -> Variable:
+def trunc(x: _Operand, *, out: _Targets = None) -> Variable:
     """X rounded toward zero. The gradient is 0.
 
     Appends the op `trunc`, and returns Out.
     """
 
-def affine_grid(theta: Variable, *, output_shape: Sequence[int] | int = (), align_corners: bool = True, out: _Targets = None) -> Variable:
+def affine_grid(theta: _Operand, *, output_shape: Sequence[int] | int = (), align_corners: bool = True, out: _Targets = None) -> Variable:
     """The Grid with which `grid_sample` warps images by the matrices Theta [N, 2, 3].
 
     Each pixel of `output_shape` [N, C, H, W] gets Theta @ (x, y, 1), where x and y run from -1 to
@@ -1393,7 +1394,7 @@ def affine_grid(theta: Variable, *, output_shape: Sequence[int] | int = (), alig
     Appends the op `affine_grid`, and returns Output.
     """
 
-def deformable_conv(input: Variable, offset: Variable, filter: Variable, mask: Variable | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), dilations: Sequence[int] | int = (1, 1), deformable_groups: int = 1, groups: int = 1, out: _Targets = None) -> Variable:
+def deformable_conv(input: _Operand, offset: _Operand, filter: _Operand, mask: _Operand | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), dilations: Sequence[int] | int = (1, 1), deformable_groups: int = 1, groups: int = 1, out: _Targets = None) -> Variable:
     """`conv2d` in which each tap moves by an Offset, reads between pixels, and is scaled by Mask.
 
     Mask is [N, deformable_groups * window, outH, outW]. Offset has twice its channels: a step
@@ -1402,13 +1403,13 @@ def deformable_conv(input: Variable, offset: Variable, filter: Variable, mask: V
     Appends the op `deformable_conv`, and returns Output.
     """
 
-def deformable_conv_v1(input: Variable, offset: Variable, filter: Variable, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int] | int = (0, 0), dilations: Sequence[int] | int = (1, 1), deformable_groups: int = 1, groups: int = 1, out: _Targets = None) -> Variable:
+def deformable_conv_v1(input: _Operand, offset: _Operand, filter: _Operand, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), dilations: Sequence[int] | int = (1, 1), deformable_groups: int = 1, groups: int = 1, out: _Targets = None) -> Variable:
     """`deformable_conv` without a Mask, under the name that Paddle gives it.
 
     Appends the op `deformable_conv_v1`, and returns Output.
     """
 
-def grid_sample(x: Variable, grid: Variable, *, mode: Literal['bilinear', 'nearest'] = 'bilinear', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = True, out: _Targets = None) -> Variable:
+def grid_sample(x: _Operand, grid: _Operand, *, mode: Literal['bilinear', 'nearest'] = 'bilinear', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = True, out: _Targets = None) -> Variable:
     """Read images X at the (x, y) points of Grid [N, outH, outW, 2], or volumes at (x, y, z).
 
     -1 and 1 are the centres of the outer pixels with `align_corners`, and otherwise their edges.

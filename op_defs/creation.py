@@ -99,8 +99,8 @@ def _(*, shape: Sequence[int], values: Sequence[Scalar], dtype: DType) -> Array:
 @op(inputs=[], dtypes=f.ALL, samples=[sample(num_rows=5), sample(num_rows=3, num_columns=7)])
 def eye(*, num_rows: int, num_columns: int = -1, dtype: DType = f.float32) -> Tensor:
     """Ones on the diagonal and zeros elsewhere. The matrix is square if `num_columns` is -1."""
-    shape = num_rows, num_rows if num_columns == -1 else num_columns
-    f.require(min(shape) >= 0, f"a matrix cannot have shape {list(shape)}")
+    shape = num_rows, num_rows if f.surely(num_columns == -1) else num_columns
+    f.require(f.smaller(*shape) >= 0, f"a matrix cannot have shape {list(shape)}")
     return f.cast(f.iota(shape, 0) == f.iota(shape, 1), dtype)
 
 

@@ -17,14 +17,17 @@ from graphops.formula import Array, Tensor
 )
 def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
     """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest."""
-    f.require(0 not in shape[x.ndim :], f"a 0 in {list(shape)} has no axis in {list(x.shape)}")
-    sizes = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    if 0 in shape and shape.count(-1) == 1:
+    kept, free = ([i for i, size in enumerate(shape) if f.surely(size == n)] for n in (0, -1))
+    f.require(
+        max(kept, default=-1) < x.ndim, f"a 0 in {list(shape)} has no axis in {list(x.shape)}"
+    )
+    sizes = [x.shape[axis] if axis in kept else size for axis, size in enumerate(shape)]
+    if kept and len(free) == 1:
         # Without the kept axes, the rest is known even for a batch that is -1 or empty.
-        moved = math.prod(n for axis, n in enumerate(x.shape) if 0 not in shape[axis : axis + 1])
-        given = math.prod(size for size in shape if size > 0)
+        moved = math.prod(n for axis, n in enumerate(x.shape) if axis not in kept)
+        given = math.prod(size for size in shape if not f.surely(size <= 0))
         f.require(moved % given == 0, f"cannot reshape {list(x.shape)} to {list(shape)}")
-        sizes[shape.index(-1)] = moved // given
+        sizes[free[0]] = moved // given
     return f.reshape(x, sizes)
 
 
@@ -148,7 +151,7 @@ stack.reference(lambda x, *, axis: np.stack(x, axis))
 def expand(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
     """Broadcast X to `shape`, where -1 keeps X's size."""
     own = (-1,) * (len(shape) - x.ndim) + x.shape
-    return f.broadcast_to(x, [old if new == -1 else new for new, old in zip(shape, own)])
+    return f.broadcast_to(x, [old if f.surely(new == -1) else new for new, old in zip(shape, own)])
 
 
 @expand.reference
@@ -180,7 +183,8 @@ def _(x: Array, y: Array | None, *, target_shape: Sequence[int]) -> Array:
 )
 def tile(x: Tensor, *, repeat_times: Sequence[int] = ()) -> Tensor:
     """Repeat the whole of X along its last axes. Further counts add leading axes."""
-    f.require(min(repeat_times, default=0) >= 0, f"cannot repeat {list(repeat_times)} times")
+    for count in repeat_times:
+        f.require(count >= 0, f"cannot repeat {list(repeat_times)} times")
     sizes = (1,) * (len(repeat_times) - x.ndim) + x.shape
     pairs = list(zip((*[1] * (x.ndim - len(repeat_times)), *repeat_times), sizes))
     spaced = f.reshape(x, [n for size in sizes for n in (1, size)])

@@ -43,14 +43,12 @@ def split(x: Tensor, *, sections: Sequence[int] = (), num: int = 0, axis: int = 
             num > 0 and size % num == 0, f"cannot split an axis of size {size} into {num} parts"
         )
         return equal_pieces(x, axis, num, size // num)
-    rest = size - sum(n for n in sections if n != -1)
-    f.require(
-        min(sections) >= -1
-        and sections.count(-1) < 2
-        and (rest >= 0 if -1 in sections else rest == 0),
-        f"cannot split an axis of size {size} into sections {list(sections)}",
-    )
-    return pieces(x, axis, [rest if n == -1 else n for n in sections])
+    is_rest = [f.surely(n == -1) for n in sections]
+    rest = size - sum(n for n, free in zip(sections, is_rest) if not free)
+    problem = f"cannot split an axis of size {size} into sections {list(sections)}"
+    f.require(sum(is_rest) < 2 and not any(f.surely(n < -1) for n in sections), problem)
+    f.require(rest >= 0 if any(is_rest) else rest == 0, problem)
+    return pieces(x, axis, [rest if free else n for n, free in zip(sections, is_rest)])
 
 
 @split.reference

@@ -18,6 +18,7 @@ from graphops._declare.opdef import OpDef
 from graphops._declare.registry import all_ops
 from graphops._declare.slots import Slot
 from graphops._dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType, names
+from graphops._program.sizes import SIZED_ATTRIBUTES
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGETS = {"ops.md.j2": ROOT / "docs/ops.md", "ops.pyi.j2": ROOT / "graphops/ops.pyi"}
@@ -33,18 +34,18 @@ def listed_slots(slots: tuple[Slot, ...]) -> str:
     return ", ".join(described) or "none"
 
 
-def annotation(hint: Any) -> str:
+def annotation(hint: Any, *, is_size: bool = False) -> str:
     """What a caller may pass for an attribute of this type."""
     if len(options := alternatives(hint)) > 1:
-        return " | ".join(dict.fromkeys(map(annotation, options)))
+        return " | ".join(dict.fromkeys(annotation(x, is_size=is_size) for x in options))
     if is_sequence(hint):
-        item = annotation(get_args(hint)[0])
+        item = annotation(get_args(hint)[0], is_size=is_size)
         return f"Sequence[{item}] | {item}"
     if get_origin(hint) is Literal:
         return f"Literal[{', '.join(map(repr, get_args(hint)))}]"
     if (get_origin(hint) or hint) is np.dtype:
         return "DTypeLike"
-    return "None" if hint is NoneType else str(hint.__name__)
+    return "None" if hint is NoneType else str(hint.__name__) + " | Variable" * is_size
 
 
 def default(attribute: Attribute, equals: str) -> str:
@@ -56,20 +57,22 @@ def default(attribute: Attribute, equals: str) -> str:
     return equals + repr(value.name if isinstance(value, np.dtype) else value)
 
 
-def slot_type(slot: Slot, container: str) -> str:
-    return (f"{container}[Variable]" if slot.is_list else "Variable") + " | None" * slot.is_optional
+def slot_type(slot: Slot, container: str, item: str = "Variable") -> str:
+    return (f"{container}[{item}]" if slot.is_list else item) + " | None" * slot.is_optional
 
 
 def parameters(op: OpDef, *, typed: bool) -> list[str]:
     equals = " = " if typed else "="
     inputs = [
         name
-        + (f": {slot_type(slot, 'Sequence')}" if typed else "")
+        + (f": {slot_type(slot, 'Sequence', '_Operand')}" if typed else "")
         + (f"{equals}None" if parameter.default is None else "")
         for (name, parameter), slot in zip(inspect.signature(op.body).parameters.items(), op.inputs)
     ]
     attributes = [
-        a.parameter + (f": {annotation(a.annotation)}" if typed else "") + default(a, equals)
+        a.parameter
+        + (f": {annotation(a.annotation, is_size=a.name in SIZED_ATTRIBUTES)}" if typed else "")
+        + default(a, equals)
         for a in op.attributes
     ]
     keywords = attributes + ["out: _Targets = None"] * typed

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 from .._arguments import entry_point
 from .._declare.gradient import gradient_of
 from .._declare.slots import GRAD, members
-from .._dtypes import is_float, is_narrow
+from .._dtypes import compute_type, is_float, is_narrow
 from .._errors import BadDType, BadType, BadValue
 from .._ir.dims import shapes_agree
+from .dependence import Dependence
 from .operator import Operator
 from .program import Block
+from .sizes import SIZES
 from .variable import Variable, VarType
 
 Variables: TypeAlias = Variable | Sequence[Variable]
@@ -39,7 +41,7 @@ def gradients(
         raise BadType("gradients needs at least one Variable as a target")
     if len(weights) != len(targets):
         raise BadValue(f"got {len(weights)} target_gradients for {len(targets)} targets")
-    block: Block = targets[0].block.program.global_block()
+    block: Block = targets[0].block.program.current_block()
     targets = [block._own(x, "a target") for x in targets]
     inputs = [block._own(x, "an input") for x in inputs]
     for x in (*targets, *inputs):
@@ -51,8 +53,11 @@ def gradients(
             raise BadValue(f"the gradient of {y!r} must have its shape, got {g!r}")
     excluded = [] if no_grad_set is None else _listed(no_grad_set)
     frozen = {block._own(x, "a member of no_grad_set").name for x in excluded}
-    frozen |= {x.name for x in block.vars.values() if x.stop_gradient}
-    return _Backward(block, inputs, frozen).run(targets, weights)
+    variables = [*block.program.list_vars(), *block.program._inner.values()]
+    frozen |= {x.name for x in variables if x.stop_gradient}
+    backward = _Backward(block._outermost_first(), block, Dependence(frozen))
+    with block._undone_on_error():
+        return backward.run(targets, weights, [backward.first_version(x.name) for x in inputs])
 
 
 @entry_point
@@ -77,7 +82,7 @@ def append_backward(
 
 
 def _listed(value: Any) -> list[Any]:
-    is_group = isinstance(value, Iterable) and not isinstance(value, str)
+    is_group = isinstance(value, Iterable) and not isinstance(value, str | Variable)
     return list(value) if is_group else [value]
 
 
@@ -89,40 +94,42 @@ class _Part(NamedTuple):
 
 
 class _Backward:
-    """One backward pass. Variables can be overwritten, so it follows versions of them."""
+    """One backward pass over the ops of some blocks, which adds its own ops to `block`.
 
-    def __init__(self, block: Block, inputs: list[Variable], frozen: set[str]) -> None:
+    Variables can be overwritten, so it follows versions of them.
+    """
+
+    def __init__(self, forward: Sequence[Block], block: Block, dependence: Dependence) -> None:
         self.block = block
-        self.frozen = frozen
-        self.forward = list(block.ops)
+        self.dependence, self.frozen = dependence, dependence.frozen
+        # The block that holds the last of the forward ops, and the block of each.
+        self.innermost = forward[-1]
+        self.forward = {op: home for home in forward for op in home.ops}
         self.latest: Counter[str] = Counter()
         self.reads: dict[Operator, dict[str, Version]] = {}
         self.writes: dict[Operator, dict[str, Version]] = {}
         self.writer: dict[Version, Operator] = {}
-        initial = set()
+        self.initial = set()
         for op in self.forward:
             self.reads[op] = {name: (name, self.latest[name]) for name in members(op.inputs)}
-            initial |= {name for name, count in self.reads[op].values() if count == 0}
+            self.initial |= {name for name, count in self.reads[op].values() if count == 0}
             self.latest.update(members(op.outputs))
             self.writes[op] = {name: (name, self.latest[name]) for name in members(op.outputs)}
             self.writer |= dict.fromkeys(self.writes[op].values(), op)
-        self.inputs = [
-            (x.name, 0 if x.name in initial else min(self.latest[x.name], 1)) for x in inputs
-        ]
-        self.varying = {version for version in self.inputs if version[0] not in frozen}
-        for op in self.forward:
-            if not self.varying.isdisjoint(self._differentiable_reads(op)):
-                self.varying |= {
-                    self.writes[op][name]
-                    for name, type in op._output_types.items()
-                    if name not in frozen and is_float(type.dtype)
-                    if self._slot_of(op, name) in op._definition.differentiable_outputs
-                }
+        self.varying: set[Version] = set()
         self.parts: defaultdict[Version, list[_Part]] = defaultdict(list)
         self.uses: Counter[Version] = Counter()
         self.snapshots: dict[Version, Variable] = {}
 
-    def run(self, targets: list[Variable], weights: list[Variable | None]) -> list[Variable | None]:
+    def first_version(self, name: str) -> Version:
+        return name, 0 if name in self.initial else min(self.latest[name], 1)
+
+    def run(
+        self, targets: list[Variable], weights: Sequence[Variable | None], inputs: list[Version]
+    ) -> list[Variable | None]:
+        self.varying |= {version for version in inputs if version[0] not in self.frozen}
+        for op in self.forward:
+            self.varying |= {self.writes[op][x] for x in self._varying(op) if x not in self.frozen}
         finals = [(y.name, self.latest[y.name]) for y in targets]
         for version in finals:
             self._refuse_intermediate(version)
@@ -131,10 +138,19 @@ class _Backward:
             if version in self.varying:
                 part = self._fill(y, 1, self._part_name(version)) if g is None else g
                 # For a target that is also an input, no gradient op sets the dtype.
-                self._contribute(version, part._as(y.dtype) if version in self.inputs else part)
+                self._contribute(version, part._as(y.dtype) if version in inputs else part)
         for op in path:
-            self._differentiate(op)
-        return [self._total(version) for version in self.inputs]
+            (self._differentiate_control if op._blocks else self._differentiate)(op)
+        return [self._total(version) for version in inputs]
+
+    def _varying(self, op: Operator) -> list[str]:
+        """The op's outputs that a gradient can flow from."""
+        if op._blocks:
+            return [name for name in op.output("Out") if self._varying_sources(op, [name])]
+        if self.varying.isdisjoint(self._differentiable_reads(op)):
+            return []
+        names = (x for slot in op._definition.differentiable_outputs for x in op.output(slot.name))
+        return [name for name in names if is_float(op._output_types[name].dtype)]
 
     def _path(self, finals: list[Version]) -> list[Operator]:
         """The ops that a gradient flows through, last first. Counts each version's uses."""
@@ -150,14 +166,14 @@ class _Backward:
             ]
             if not written:
                 continue
-            sources = self._differentiable_reads(op)
-            wanted.update(sources)
-            if varying := [version for version in sources if version in self.varying]:
+            used = [version for version in written if self.uses[version]]
+            wanted.update(self._sources(op, written))
+            if not self.varying.isdisjoint(self._sources(op, written)):
                 for version in written:
                     self._refuse_intermediate(version)
-                if any(self.uses[version] for version in written):
+                if used:
                     path.append(op)
-                    self.uses.update(varying)
+                    self.uses.update(x for x in self._sources(op, used) if x in self.varying)
         return path
 
     def _refuse_intermediate(self, version: Version) -> None:
@@ -173,12 +189,17 @@ class _Backward:
             )
 
     def _differentiate(self, op: Operator) -> None:
+        if op._draws and self.forward[op] is not self.innermost:
+            raise BadValue(
+                f"op {op.type} (added at {op._origin}) draws random numbers outside this branch "
+                "or loop, so its gradient must be taken outside too"
+            )
         definition = gradient_of(op._definition)
         reads, writes = self.reads[op], self.writes[op]
         inputs: dict[str, Any] = {
-            slot.name: [self._value(reads[name], op._input_types[name]) for name in names]
-            for slot in definition.inputs
-            if (names := definition.forward_inputs(op.inputs).get(slot.name))
+            slot: [self._value(reads[name], op._input_types[name]) for name in names]
+            for slot in (*(slot.name for slot in definition.inputs), SIZES)
+            if (names := definition.forward_inputs(op.inputs).get(slot))
         }
 
         def result(name: str) -> Variable:
@@ -206,6 +227,105 @@ class _Backward:
                 if version in self.varying:
                     self._contribute(version, self.block.var(name))
 
+    def _differentiate_control(self, op: Operator) -> None:
+        if op.type.endswith("_grad"):
+            raise BadValue(
+                f"the gradient of op {op.type.removesuffix('_grad')} (added at {op._origin}) "
+                "cannot be differentiated again"
+            )
+        totals = [self._total(self.writes[op][name]) for name in op.output("Out")]
+        types = [op._output_types[name] for name in op.output("Out")]
+        seeds = {i: g._as(types[i].dtype) for i, g in enumerate(totals) if g is not None}
+        positions = self._varying_sources(op, [op.output("Out")[i] for i in seeds])
+        names = [members(op.inputs)[i] for i in positions]
+        versions = [self.reads[op][name] for name in names]
+        varying = [self._value(self.reads[op][name], op._input_types[name]) for name in names]
+        blocks = self.block._children(f"{op.type}_grad", {"Tape": op.output("Tape")})
+        if op.type == "cond":
+            state = [*seeds.values()]
+            wanted = {name: op._input_types[name] for name in names}
+            for forward, block in zip(op._blocks, blocks):
+                cotangents = block._take("cotangent", (types[i] for i in seeds))
+                found = self._through(forward, block, dict(zip(seeds, cotangents)), wanted)
+                block._results = [g.name for g in found]
+        else:
+            # The state is a cotangent for each loop variable, and a sum for each outer one.
+            carried = {i: types[i] for i in positions if i < len(types)}
+            outer = {name: op._input_types[name] for name in names[len(carried) :]}
+            self._step_back(op._blocks[0], blocks[0], carried, outer)
+            state = [seeds[i] if i in seeds else self._zeros(op, i) for i in carried]
+            state += [
+                x._op("fill_any_like", dtype=compute_type(x.dtype)) for x in varying[len(state) :]
+            ]
+
+        # Input is not read. It shows a later pass what the gradient depends on.
+        inputs = {"X": state, "Input": varying, "Tape": op.output("Tape")}
+        targets = [self._part_name(version) for version in versions]
+        is_wide = [op.type == "while" and g.dtype != x.dtype for g, x in zip(state, varying)]
+        outputs = {"Out": [None if any(is_wide) else name for name in targets]}
+        added = self.block._append_control(
+            f"{op.type}_grad", blocks, inputs, outputs, op._stream, op._origin
+        )
+        for version, x, target, name in zip(versions, varying, targets, added.output("Out")):
+            g = self.block.var(name)
+            if any(is_wide):
+                g = self.block._apply("cast", {"X": g}, {"out_dtype": x.dtype}, target)
+            if version in self.varying:
+                self._contribute(version, g)
+
+    def _zeros(self, op: Operator, position: int) -> Variable:
+        name = op.output("Out")[position]
+        return self._fill(self._value(self.writes[op][name], op._output_types[name]), 0, None)
+
+    def _step_back(
+        self, body: Block, block: Block, carried: dict[int, VarType], outer: dict[str, VarType]
+    ) -> None:
+        """Fill the block of a loop's gradient. A half type's sums are kept in float32."""
+        cotangents = block._take("cotangent", carried.values())
+        sums = block._take(
+            "total", (VarType(x.shape, compute_type(x.dtype)) for x in outer.values())
+        )
+        wanted = {body._arguments[i]: type for i, type in carried.items()} | outer
+        found = self._through(body, block, dict(zip(carried, cotangents)), wanted)
+        with block._entered():
+            found[len(carried) :] = [total + g for total, g in zip(sums, found[len(carried) :])]
+        block._results = [g.name for g in found]
+
+    def _through(
+        self, forward: Block, block: Block, seeds: dict[int, Variable], wanted: dict[str, VarType]
+    ) -> list[Variable]:
+        """From the cotangents of a sub-block's results, those of the values that it starts with."""
+        inner = _Backward([forward], block, self.dependence)
+        targets = [forward.var(forward._results[i]) for i in seeds]
+        with block._entered():
+            found = inner.run(targets, [*seeds.values()], [(name, 0) for name in wanted])
+        return [
+            inner._fill(inner._value((name, 0), type), 0, None) if g is None else g
+            for (name, type), g in zip(wanted.items(), found)
+        ]
+
+    def _varying_sources(self, op: Operator, outputs: Sequence[str]) -> list[int]:
+        """The positions of the inputs that need a gradient from these outputs of a control op.
+
+        A loop variable needs one if it varies at any step, whatever it starts as.
+        """
+        links, names, results = self.dependence.of(op), members(op.inputs), op.output("Out")
+        carried = len(results) if op.type == "while" else 0
+
+        def varies(position: int) -> bool:
+            sources = links[results[position]] if position < carried else [position]
+            return any(self.reads[op][names[i]] in self.varying for i in sources)
+
+        return sorted(filter(varies, set().union(*(links[name] for name in outputs))))
+
+    def _sources(self, op: Operator, outputs: Sequence[Version]) -> list[Version]:
+        """What these outputs of the op pass a gradient to, once for each use."""
+        if not op._blocks:
+            return self._differentiable_reads(op)
+        links, names = self.dependence.of(op), members(op.inputs)
+        positions = set().union(*(links[name] for name, _ in outputs))
+        return [self.reads[op][names[i]] for i in positions]
+
     def _differentiable_reads(self, op: Operator) -> list[Version]:
         slots = op._definition.differentiable_inputs
         return [self.reads[op][name] for slot in slots for name in op.input(slot.name)]
@@ -216,7 +336,12 @@ class _Backward:
 
     def _part_name(self, version: Version) -> str | None:
         """A lone contribution is the gradient itself, and takes its name."""
-        return self.block._unused(version[0] + GRAD) if self.uses[version] == 1 else None
+        return self._gradient_name(version) if self.uses[version] == 1 else None
+
+    def _gradient_name(self, version: Version) -> str:
+        """One step's share leaves the plain name to the whole gradient."""
+        is_share = self.block is not self.innermost
+        return (self.block._unique_name if is_share else self.block._unused)(version[0] + GRAD)
 
     def _fill(self, like: Variable, value: int, name: str | None) -> Variable:
         return self.block._apply("fill_any_like", {"X": like}, {"value": value}, name)
@@ -243,20 +368,24 @@ class _Backward:
     def _total(self, version: Version) -> Variable | None:
         parts = self.parts[version]
         if len(parts) > 1:
-            parts[:] = [self._sum(parts, self.block._unused(version[0] + GRAD))]
+            parts[:] = [self._sum(parts, self._gradient_name(version))]
         return parts[0].variable if parts else None
 
     def _value(self, version: Version, type: VarType) -> Variable:
         """A variable that still holds this version when the gradient ops run."""
         name, count = version
-        if count == self.latest[name]:
-            return self.block.var(name)
+        x = self.block.var(name)
+        # An outer variable may have been resized since a sub-block read it.
+        if count == self.latest[name] and (count or x._type == type):
+            return x
         if version not in self.snapshots:
-            copy = self.block._apply("assign", {"X": name})
+            overwriter = self.writer.get((name, count + 1))
+            home = self.forward[overwriter] if overwriter else self.innermost
+            copy = home._apply("assign", {"X": name})
             copy._shape, copy._dtype = type
             assign = replace(
-                self.block.ops.pop(), _input_types={name: type}, _output_types={copy.name: type}
+                home.ops.pop(), _input_types={name: type}, _output_types={copy.name: type}
             )
-            self.block.ops.insert(self.block.ops.index(self.writer[name, count + 1]), assign)
+            home.ops.insert(home.ops.index(overwriter) if overwriter else 0, assign)
             self.snapshots[version] = copy
         return self.snapshots[version]

@@ -14,7 +14,7 @@ from .._dtypes import FLOATS, DType
 from .._errors import BadType, unknown_name
 from .._ir.effects import tracing
 from .origin import error_context, user_line
-from .program import default_main_program
+from .program import block_of
 from .variable import Variable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,8 +45,8 @@ class Builder:
         outs = out if isinstance(out, tuple) and len(definition.outputs) > 1 else (out,)
         outputs = {slot.name: target for slot, target in zip(definition.outputs, outs)}
 
-        block = _block_of(inputs.values())
-        op = block._append(definition, inputs, outputs, attrs)
+        block = block_of([*inputs.values(), *attrs.values()])
+        op = block._add(definition, inputs, outputs, attrs)
         variables = {slot: [*map(block.var, names)] for slot, names in op.outputs.items()}
         results = as_given(definition.outputs, variables)
         results |= {slot: target for slot, target in outputs.items() if _variables([target])}
@@ -86,14 +86,6 @@ class Builder:
 def _variables(values: Iterable[Any]) -> list[Variable]:
     groups = (x if isinstance(x, list | tuple) else [x] for x in values)
     return [x for group in groups for x in group if isinstance(x, Variable)]
-
-
-def _block_of(inputs: Iterable[Any]) -> Any:
-    """The default Program's block, unless the inputs come from an unrelated Program."""
-    default = default_main_program()
-    programs = [x.block.program for x in _variables(inputs)]
-    foreign = programs and programs[0]._lineage is not default._lineage
-    return (programs[0] if foreign else default).global_block()
 
 
 def op(

@@ -1,14 +1,14 @@
 """A Program as labelled boxes: Graphviz source, or an SVG that needs no Graphviz."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, TypeAlias
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from .._declare.gradient import GradientDef
-from .operator import Operator
+from .nested import argument_types, roles_of
+from .operator import Operator, names_used
 from .variable import Variable
 
 Kind: TypeAlias = Literal["data", "stored", "op", "gradient"]
@@ -32,18 +32,46 @@ class Node:
 
 def nodes_of(ops: Sequence[Operator], variables: Mapping[str, Variable]) -> list[Node]:
     nodes: list[Node] = []
-    writer: dict[str, int] = {}
-    for op in ops:
-        for name, type in op._input_types.items():
-            if name not in writer:
-                writer[name] = len(nodes)
-                stored = variables[name].persistable
-                nodes.append(Node("stored" if stored else "data", [name, str(type)]))
-        label = [op.type, *(f"{name}: {type}" for name, type in op._output_types.items())]
-        sources = list(dict.fromkeys(writer[name] for name in op._input_types))
-        writer |= dict.fromkeys(op._output_types, len(nodes))
-        is_gradient = isinstance(op._definition, GradientDef)
-        nodes.append(Node("gradient" if is_gradient else "op", label, sources))
+    # The nodes of the variables that are fed or stored.
+    given: dict[str, int] = {}
+
+    def add(kind: Kind, label: Sequence[str], sources: Iterable[int] = ()) -> int:
+        nodes.append(Node(kind, label, list(dict.fromkeys(sources))))
+        return len(nodes) - 1
+
+    def draw(ops: Sequence[Operator], writer: dict[str, int], where: str) -> None:
+        for op in ops:
+            for name, type in op._input_types.items():
+                if name not in writer and name not in given:
+                    x = variables[name]
+                    kind: Kind = "stored" if x.persistable or x._supply else "data"
+                    given[name] = add(kind, [name, str(type)])
+            seen = ChainMap(writer, given)
+            sources = [seen[name] for name in op._input_types]
+            if op._blocks:
+                sources = [seen[name] for name in op.input("Cond") + op.input("Tape")]
+                sources += draw_blocks(op, seen)
+            outputs = [f"{name}: {type}" for name, type in op._output_types.items()]
+            node = add(
+                "gradient" if op._is_gradient else "op", [op.type + where, *outputs], sources
+            )
+            writer |= dict.fromkeys(op._output_types, node)
+
+    def draw_blocks(op: Operator, seen: Mapping[str, int]) -> list[int]:
+        """A sub-block's ops lie between what they read and the op that holds them."""
+        results = []
+        for role, block in zip(roles_of(op.type), op._blocks):
+            # What a gradient's block reads from the forward one, it gets from the tape.
+            names = [*names_used(block.ops), *block._results]
+            writer = {name: seen[tape] for tape in op.input("Tape") for name in names}
+            writer = {**seen, **writer}
+            for name, type, first in zip(block._arguments, argument_types(block), op.input("X")):
+                writer[name] = add("data", [name, str(type)], [seen[first]])
+            draw(block.ops, writer, f" in {role} of {op.type}")
+            results += [writer[name] for name in block._results]
+        return results
+
+    draw(ops, {}, "")
     return nodes
 
 

@@ -10,6 +10,7 @@ from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.slots import GRAD, BySlot, members
 from .._errors import unknown_name
+from .nested import ControlDef, roles_of
 from .variable import Variable, VarType
 
 
@@ -33,6 +34,18 @@ class Operator:
     @property
     def type(self) -> str:
         return self._definition.type
+
+    @property
+    def _blocks(self) -> tuple[Any, ...]:
+        return self._definition.blocks if isinstance(self._definition, ControlDef) else ()
+
+    @property
+    def _is_gradient(self) -> bool:
+        """Whether it is a gradient op, or holds one."""
+        own = self._definition
+        if not isinstance(own, ControlDef):
+            return isinstance(own, GradientDef)
+        return own.is_gradient or any(op._is_gradient for block in own.blocks for op in block.ops)
 
     @entry_point
     def input(self, slot: str) -> list[str]:
@@ -61,6 +74,14 @@ class Operator:
         ]
         return f"{results} = {self.type}({', '.join(arguments)})"
 
+    def _listing(self) -> list[str]:
+        lines = [repr(self)]
+        for role, block in zip(roles_of(self.type) if self._blocks else (), self._blocks):
+            inner = [line for op in block.ops for line in op._listing()]
+            inner.append(f"return {', '.join(block._results)}".rstrip())
+            lines += [f"  {role}({', '.join(block._arguments)}):", *(f"    {x}" for x in inner)]
+        return lines
+
 
 def names_used(ops: Sequence[Operator]) -> set[str]:
     return {name for op in ops for name in (*members(op.inputs), *members(op.outputs))}
@@ -71,7 +92,7 @@ def forward_ops(ops: Sequence[Operator], variables: Mapping[str, Variable]) -> l
     backward = {name for name in variables if GRAD in name and variables[name]._declared is None}
     for op in ops:
         read, written = members(op.inputs), members(op.outputs)
-        if isinstance(op._definition, GradientDef) or backward.intersection(read + written):
+        if op._is_gradient or backward.intersection(read + written):
             # A parameter keeps its value when its update is left out.
             backward.update(name for name in written if not variables[name].persistable)
         else:

@@ -16,6 +16,8 @@ from .._ir.evaluate import evaluate
 from .._ir.tensor import Input, Tensor, placeholder, topological_order
 from .._program.operator import Operator
 from .._program.origin import error_context, with_context
+from .._program.sizes import SIZES, resolved
+from .folding import deciding_inputs
 from .place import Call, Graph, Place, Runner
 from .profile import KernelRun
 
@@ -45,7 +47,9 @@ class Partition:
         positions = {name: position for position, name in enumerate(self.inputs)}
         in_place = positions.keys() & set(updated_in_place)
         self.reusable = {i: positions[name] for i, name in enumerate(outputs) if name in in_place}
-        self._reads_values = any(op._reads_values for op in ops)
+        # Tracing one op is cheap, and what it reads, such as a count, repeats more than its data.
+        self._reads_values = len(ops) == 1 and ops[0]._reads_values
+        self._deciding = [positions[name] for name in deciding_inputs(ops)]
         # The cache holds no reference to the partition, so plans are freed as soon as it is.
         self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
 
@@ -55,9 +59,11 @@ class Partition:
         if self._reads_values:
             graph, read = self.trace(key, values)
             key = (*key, *read)
+        elif self._deciding:
+            key = (*key, *(self.place.download(values[i]).tobytes() for i in self._deciding))
         cell = self._plans(key)
         if not cell:
-            cell.append(self.place.compile(graph or self.trace(key, values)[0]))
+            cell.append(self.place.compile(graph or self.trace(key[: len(values)], values)[0]))
         return cell[0]
 
     def profile(self, log: list[KernelRun], values: Sequence[Any]) -> list[Any]:
@@ -86,8 +92,11 @@ class Partition:
         for op in self.ops:
             effects = Effects(reader, rng_key + op._stream if op._draws else rng_key)
             arguments = {slot: [tensors[x] for x in names] for slot, names in op.inputs.items()}
+            attrs = op.attrs
+            if SIZES in arguments:
+                attrs = resolved(attrs, [reader(x).item() for x in arguments.pop(SIZES)])
             with error_context(op.type, op._origin):
-                results = op._definition.trace(arguments, op.attrs, effects)
+                results = op._definition.trace(arguments, attrs, effects)
                 _require_built_ranks(op, results)
             if self.place.is_stepwise:
                 results = {slot: [*map(alias, ys)] for slot, ys in results.items()}
@@ -98,7 +107,7 @@ class Partition:
                 replace(check, message=with_context(check.message, op.type, op._origin))
                 for check in effects.checks
             ]
-            calls.append(Call(op._definition, arguments, results, op.attrs, effects, op._origin))
+            calls.append(Call(op._definition, arguments, results, attrs, effects, op._origin))
         return Graph(inputs, [tensors[x] for x in self.outputs], calls, self.reusable), read
 
 

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from .._declare.slots import members
+from .._dtypes import Array
 from .._errors import BadDType, BadValue, GraphOpsError, unknown_name
-from .._program.operator import Operator
 from .._program.origin import called_from
 from .._program.program import Block
 from .._program.variable import Variable
 from .commit import StagedRunner
 from .feeds import as_array
-from .partition import RNG_KEY, Partition
+from .partition import RNG_KEY
 from .place import Place
 from .profile import KernelRun
 from .rng import next_key
+from .routine import Routine
 from .scope import Scope
 
 _LOOKS = operator.attrgetter("shape", "dtype", "flags.carray")
@@ -34,22 +35,25 @@ class PrunedProgram:
         self.block = block
         self.fetches = fetches
         persistable = {x.name for x in block.vars.values() if x.persistable}
-        self.ops, sources = prune(block.ops, fetches, persistable)
-        written = dict.fromkeys(name for op in self.ops for name in members(op.outputs))
-        self.updates = [name for name in written if name in persistable]
+        routine = Routine(place, block, fetches, persistable, feeds)
+        self.ops, self.updates, self.partitions = routine.ops, routine.updates, routine.partitions
+        self.is_random = RNG_KEY in routine.inputs
+        variables = [block.var(name) for name in routine.inputs if name is not RNG_KEY]
+        self.supplied = {x.name: x._supply for x in variables if x._supply and x.name not in feeds}
+        # By name, the array that was last supplied, and its value at the place.
+        self._uploaded: dict[str, tuple[Array, Any]] = {}
+        sources = [x.name for x in variables if x.name not in self.supplied]
 
         self._check_feeds(feeds, sources, persistable)
         self.fed = [block.var(name) for name in sources if name in feeds]
         self._fed_names = [x.name for x in self.fed]
         self._accepted: list[object] | None = None
         self.stored = [block.var(name) for name in sources if name not in feeds]
-        self.partitions = self._cut([name for name in self.updates if name not in feeds])
-        self.is_random = any(op._draws for op in self.ops)
         # A fetched array is the caller's alone, so one that is held elsewhere too is copied.
         seen = set(self.updates)
         self.copied = []
         for position, name in enumerate(fetches):
-            if name in seen or name not in written:
+            if name in seen or name not in routine.written:
                 self.copied.append(position)
             seen.add(name)
 
@@ -67,28 +71,14 @@ class PrunedProgram:
             if name not in feeds and name not in stored:
                 raise BadValue(f"the feed has no value for {self._describe(self.block.var(name))}")
 
-    def _cut(self, in_place: list[str]) -> list[Partition]:
-        """An op whose shapes depend on data is planned alone, once its inputs exist."""
-        runs: list[list[Operator]] = []
-        for op in self.ops:
-            if not runs or op._reads_values or runs[-1][-1]._reads_values:
-                runs.append([])
-            runs[-1].append(op)
-        partitions: list[Partition] = []
-        live = {*self.fetches, *self.updates}
-        for ops in reversed(runs):
-            written = dict.fromkeys(name for op in ops for name in members(op.outputs))
-            outputs = [name for name in written if name in live]
-            # Only the last partition overwrites parameters, so a failed run changes none.
-            partitions.append(Partition(self.place, ops, outputs, () if partitions else in_place))
-            live = live.difference(written).union(partitions[-1].inputs)
-        return partitions[::-1]
-
     def run(self, feed: Mapping[str, Any], scope: Scope, log: list[KernelRun] | None) -> list[Any]:
         place = self.place
-        values = dict(zip(self._fed_names, self._fed_values([*map(feed.get, self._fed_names)])))
+        fed = self._fed_values([*map(feed.get, self._fed_names)])
+        values: dict[Any, Any] = dict(zip(self._fed_names, fed))
         for x in self.stored:
             values[x.name] = self._stored_value(x, scope)
+        if self.supplied:
+            values |= self._supplied_values()
         if self.is_random:
             values[RNG_KEY] = place.upload(next_key())
         commit: Callable[[Callable[[], None]], None] = operator.call
@@ -107,6 +97,13 @@ class PrunedProgram:
         for position in self.copied:
             results[position] = place.duplicate(results[position])
         return results
+
+    def _supplied_values(self) -> dict[str, Any]:
+        for name, supply in self.supplied.items():
+            array = supply()
+            if name not in self._uploaded or self._uploaded[name][0] is not array:
+                self._uploaded[name] = array, self.place.upload(array)
+        return {name: value for name, (_, value) in self._uploaded.items()}
 
     def _fed_values(self, given: list[Any]) -> Iterable[Any]:
         """Arrays that look like the last ones which needed no conversion are not checked again."""
@@ -161,19 +158,3 @@ class PrunedProgram:
             if variable.name in members(op.inputs):
                 return f"{text} and read by op {op.type}{called_from(op._origin)} at {op._origin}"
         return text
-
-
-def prune(
-    ops: Sequence[Operator], fetches: Sequence[str], persistable: set[str]
-) -> tuple[list[Operator], list[str]]:
-    """The ops that matter, and the variables whose values must exist before they run."""
-    needed = dict.fromkeys(fetches)
-    kept = []
-    for op in reversed(ops):
-        outputs = members(op.outputs)
-        if any(name in needed or name in persistable for name in outputs):
-            kept.append(op)
-            for name in outputs:
-                needed.pop(name, None)
-            needed |= dict.fromkeys(members(op.inputs))
-    return kept[::-1], list(needed)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import secrets
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,9 +43,10 @@ def save(path: PathLike, program: Program, scope: Scope | None = None) -> None:
     with _folder("save to", path) as folder:
         if not isinstance(program, Program):
             raise BadType(f"expected a Program, got {type(program).__name__}")
-        scope = _scope(scope)
-        stored = [x.name for x in program.list_vars() if x.persistable]
-        types = {name: _type(scope[name]) for name in stored if name in scope}
+        supplied = {x.name: x._supply() for x in program.list_vars() if x._supply}
+        values = ChainMap(supplied, _scope(scope))
+        stored = [x.name for x in program.list_vars() if x.persistable or x._supply]
+        types = {name: _type(values[name]) for name in stored if name in values}
         _check_values(program, types, "the scope", "; run the startup program first")
         document = encode(program)
 
@@ -54,12 +55,12 @@ def save(path: PathLike, program: Program, scope: Scope | None = None) -> None:
             previous, name = _values_in_use(folder), ""
             try:
                 with _partial(folder) as file:
-                    digest = write_tensors(file, types, scope)
+                    digest = write_tensors(file, types, values)
                     name = f"values-{digest[:16]}.safetensors"
                     _publish(file, folder / name)
                 document["values"] = {"file": name, "sha256": digest}
                 with _partial(folder) as file:
-                    file.write(_layout(document).encode())
+                    file.write(f"{_layout(document)}\n".encode())
                     _publish(file, folder / PROGRAM)
             finally:
                 for unused in {previous, name} - {_values_in_use(folder)}:
@@ -110,16 +111,16 @@ def _folder(action: str, path: PathLike) -> Iterator[Path]:
             raise FileProblem(str(error)) from error
 
 
-def _layout(document: dict[str, Any]) -> str:
+def _layout(value: Any, indent: str = "") -> str:
     """JSON with one variable or op on each line, so that it reads and diffs well."""
-    fields = []
-    for key, value in document.items():
-        if isinstance(value, list) and value:
-            text = "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
-        else:
-            text = json.dumps(value)
-        fields.append(f'  "{key}": {text}')
-    return "{\n" + ",\n".join(fields) + "\n}\n"
+    inner = indent + "  "
+    if isinstance(value, dict) and {"ops", "blocks"} & value.keys():
+        lines, ends = [f'"{key}": {_layout(item, inner)}' for key, item in value.items()], "{}"
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        lines, ends = [_layout(item, inner) for item in value], "[]"
+    else:
+        return json.dumps(value)
+    return f"{ends[0]}\n" + ",\n".join(inner + line for line in lines) + f"\n{indent}{ends[1]}"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -229,7 +230,7 @@ def _check_values(
     """Each value fits its variable, and none is missing that a run would read."""
     block = program.global_block()
     for name, (held_shape, held_dtype) in values.items():
-        if name not in block.vars or not block.vars[name].persistable:
+        if name not in block.vars or not (block.vars[name].persistable or block.vars[name]._supply):
             raise BadValue(f"{holder} holds {name!r}, which is not a persistable variable")
         x = block.vars[name]
         types = [x._type, x._declared or x._type]

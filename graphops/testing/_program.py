@@ -18,8 +18,8 @@ from .._runtime.feeds import as_array
 from .._runtime.partition import RNG_KEY, Partition
 from .._runtime.place import Call, Graph, Place
 from .._runtime.places import as_place
-from .._runtime.pruned_program import prune
 from .._runtime.reference import ReferencePlace
+from .._runtime.routine import Routine, prune
 from .._runtime.scope import Scope, global_scope
 from .._runtime.stepwise import kernel_name
 from ._backward_pass import JudgingGradients
@@ -31,12 +31,15 @@ from ._gradients.slopes import SlopeCheck, work
 from ._oracle.compare import Verdict, unrounded
 from ._oracle.oracle import Oracle
 from ._oracle.precision import Precision
+from ._unrolling import UnrollingPlace
 
 # In the units of `work`: what the whole pass's finite differences may take, and the largest
 # Program whose fused kernels are judged too.
 SLOPES_BUDGET, FUSED_LIMIT = 3e9, 3e7
 
 Variables = Variable | str | Sequence[Variable | str]
+# The Graph of some fetches, the values of its inputs, and those inputs by name.
+Tracing = tuple[Graph, dict[Tensor, Array], dict[str, Tensor]]
 
 
 @entry_point
@@ -54,7 +57,8 @@ def check_grad(
 
     Each op, forward and backward, is held to its bound at the values that it receives, and the
     first that is wrong is named. The gradient rules and the whole backward pass are held to finite
-    differences. Neither the Program nor the scope is changed.
+    differences, along the branches and the steps of loops that this feed takes. Neither the Program
+    nor the scope is changed.
     """
     place, program = as_place(place), program.clone()
     block, rng = program.global_block(), np.random.default_rng(seed % 2**64)
@@ -78,12 +82,10 @@ def check_grad(
             raise BadValue(f"{cause} {x.name!r}")
 
     fetches = [x.name for x in (*ys, *dxs)]
-    partition = Partition(ReferencePlace(), prune(block.ops, fetches, set())[0], fetches)
-    arrays = [
-        KEY if n is RNG_KEY else as_array(values[n], block.var(n).dtype) for n in partition.inputs
-    ]
-    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], arrays)
-    feeds, tensors = dict(zip(graph.inputs, arrays)), dict(zip(partition.inputs, graph.inputs))
+    ops = prune(block.ops, fetches, set())[0]
+    is_straight = not any(op._blocks for op in ops)
+    values |= {x.name: x._supply() for x in block.vars.values() if x._supply}
+    graph, feeds, tensors = (_traced if is_straight else _unrolled)(program, fetches, values)
     outputs, derived = graph.outputs[: len(ys)], graph.outputs[len(ys) :]
     pairs = {f"{x.name}@GRAD": (tensors[x.name], dx) for x, dx in zip(xs, derived)}
 
@@ -94,7 +96,8 @@ def check_grad(
     Executor(judging).run(program, feed, fetches, scope=_scope_of(stored))
     kernels = judging.verdict()
     if kernels.grade == "accurate" and not judging.skipped:
-        kernels |= _judge_fused(place, graph, feeds, pairs)
+        apart = Verdict(note="with branches or loops, kernels are judged only op by op")
+        kernels |= _judge_fused(place, graph, feeds, pairs) if is_straight else apart
 
     reads_values = any(call.effects.reads_values for call in graph.calls)
     cotangents = [values[g.name] for g in weights]
@@ -102,6 +105,28 @@ def check_grad(
     whole = SlopeCheck(objective, pairs, feeds, rng).judge(SLOPES_BUDGET)
     rules = judging.judge_rules(every=bool(whole.problem)) | whole
     return Report((blank.judged(kernels), replace(blank, check="rule").judged(rules)))
+
+
+def _traced(program: Program, fetches: list[str], values: Mapping[str, Any]) -> Tracing:
+    block = program.global_block()
+    partition = Partition(ReferencePlace(), prune(block.ops, fetches, set())[0], fetches)
+    arrays = [
+        KEY if n is RNG_KEY else as_array(values[n], block.var(n).dtype) for n in partition.inputs
+    ]
+    graph, _ = partition.trace([(x.shape, x.dtype) for x in arrays], arrays)
+    return graph, dict(zip(graph.inputs, arrays)), dict(zip(partition.inputs, graph.inputs))
+
+
+def _unrolled(program: Program, fetches: list[str], values: Mapping[str, Any]) -> Tracing:
+    place, block = UnrollingPlace(), program.global_block()
+    routine = Routine(place, block, fetches)
+    given = {
+        n: place.upload(KEY if n is RNG_KEY else as_array(values[n], block.var(n).dtype))
+        for n in routine.inputs
+    }
+    outputs = [y.tensor for y in routine.run({**given}, None)]
+    tensors = {name: x.tensor for name, x in given.items()}
+    return Graph([*place.feeds], outputs, place.calls), place.feeds, tensors
 
 
 def _can_run(place: Place, call: Call) -> bool:

@@ -6,7 +6,7 @@ import pytest
 import graphops as go
 from graphops import ops as o
 from graphops._runtime.partition import Partition
-from graphops._runtime.pruned_program import prune
+from graphops._runtime.routine import prune
 from graphops.testing import check_op
 from graphops_codegen.schedule.plan import make_plan
 

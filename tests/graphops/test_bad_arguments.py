@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphops as go
-from graphops import initializer, optimizer, testing
+from graphops import initializer, nn, optimizer, testing
 from graphops._declare.registry import all_ops, is_installed
 from graphops._declare.slots import members
 from graphops.testing._cases.arrays import arrays_of
@@ -21,6 +21,7 @@ BAD = [
     object(), print, [], [None], [3], ["a"], [[1, 2], [3]], [(1, None)], (1, 2, 3), {}, {"a": None},
     {3: 4}, {1, 2}, np.ones(2), np.float32(2),
 ]  # fmt: skip
+GOOD = {"PiecewiseDecay": {"boundaries": [2], "values": [2, 1]}, "ExponentialDecay": {"gamma": 0.5}}
 ONES = np.ones(2, "float32")
 
 
@@ -63,6 +64,16 @@ def calls():
         (go.scope_guard, {"scope": go.Scope()}),
         (go.gradients, {"targets": y, "inputs": x}),
         (go.append_backward, {"loss": y}),
+        (go.cond, {"pred": x.sum() > 0, "true_fn": lambda: x, "false_fn": lambda: y}),
+        (go.while_loop, {"cond": lambda x: x.sum() < 9, "body": abs, "loop_vars": [x]}),
+        (lambda result: go.cond(x.sum() > 0, lambda: x, lambda: result), {"result": y}),
+        (lambda result: go.while_loop(lambda x: x.sum() < 9, lambda x: result, [x]), {"result": y}),
+        (x.__getitem__, {"key": 0}),
+        (lambda start, step: x[start::step], {"start": 0, "step": 1}),
+        (x.__setitem__, {"key": 0, "value": 1}),
+        (x.reshape, {"shape": [2]}),
+        (x.split, {"num_or_sections": 2}),
+        (x.sum, {}),
         (go.seed, {"value": 1}),
         (go.run_op, {**op, "inputs": {"X": ONES}}),
         (go.save, {"path": "model", "program": program}),
@@ -122,6 +133,14 @@ def calls():
         for kind in (vars(module)[name] for name in module.__all__):
             if not inspect.isabstract(kind):
                 found[kind.__name__] = partial(use, kind), with_defaults(kind)
+    for kind in (vars(module)[name] for module in (nn, optimizer.lr) for name in module.__all__):
+        if not inspect.isabstract(kind):
+            found[kind.__name__] = kind, with_defaults(kind) | GOOD.get(kind.__name__, {})
+            found[kind.__name__][1].update(
+                (name, 2)
+                for name, x in found[kind.__name__][1].items()
+                if x is inspect.Parameter.empty
+            )
     return found
 
 

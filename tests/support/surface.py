@@ -26,7 +26,16 @@ from graphops._declare.registry import all_ops, is_installed
 from graphops.testing._cases.derive import cases_of
 
 SNAPSHOT = Path(__file__).parent.parent / "public_surface.json"
-MODULES = ("", ".formula", ".initializer", ".optimizer", ".testing", ".torch")
+MODULES = (
+    "",
+    ".formula",
+    ".initializer",
+    ".nn",
+    ".optimizer",
+    ".optimizer.lr",
+    ".testing",
+    ".torch",
+)
 WRONG_KERNEL = """
 import graphops as go
 go.CustomPlace("surface").kernel("tanh", ["float32"])(lambda i, o, a: {"Out": 2 * i["X"]})

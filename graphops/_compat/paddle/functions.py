@@ -22,6 +22,8 @@ from .static import dtype_or_default, dygraph, mode
 Function = Callable[..., Any]
 # The parameters that take tensors. Paddle also takes one for most others, as graphops does not.
 _TENSORS = {"condition", "index", "input", "inputs", "label", "logits", "mask", "output", "x", "y"}
+# Elsewhere Paddle refuses an array or a number for a tensor, where graphops takes it.
+_TAKE_CONSTANTS = {"paddle.assign", "paddle.pow"}
 
 
 def _exposed(prefix: str, functions: Mapping[str, Function]) -> dict[str, Function]:
@@ -44,6 +46,8 @@ def _api(path: str, function: Function) -> Function:
         for parameter, value in signature.bind(*args, **kwargs).arguments.items():
             if parameter not in _TENSORS and _has_variable(value):
                 unsupported(f"a tensor as {parameter} in {path}")
+            if parameter in _TENSORS and path not in _TAKE_CONSTANTS and _has_constant(value):
+                raise BadDType(f"{path}: {parameter} must be a Variable, got {value!r:.40}")
         try:
             result = function(*args, **kwargs)
         except (BadType, BadValue) as error:
@@ -60,6 +64,12 @@ def _has_variable(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_has_variable, value))
     return isinstance(value, Variable)
+
+
+def _has_constant(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_constant, value))
+    return isinstance(value, np.ndarray | np.generic | int | float)
 
 
 def _unary(name: str) -> Function:

@@ -20,7 +20,8 @@ def test_equality_with_a_number_is_elementwise():
     x = go.data("x", [2])
     assert run(x * (x == 1), x=[1, 2]) == [1, 0]
     assert run(x * (np.float32(1) != x), x=[1, 2]) == [0, 2]
-    for mistake in (lambda: bool(x == 1), lambda: x == np.ones(2), lambda: x != [1, 2]):
+    assert run(x == np.ones(2), x=[1, 2]) == [True, False]
+    for mistake in (lambda: bool(x == 1), lambda: x != [1, 2]):
         with pytest.raises(go.GraphOpsError, match=r"ops\.where|feed it"):
             mistake()
 

@@ -80,7 +80,7 @@ REFUSED = [
     (lambda x: go.ops.norm(x, axis=1.5), TypeError, "axis must be int, got 1.5"),
     (lambda x: go.ops.norm(x, axis=2), IndexError, "axis 2 .* rank 2; expected -2 to 1"),
     (lambda x: go.ops.norm(x, 1), TypeError, "attributes are passed by keyword"),
-    (lambda x: go.ops.norm(np.ones(3)), TypeError, "must be a Variable"),
+    (lambda x: go.ops.norm({}), TypeError, "must be a Variable"),
     (lambda x: go.ops.norm(x.astype("int32")), TypeError, "float64, got int32"),
     (lambda x: x + go.data("y", [4]), ValueError, r"\[-1, 3\] and \[4\] do not broadcast"),
     (lambda x: go.ops.tanh(x, out=go.data("n", [1], "int32")), TypeError, "'n' holds int32"),

@@ -240,7 +240,7 @@ def test_save_refuses_what_it_would_lose(model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2, novel=1), "version 2, which is newer"),
+        (lambda d: d.update(version=3, novel=1), "version 3, which is newer"),
         (lambda d: d.update(version="1"), "must be a positive integer"),
         (lambda d: d.pop("format"), "not a saved Program"),
         (lambda d: d.pop("ops"), '"ops" is missing'),

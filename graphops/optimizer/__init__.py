@@ -1,63 +1,65 @@
 """Optimisers. `minimize` appends the gradient ops, and then an update op for each parameter."""
 
-import math
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from numbers import Real
+from functools import lru_cache
 from typing import Any
 
-from ._arguments import entry_point
-from ._declare.registry import find_builtin
-from ._dtypes import DType, compute_type, float32, promote
-from ._errors import BadType, BadValue
-from ._program.backward import append_backward
-from ._program.operator import Operator
-from ._program.program import (
+import numpy as np
+
+from .._arguments import checked_number, entry_point
+from .._declare.registry import find_builtin
+from .._dtypes import DType, compute_type, float32, promote
+from .._errors import BadType, BadValue
+from .._program.backward import append_backward
+from .._program.clipping import GradientClip
+from .._program.operator import Operator
+from .._program.program import (
     Block,
     Program,
     default_main_program,
     default_startup_program,
     program_guard,
 )
-from ._program.variable import Variable
-from ._runtime.scope import Scope, global_scope
-from .initializer import Constant
+from .._program.variable import Variable, VarType
+from .._runtime.scope import Scope, global_scope
+from ..initializer import Constant
+from . import lr
 
 __all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer"]
-
-
-def _checked(name: str, value: object, below: float = math.inf) -> float:
-    if not isinstance(value, Real):
-        raise BadType(f"{name} must be a number, got {type(value).__name__}")
-    if value < 0 or not (value <= sys.float_info.max and float(value) < below):
-        raise BadValue(f"{name} must be at least 0 and below {below}, got {value!s:.40}")
-    return float(value)
 
 
 class Optimizer(ABC):
     """What the optimisers share.
 
-    `learning_rate` is a number, or a Variable to feed or compute. `parameters` defaults to all
-    that the loss depends on. With `multi_precision`, each half parameter has a float32 copy that
-    takes the updates.
+    `learning_rate` is a number, a schedule from `lr`, or a Variable to feed or compute.
+    `parameters` defaults to all that the loss depends on. `grad_clip` acts before `weight_decay`.
+    With `multi_precision`, each half parameter has a float32 copy that takes the updates.
     """
 
     @entry_point
     def __init__(
         self,
-        learning_rate: float | Variable = 0.001,
+        learning_rate: float | Variable | lr.LRScheduler = 0.001,
         parameters: Sequence[Variable | str] | None = None,
         weight_decay: float | None = None,
+        grad_clip: GradientClip | None = None,
         *,
         multi_precision: bool = False,
     ) -> None:
-        if not isinstance(learning_rate, Variable):
-            learning_rate = _checked("learning_rate", learning_rate)
+        if not isinstance(grad_clip, GradientClip | None):
+            raise BadType(
+                f"grad_clip must be like nn.ClipGradByGlobalNorm(1), got {grad_clip!r:.40}"
+            )
+        self._grad_clip = grad_clip
+        if not isinstance(learning_rate, Variable | lr.LRScheduler):
+            learning_rate = checked_number("learning_rate", learning_rate)
         self._learning_rate = learning_rate
         self._rate_variables: list[Variable] = []
         self._parameters = parameters
-        self._weight_decay = _checked("weight_decay", 0 if weight_decay is None else weight_decay)
+        self._weight_decay = checked_number(
+            "weight_decay", 0 if weight_decay is None else weight_decay
+        )
         self._multi_precision = bool(multi_precision)
 
     @entry_point
@@ -81,33 +83,42 @@ class Optimizer(ABC):
 
     @entry_point
     def apply_gradients(self, params_grads: Sequence[tuple[Variable, Variable]]) -> list[Operator]:
-        """The second half of `minimize`, for gradients that were clipped or scaled first."""
+        """The second half of `minimize`, for gradients that were changed first."""
         if not params_grads:
             return []
-        block: Block = params_grads[0][1].block.program.global_block()
+        block: Block = params_grads[0][1].block.program.current_block()
         pairs = [
             (block._own(x, "a parameter"), block._own(g, "a gradient")) for x, g in params_grads
         ]
         for parameter, _ in pairs:
             if not parameter.persistable:
                 raise BadValue(f"cannot train {parameter.name!r}: make it with create_parameter()")
-        rate = self._learning_rate
-        if not isinstance(rate, Variable):
-            dtype = promote(float32, *(parameter.dtype for parameter, _ in pairs))
-            rate = block._create_stored(
-                block._stored_name("learning_rate"), (), dtype, Constant(rate)
-            )
-            self._rate_variables.append(rate)
+        rate = self._rate(block, promote(float32, *(parameter.dtype for parameter, _ in pairs)))
+        pairs = self._grad_clip(pairs) if self._grad_clip else pairs
         # Every gradient is complete before the first parameter changes.
         decayed = [(x, self._decayed(x, g)) for x, g in pairs]
         return [self._append_update(block, x, g, rate) for x, g in decayed]
+
+    def _rate(self, block: Block, dtype: DType) -> Variable:
+        rate = self._learning_rate
+        if isinstance(rate, Variable):
+            return rate
+        name = block._stored_name("learning_rate")
+        if isinstance(rate, lr.LRScheduler):
+            # A run uploads the rate only when it is another array.
+            as_array = lru_cache(1)(lambda value: np.array(value, dtype))
+            return block._create_supplied(name, VarType((), dtype), lambda: as_array(rate()))
+        self._rate_variables.append(block._create_stored(name, (), dtype, Constant(rate)))
+        return self._rate_variables[-1]
 
     @entry_point
     def set_lr(self, value: float, scope: Scope | None = None) -> None:
         """Change the learning rate of the runs that follow. Nothing is compiled again."""
         if isinstance(self._learning_rate, Variable):
             raise BadValue(f"the learning rate is the variable {self._learning_rate.name!r}")
-        self._learning_rate = _checked("learning_rate", value)
+        if isinstance(self._learning_rate, lr.LRScheduler):
+            raise BadValue("the learning rate follows a schedule; call the schedule's step()")
+        self._learning_rate = checked_number("learning_rate", value)
         for rate in self._rate_variables:
             (global_scope() if scope is None else scope)[rate.name] = rate.dtype.type(value)
 
@@ -159,16 +170,19 @@ class Momentum(Optimizer):
     @entry_point
     def __init__(
         self,
-        learning_rate: float | Variable = 0.001,
+        learning_rate: float | Variable | lr.LRScheduler = 0.001,
         momentum: float = 0.9,
         parameters: Sequence[Variable | str] | None = None,
         use_nesterov: bool = False,
         weight_decay: float | None = None,
+        grad_clip: GradientClip | None = None,
         *,
         multi_precision: bool = False,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay, multi_precision=multi_precision)
-        self._attrs = {"mu": _checked("momentum", momentum), "use_nesterov": use_nesterov}
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, multi_precision=multi_precision
+        )
+        self._attrs = {"mu": checked_number("momentum", momentum), "use_nesterov": use_nesterov}
 
     def _update(
         self, parameter: Variable, add_state: Callable[..., None]
@@ -183,21 +197,24 @@ class Adam(Optimizer):
     @entry_point
     def __init__(
         self,
-        learning_rate: float | Variable = 0.001,
+        learning_rate: float | Variable | lr.LRScheduler = 0.001,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
         parameters: Sequence[Variable | str] | None = None,
         weight_decay: float | None = None,
+        grad_clip: GradientClip | None = None,
         *,
         amsgrad: bool = False,
         multi_precision: bool = False,
     ) -> None:
-        super().__init__(learning_rate, parameters, weight_decay, multi_precision=multi_precision)
+        super().__init__(
+            learning_rate, parameters, weight_decay, grad_clip, multi_precision=multi_precision
+        )
         self._attrs = {
-            "beta1": _checked("beta1", beta1, below=1),
-            "beta2": _checked("beta2", beta2, below=1),
-            "epsilon": _checked("epsilon", epsilon),
+            "beta1": checked_number("beta1", beta1, below=1),
+            "beta2": checked_number("beta2", beta2, below=1),
+            "epsilon": checked_number("epsilon", epsilon),
             "amsgrad": bool(amsgrad),
         }
 
@@ -222,7 +239,7 @@ class AdamW(Adam):
     @entry_point
     def __init__(
         self,
-        learning_rate: float | Variable = 0.001,
+        learning_rate: float | Variable | lr.LRScheduler = 0.001,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -230,12 +247,13 @@ class AdamW(Adam):
         weight_decay: float = 0.01,
         *,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
+        grad_clip: GradientClip | None = None,
         amsgrad: bool = False,
         multi_precision: bool = False,
     ) -> None:
-        arguments = learning_rate, beta1, beta2, epsilon, parameters
+        arguments = learning_rate, beta1, beta2, epsilon, parameters, None, grad_clip
         super().__init__(*arguments, amsgrad=amsgrad, multi_precision=multi_precision)
-        self._attrs["coeff"] = _checked("weight_decay", weight_decay)
+        self._attrs["coeff"] = checked_number("weight_decay", weight_decay)
         if not (apply_decay_param_fun is None or callable(apply_decay_param_fun)):
             raise BadType(
                 f"apply_decay_param_fun must be a function, got {apply_decay_param_fun!r}"

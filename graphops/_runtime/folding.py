@@ -1,0 +1,58 @@
+"""Sizes that follow from shapes and constants are computed on the host, when a plan is made."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from .._declare.registry import is_installed
+from .._declare.slots import members
+from .._program.operator import Operator
+from .._program.sizes import SIZES
+from .._program.variable import Variable
+
+# Each run reads the constants that its sizes come from, to find its plan.
+MAX_CONSTANT_SIZE = 64
+
+
+def is_short_constant(x: Variable) -> bool:
+    shape = (x._declared or x._type).shape
+    is_short = -1 not in shape and math.prod(shape) <= MAX_CONSTANT_SIZE
+    return is_short and (x.persistable or x._supply is not None)
+
+
+def cut(ops: Sequence[Operator], constants: Iterable[str]) -> list[list[Operator]]:
+    """An op with sub-blocks stands alone, and so does one whose shapes depend on data.
+
+    So a new value of such data replans that one op, and the others only if their shapes change.
+    """
+    folded = set(constants)
+    runs: list[list[Operator]] = [[]]
+    for op in ops:
+        if op._blocks or not folded.issuperset(_read(op)):
+            runs += [[op], []]
+        else:
+            runs[-1].append(op)
+        is_pure = not (op._blocks or op._draws)
+        if _measures(op) or (is_pure and folded.issuperset(members(op.inputs))):
+            folded.update(members(op.outputs))
+        else:
+            folded.difference_update(members(op.outputs))
+    return [run for run in runs if run]
+
+
+def deciding_inputs(ops: Sequence[Operator]) -> list[str]:
+    """The variables whose values before these ops decide some shape among them."""
+    needed: dict[str, None] = {}
+    for op in reversed(ops):
+        written = [name for name in members(op.outputs) if name in needed]
+        for name in written:
+            del needed[name]
+        needed |= dict.fromkeys(members(op.inputs) if written and not _measures(op) else _read(op))
+    return list(needed)
+
+
+def _read(op: Operator) -> list[str]:
+    return members(op.inputs) if op._reads_values else op.input(SIZES)
+
+
+def _measures(op: Operator) -> bool:
+    return op.type in ("shape", "size") and is_installed(op._definition)
