@@ -55,23 +55,30 @@ def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
 def _problem(function: Callable[..., Any], args: Any, kwargs: Any, error: Exception) -> str:
     try:
         given = inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
         return str(error)
     hints = get_type_hints(function)
-    for name, value in given.arguments.items():
-        if not _fits(value, hint := hints.get(name, Any)):
-            called = function.__qualname__.removesuffix(".__init__")
-            return f"{called}: {name} must be {_describe(hint)}, got {reprlib.repr(value)}"
-    return ""
+    misfits = "; ".join(
+        f"{name} must be {_describe(hint)}, got {reprlib.repr(value)}"
+        for name, value in given.arguments.items()
+        if not _fits(value, hint := hints.get(name, Any))
+    )
+    # A misfit may have been harmless, so name them all, and the failure itself.
+    called = function.__qualname__.removesuffix(".__init__")
+    return misfits and f"{called}: {misfits} ({type(error).__name__}: {error!s:.200})"
 
 
 def _fits(value: object, hint: Any) -> bool:
+    if len(options := alternatives(hint)) > 1:
+        return any(_fits(value, option) for option in options)
     kind, parts = get_origin(hint) or hint, get_args(hint)
-    if kind in (Union, UnionType):
-        return any(_fits(value, part) for part in parts)
     if kind is Any or not isinstance(kind, type):
         return True
     if not isinstance(value, list | tuple if kind is tuple else _ABSTRACT.get(kind, kind)):
@@ -86,9 +93,9 @@ def _fits(value: object, hint: Any) -> bool:
 
 
 def _describe(hint: Any) -> str:
+    if len(options := alternatives(hint)) > 1:
+        return " or ".join(dict.fromkeys(map(_describe, options)))
     kind, parts = get_origin(hint) or hint, get_args(hint)
-    if kind in (Union, UnionType):
-        return " or ".join(dict.fromkeys(map(_describe, parts)))
     if kind is tuple:
         return f"({', '.join(map(_describe, parts))})"
     if kind in (dict, Mapping, MutableMapping):

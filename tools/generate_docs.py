@@ -13,7 +13,8 @@ from typing import Any, Literal, get_args, get_origin
 import jinja2
 import numpy as np
 
-from graphops._declare.attributes import REQUIRED, Attribute, alternatives, is_sequence
+from graphops._arguments import alternatives
+from graphops._declare.attributes import REQUIRED, Attribute, is_sequence
 from graphops._declare.opdef import OpDef
 from graphops._declare.registry import all_ops
 from graphops._declare.slots import Slot

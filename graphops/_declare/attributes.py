@@ -5,11 +5,12 @@ import numbers
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from .._arguments import alternatives
 from .._dtypes import as_dtype
 from .._errors import BadDType, BadType, BadValue
 from .dynamic import require_known
@@ -54,10 +55,6 @@ class Attribute:
 
 class _Mismatch(Exception):
     pass
-
-
-def alternatives(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def is_sequence(annotation: Any) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any, TypeAlias, get_args, get_origin, get_type_hints
 
-from .._arguments import entry_point
+from .._arguments import alternatives, entry_point
 from .._dtypes import DType, as_dtype
 from .._errors import BadType, BadValue
-from .attributes import REQUIRED, Attribute, alternatives, describe, is_sequence
+from .attributes import REQUIRED, Attribute, describe, is_sequence
 from .opdef import OpDef
 from .samples import Sample
 from .slots import Domain, Slot, checked_domain

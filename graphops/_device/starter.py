@@ -8,7 +8,8 @@ from typing import Literal, get_args, get_origin
 
 import jinja2
 
-from .._declare.attributes import Attribute, alternatives, is_sequence
+from .._arguments import alternatives
+from .._declare.attributes import Attribute, is_sequence
 from .._declare.gradient import gradient_of
 from .._declare.opdef import OpDef
 from .._dtypes import DType, is_float

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._declare.attributes import Attribute, alternatives, is_sequence
+from .._arguments import alternatives
+from .._declare.attributes import Attribute, is_sequence
 from .._declare.registry import find_op
 from .._dtypes import float64, is_float
 from .._errors import BadValue, Unsupported, unknown_name

@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 import torch
 from torch.autograd import forward_ad
 
-from .._declare.attributes import Attribute, alternatives, is_sequence
+from .._arguments import alternatives
+from .._declare.attributes import Attribute, is_sequence
 from .._declare.gradient import GradientDef, gradient_of
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op

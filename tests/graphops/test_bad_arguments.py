@@ -11,6 +11,7 @@ import pytest
 
 import graphops as go
 from graphops import initializer, nn, optimizer, testing
+from graphops._arguments import entry_point
 from graphops._declare.registry import all_ops, is_installed
 from graphops._declare.slots import members
 from graphops.testing._cases.arrays import arrays_of
@@ -198,6 +199,18 @@ def test_the_argument_at_fault_is_named(main):
     ]:
         with pytest.raises(go.GraphOpsError, match=message):
             call()
+
+
+def test_a_harmless_misfit_does_not_hide_the_cause():
+    @entry_point
+    def repeat(items: list[str], count: int, text: str = "1"):
+        return [*items] * count * int(text)
+
+    assert repeat(iter("a"), 2) == ["a", "a"]
+    with pytest.raises(go.GraphOpsError, match="count must be an integer, got None"):
+        repeat(iter("a"), None)
+    with pytest.raises(go.GraphOpsError, match=r"ValueError: invalid literal for int.*'one'"):
+        repeat(iter("a"), 2, "one")
 
 
 ODD = [[-1], [0], [0, 0], [-5, 7], [2**40], [1] * 9, [2**63 - 1], 2**62, -(2**63), 99, -7, 1e308]

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 import numpy as np
 
-from graphops._declare.attributes import Attribute, alternatives
+from graphops._arguments import alternatives
+from graphops._declare.attributes import Attribute
 from graphops._declare.opdef import OpDef
 from graphops._declare.samples import Draw, Sample
 from graphops._declare.slots import BySlot, Slot

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
-from ..._declare.attributes import REQUIRED, Attribute, alternatives, is_sequence, show_value
+from ..._arguments import alternatives
+from ..._declare.attributes import REQUIRED, Attribute, is_sequence, show_value
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw, Sample, Size, named_in, named_size
 from ..._declare.slots import Slot
