@@ -86,7 +86,12 @@ class CompiledRunner(StagedRunner):
 
     def stage(self, inputs: Sequence[Array]) -> tuple[list[Array], Callable[[], object]]:
         outputs, arrays = self._begin(inputs, self._updates_from)
-        return outputs, self._call(arrays, self._updates_from, self._starts[-1], None, math.inf)
+        addresses = array("Q", map(id, arrays))
+        request = self._request(addresses, self._updates_from, self._starts[-1], None)
+        finish = partial(self._run, *request, math.inf)
+        # C has only their addresses.
+        finish.kept_alive = addresses, arrays  # type: ignore[attr-defined]
+        return outputs, finish
 
     def timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[float]]:
         """The outputs, and the seconds that each launch took."""
@@ -114,25 +119,23 @@ class CompiledRunner(StagedRunner):
         return results[: self._output_count], arrays
 
     def _launch(self, arrays: list[Array], first: int, last: int, seconds: Array | None) -> None:
-        while left := self._call(arrays, first, last, seconds, _PATIENCE)():
+        while first < last:
+            # C overwrites these with the addresses of the data, so each call needs its own.
+            addresses = array("Q", map(id, arrays))
+            left = self._run(*self._request(addresses, first, last, seconds), _PATIENCE)
             if left < 0:
                 raise MemoryError("a kernel could not allocate its scratch space")
             first = last - left
 
-    def _call(
-        self, arrays: list[Array], first: int, last: int, seconds: Array | None, patience: float
-    ) -> "partial[int]":
-        addresses = array("Q", map(id, arrays))
-        call = partial(
-            self._run,
+    def _request(
+        self, addresses: "array[int]", first: int, last: int, seconds: Array | None
+    ) -> tuple[int | None, ...]:
+        """The arguments of the C runtime's `run`, but for its patience."""
+        return (
             self._table_address + first * _LAUNCH_WORDS * 8,
             last - first,
             *addresses.buffer_info(),
             _OBJECT_HEADER,
             self._threads,
             None if seconds is None else seconds[first:].ctypes.data,
-            patience,
         )
-        # C has only their addresses.
-        call.kept_alive = addresses, arrays  # type: ignore[attr-defined]
-        return call
