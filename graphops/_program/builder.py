@@ -13,7 +13,7 @@ from .._declare.slots import Domain, as_given
 from .._dtypes import FLOATS, DType
 from .._errors import BadType, unknown_name
 from .._ir.effects import tracing
-from .origin import error_context, user_line
+from .origin import error_context
 from .program import block_of
 from .variable import Variable
 
@@ -39,7 +39,7 @@ class Builder:
         definition = self._definition
         if tracing():
             return definition.body(*args, **kwargs)
-        with error_context(definition.type, user_line()):
+        with error_context(definition.type):
             inputs, attrs = self._bind(args, kwargs)
         # One variable, or one for each output.
         outs = out if isinstance(out, tuple) and len(definition.outputs) > 1 else (out,)
@@ -115,7 +115,7 @@ def op(
         if not (callable(body) and hasattr(body, "__name__")):
             raise BadType(f"op decorates a function, got {body!r:.40}")
         op_type = type or body.__name__
-        with error_context(op_type, user_line()):
+        with error_context(op_type):
             definition = parse(
                 body,
                 type=op_type,

@@ -8,8 +8,8 @@ from types import FrameType
 
 from .._errors import GraphOpsError
 
-# PyTorch stands between the user and a custom op.
-_LIBRARIES = ("graphops", "torch")
+# PyTorch stands between the user and a custom op, and contextlib before `error_context`.
+_LIBRARIES = ("graphops", "torch", "contextlib")
 _PYTHON = sysconfig.get_path("stdlib"), "<frozen "
 # The nearest ones, after which only the outermost is kept.
 MAX_CALLERS = 4
@@ -66,10 +66,10 @@ def with_context(message: object, op_type: str, origin: str) -> str:
 
 
 @contextmanager
-def error_context(op_type: str, origin: str) -> Iterator[None]:
-    """Add the op and its line to the message of an error raised inside."""
+def error_context(op_type: str, origin: str | None = None) -> Iterator[None]:
+    """Add the op and its line, by default the user's, to the message of an error raised inside."""
     try:
         yield
     except GraphOpsError as error:
-        error.args = (with_context(error, op_type, origin),)
+        error.args = (with_context(error, op_type, user_line() if origin is None else origin),)
         raise

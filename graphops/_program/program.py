@@ -80,6 +80,17 @@ class Block:
     ) -> Variable:
         """A new variable. Without a shape or dtype it takes them from the op that writes it."""
         name = self._unique_name("tmp") if name is None else name
+        return self._new_var(name, user_line(), shape, dtype, persistable, stop_gradient)
+
+    def _new_var(
+        self,
+        name: str,
+        origin: str,
+        shape: Sequence[int | None] | None = None,
+        dtype: Any = None,
+        persistable: bool = False,
+        stop_gradient: bool = False,
+    ) -> Variable:
         if not isinstance(name, str) or not name:
             raise BadType(f"a variable's name must be a non-empty string, got {name!r}")
         if (other := self.program._named(name)) is not None:
@@ -92,7 +103,7 @@ class Block:
             None if dtype is None else as_dtype(dtype),
             persistable=persistable,
             stop_gradient=stop_gradient,
-            origin=user_line(),
+            origin=origin,
         )
         if block._parent:
             self.program._inner[name] = x
@@ -160,7 +171,7 @@ class Block:
         An output variable that exists is overwritten: it takes the result's shape, and the
         result is cast to its dtype.
         """
-        with error_context(type, user_line()):
+        with error_context(type):
             definition = find_op(type)
         inputs, outputs = ({} if slots is None else slots for slots in (inputs, outputs))
         return self._add(definition, inputs, outputs, attrs)
@@ -189,7 +200,7 @@ class Block:
         if not (any(isinstance(x, _CONSTANT) for x in given) or sizes.has_variables(attrs)):
             return self._append(definition, inputs, outputs, attrs)
         with self._undone_on_error():
-            with error_context(definition.type, user_line()):
+            with error_context(definition.type):
                 own = self._operands(definition, by_slot("input", definition.inputs, inputs))
                 if attrs and sizes.has_variables(attrs):
                     attrs, own[SIZES] = sizes.without_variables(attrs)
@@ -288,7 +299,7 @@ class Block:
                     final = None
                 if variable is None:
                     name = f"{prefix}.{slot}" + (f".{i}" if len(types) > 1 else "")
-                    variable = self.create_var(target or self._unused(name))
+                    variable = self._new_var(target or self._unused(name), origin)
                 if variable.block is self:
                     variable._shape, variable._dtype = type
                 names[slot].append(variable.name)

@@ -24,7 +24,7 @@ from .._dtypes import (
 from .._errors import BadType, BadValue
 from .._ir.dims import UNKNOWN, Shape
 from .._ir.tensor import Tensor, placeholder
-from .origin import error_context, user_line
+from .origin import error_context
 
 
 class VarType(NamedTuple):
@@ -121,7 +121,7 @@ def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Variable, Any
             )
             warnings.warn(message, stacklevel=2)
         if type(other) not in (Variable, int, float):
-            with error_context(op_type, user_line()):
+            with error_context(op_type):
                 require_known(other)
         return self._combine(op_type, other, reflected)
 

@@ -10,7 +10,7 @@ from .._declare.registry import find_op
 from .._declare.slots import BySlot, Slot, as_given, by_slot, members
 from .._dtypes import Array, DType, float32, float64, is_float, promote, promote_with_scalar
 from .._program.operator import Operator
-from .._program.origin import error_context, user_line
+from .._program.origin import error_context
 from .._program.program import Program
 from .executor import Executor
 from .feeds import as_array
@@ -30,7 +30,7 @@ def run_op(
 
     `"<type>_grad"` takes the forward inputs and `"Out@GRAD"`, and returns `"X@GRAD"` and so on.
     """
-    with error_context(op_type, user_line()):
+    with error_context(op_type):
         definition = find_op(op_type)
         arrays = input_arrays(definition, inputs)
     program, feed, op = one_op_program(definition, arrays, attrs)

@@ -147,7 +147,7 @@ class OpTest(unittest.TestCase):
         """Hold the place's gradients to the oracle, and the gradient rule to finite differences."""
         _warn_of_misspellings(OpTest.check_grad_with_place, also_ignored)
         description, invocation = self._invocation()
-        with error_context(description.op_type, user_line()):
+        with error_context(description.op_type):
             checked = _locate("input", inputs_to_check, description.inputs, {})
             chosen = _locate("output", output_names, description.outputs, invocation.outputs)
             frozen = _locate("input", no_grad_set, description.inputs, {}) if no_grad_set else []
@@ -206,7 +206,7 @@ class OpTest(unittest.TestCase):
         )
         attrs = dict(getattr(self, "attrs", None) or {})
         description = self._translate(Description(self.op_type, inputs, attrs, outputs))
-        with error_context(description.op_type, user_line()):
+        with error_context(description.op_type):
             definition = find_op(description.op_type)
             description = description._replace(
                 inputs=_spread(definition.inputs, description.inputs),
@@ -309,7 +309,7 @@ def _expected_outputs(
     description: Description, invocation: Invocation, excluded: Collection[str]
 ) -> BySlot[Array]:
     expected = {}
-    with error_context(description.op_type, user_line()):
+    with error_context(description.op_type):
         for slot, pairs in description.outputs.items():
             if slot in excluded or all(name in excluded for name, _ in pairs):
                 continue

@@ -22,7 +22,7 @@ from ..._ir.primitives.reductions import reduce
 from ..._ir.primitives.scalars import where
 from ..._ir.rewrite import batch, wide_type, widen
 from ..._ir.tensor import Input, Tensor, placeholder, topological_order
-from ..._program.origin import error_context, user_line
+from ..._program.origin import error_context
 from ..._runtime.feeds import as_array
 from ..._runtime.place import Graph, Place, Runner
 from ..._runtime.places import default_place
@@ -220,7 +220,7 @@ def numeric_gradient(
 
     Every element is computed, by generated kernels. A list slot gives a list.
     """
-    with error_context(op_type, user_line()):
+    with error_context(op_type):
         definition = find_op(op_type)
         invocation = Invocation(definition, input_arrays(definition, inputs), attrs or {})
         require_gradient(invocation, wrt)

@@ -183,3 +183,10 @@ def test_an_error_in_a_helper_names_its_caller_too():
         run(y, x=np.eye(2, dtype="float32"), rows=[5])
     with pytest.raises(go.GraphOpsError, match=rf"called from .*:{line + 4}\)"):
         layer(go.data("z", [2, 3]), rows)
+
+
+def test_a_call_that_is_refused_before_it_adds_an_op_names_its_line():
+    for call in (lambda: o.relu(1, 2), lambda: go.run_op("missing", {})):
+        line = rf"\(added at .*test_no_silent_value\.py:{call.__code__.co_firstlineno}\)"
+        with pytest.raises(go.GraphOpsError, match=line):
+            call()
