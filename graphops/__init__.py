@@ -7,6 +7,7 @@ from ._declare.samples import draw, sample, size
 from ._declare.slots import intermediate, slot
 from ._device.custom import CustomPlace
 from ._errors import GraphOpsError
+from ._model import Model
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
 from ._program.control_flow import cond, while_loop
@@ -37,6 +38,7 @@ __all__ = [
     "CustomPlace",
     "Executor",
     "GraphOpsError",
+    "Model",
     "OpenCLPlace",
     "Place",
     "Program",

@@ -13,8 +13,8 @@ ROOT = Path(__file__).parent.parent
 ORDER = """
     _errors _arguments _c_compiler _kernel_cache
     _dtypes _ir formula _declare initializer _program ops _runtime nn optimizer backend
-    _device _saving testing._cases testing._oracle testing._calls testing._gradients testing
-    _torch torch _paddle _compat _reports _cli _pytest_plugin __main__
+    _device _saving _model testing._cases testing._oracle testing._calls testing._gradients testing
+    _torch torch _onnx onnx _paddle _compat _reports _cli _pytest_plugin __main__
 """.split()  # noqa: SIM905
 
 

@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 from .._errors import GraphOpsError
@@ -21,8 +22,23 @@ class Origin(str):
     callers: Sequence[str] = ()
 
 
+_given = ContextVar("origin", default="")
+
+
+@contextmanager
+def origin_guard(origin: str) -> Iterator[None]:
+    """Ops added inside come from this, such as `node 'conv1'` of a model, and not from a line."""
+    token = _given.set(origin)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
 def user_line() -> str:
     """The innermost caller outside the libraries."""
+    if given := _given.get():
+        return given
     frame: FrameType = sys._getframe(1)
     while frame.f_back and _is_in_a_library(frame):
         frame = frame.f_back

@@ -31,6 +31,7 @@ MODULES = (
     ".formula",
     ".initializer",
     ".nn",
+    ".onnx",
     ".optimizer",
     ".optimizer.lr",
     ".testing",

@@ -1,0 +1,71 @@
+"""A Program together with its weights, as an importer gives it."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ._dtypes import Array
+from ._errors import BadType, BadValue
+from ._program.program import Program
+from ._program.variable import Variable
+from ._runtime.executor import Executor
+from ._runtime.place import Place
+from ._runtime.scope import Scope
+
+PLACES_KEPT = 8
+
+
+class Model:
+    """A `program`, the `scope` of its weights, and the names of its `inputs` and `outputs`."""
+
+    def __init__(
+        self,
+        program: Program,
+        scope: Scope,
+        inputs: Sequence[Variable | str],
+        outputs: Sequence[Variable | str],
+    ) -> None:
+        if not isinstance(program, Program):
+            raise BadType(f"a Model needs a Program, got {type(program).__name__}")
+        if not isinstance(scope, Scope):
+            raise BadType(f"a Model needs a Scope, got {type(scope).__name__}")
+        self.program = program
+        self.scope = scope
+        self.inputs = self._names("inputs", inputs)
+        self.outputs = self._names("outputs", outputs)
+        self._executor = lru_cache(PLACES_KEPT)(Executor)
+
+    def _names(self, role: str, variables: Sequence[Variable | str]) -> list[str]:
+        if not isinstance(variables, list | tuple):
+            raise BadType(f"{role} must be a list of Variables or names, got {variables!r:.60}")
+        block = self.program.global_block()
+        return [block._own(x, f"one of the {role}").name for x in variables]
+
+    def run(
+        self, feed: Mapping[str, Any] | Sequence[Any], place: Place | str | None = None
+    ) -> list[Array]:
+        """The outputs, for a feed by name or in the order of `inputs`.
+
+        Runs that give the same place share their compiled plans.
+        """
+        if not isinstance(place, Place | str | None):
+            raise BadType(f"expected a place such as CPUPlace(), got {place!r:.60}")
+        executor = self._executor(place)
+        return executor.run(self.program, self._by_name(feed), self.outputs, scope=self.scope)
+
+    def _by_name(self, feed: Mapping[str, Any] | Sequence[Any]) -> Mapping[str, Any]:
+        if isinstance(feed, Mapping):
+            return feed
+        if not isinstance(feed, list | tuple):
+            raise BadType(f"feed must be a dict or a list of arrays, got {type(feed).__name__}")
+        if len(feed) != len(self.inputs):
+            raise BadValue(f"the model's inputs are {self.inputs}, but got {len(feed)} values")
+        return dict(zip(self.inputs, feed))
+
+    def __repr__(self) -> str:
+        block = self.program.global_block()
+        inputs, outputs = (
+            ", ".join(repr(block.var(name)) for name in names)
+            for names in (self.inputs, self.outputs)
+        )
+        return f"Model({inputs} -> {outputs})"
