@@ -24,6 +24,8 @@ float16: DType = np.dtype("float16")
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
+float8_e4m3fn: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+float8_e5m2: DType = np.dtype(ml_dtypes.float8_e5m2)
 
 
 class DTypeInfo(NamedTuple):
@@ -51,6 +53,8 @@ _ROWS = (
     DTypeInfo(float64, "float", "f64", 9, "F64"),
     DTypeInfo(np.dtype("uint32"), "unsigned", "u32", 10, "U32"),
     DTypeInfo(np.dtype("uint64"), "unsigned", "u64", 11, "U64"),
+    DTypeInfo(float8_e4m3fn, "float", "e4m3", 12, "F8_E4M3", compute=float32),
+    DTypeInfo(float8_e5m2, "float", "e5m2", 13, "F8_E5M2", compute=float32),
 )
 DTYPES = {row.dtype: row for row in _ROWS}
 
@@ -60,6 +64,7 @@ INDICES = (int32, int64)
 INTEGERS = (uint8, int8, int16, *INDICES)
 NUMBERS = (*INTEGERS, *FLOATS)
 ALL = (bool_, *NUMBERS)
+FLOAT8 = (float8_e4m3fn, float8_e5m2)
 
 _FLOATS = frozenset(row.dtype for row in _ROWS if row.kind == "float")
 _INTEGERS = frozenset(row.dtype for row in _ROWS if row.kind in ("signed", "unsigned"))
@@ -104,6 +109,11 @@ def saturating_type(dtype: DType) -> DType:
     return int32 if dtype.itemsize < int32.itemsize else dtype
 
 
+def claimed_by_default(dtypes: tuple[DType, ...]) -> tuple[DType, ...]:
+    """Of an op's dtypes, those meant by a kernel or a test that names none: it must opt in too."""
+    return tuple(dtype for dtype in dtypes if dtype in ALL) or dtypes
+
+
 def promote(*dtypes: DType) -> DType:
     """PyTorch's promotion: bool < integers < floats, and the wider type within a kind."""
     return reduce(_promote_pair, dtypes)
@@ -112,7 +122,7 @@ def promote(*dtypes: DType) -> DType:
 def _promote_pair(a: DType, b: DType) -> DType:
     if a == b:
         return a
-    if is_float(a) != is_float(b):
+    if is_float(a) != is_float(b) and a not in FLOAT8 and b not in FLOAT8:
         return a if is_float(a) else b
     if a not in ALL or b not in ALL:
         raise BadDType(f"{a} and {b} have no common dtype; cast one of them")
@@ -128,6 +138,8 @@ def promote_with_scalar(dtype: DType, value: Scalar) -> DType:
 
 def convert(array: Array, dtype: DType) -> Array:
     """Cast as the kernels do. Floats round once, to nearest even.
+
+    They overflow to infinity, or to NaN in float8_e4m3fn, which has none.
 
     Floats become integers by truncation: NaN gives 0, and the value saturates at the type's
     range. For a type narrower than int32, it saturates at int32's and then wraps.

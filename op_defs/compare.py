@@ -9,18 +9,20 @@ from graphops import formula as f
 from graphops.formula import Tensor
 
 from .binary import SAMPLES, aligned, broadcasting
+from .unary import WIDE_UNSIGNED
 
 # Random floats are never equal, zero or infinite, so each family also gets fixed values.
 _TIES = sample(np.array([[0.0], [1.0], [2.0]]), np.array([0.0, 1.0, 2.0]))
 _EXTREMES = sample(np.array([0.0, -1.5, np.nan, np.inf, -np.inf], np.float32))
 _PAIRS = [sample((3, 7), (3, 7)), sample((4, 1), (3, 1, 5))]
 _SHIFTS = [sample(draw((3, 7), -99, 99), draw((7,), 0, 7)), *_PAIRS]
-_BITS = (f.bool_, *f.INTEGERS)
+_INTEGERS = (*WIDE_UNSIGNED, *f.INTEGERS)
+_BITS = (f.bool_, *_INTEGERS)
 
 comparison = partial(op, inputs=["X", "Y"], dtypes=f.ALL, grad=False, samples=[*SAMPLES, _TIES])
 logical = partial(op, inputs=["X", "Y"], dtypes=f.ALL, grad=False, samples=[*_PAIRS, _TIES])
 bitwise = partial(op, inputs=["X", "Y"], dtypes=_BITS, grad=False, samples=_PAIRS)
-shift = partial(bitwise, inputs=["x", "y"], outputs="out", dtypes=f.INTEGERS, samples=_SHIFTS)
+shift = partial(bitwise, inputs=["x", "y"], outputs="out", dtypes=_INTEGERS, samples=_SHIFTS)
 predicate = partial(op, dtypes=f.ALL, grad=False, samples=[sample((3, 7)), _EXTREMES])
 
 

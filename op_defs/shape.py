@@ -9,10 +9,12 @@ from graphops import formula as f
 from graphops import op, sample, slot
 from graphops.formula import Array, Tensor
 
+from .unary import EVERY_DTYPE
+
 
 @op(
     type="reshape2",
-    dtypes=f.ALL,
+    dtypes=EVERY_DTYPE,
     samples=[sample((2, 3, 4), shape=(0, -1)), sample((3, 4), shape=(-1, 2, 1, 2))],
 )
 def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
@@ -38,7 +40,7 @@ def _(x: Array, *, shape: Sequence[int]) -> Array:
 
 @op(
     type="transpose2",
-    dtypes=f.ALL,
+    dtypes=EVERY_DTYPE,
     samples=[
         sample((5, 7), axis=(1, 0)),
         sample((2, 3, 4, 5), axis=(0, -1, 1, 2)),

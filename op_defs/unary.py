@@ -15,6 +15,8 @@ unary = partial(op, samples=[sample((3, 7))])
 # Functions with real values. Integers give float32.
 real = partial(unary, dtypes=(*f.INDICES, *f.FLOATS))
 POSITIVE = (0, math.inf)
+WIDE_UNSIGNED = ("uint32", "uint64")
+EVERY_DTYPE = (*f.ALL, *WIDE_UNSIGNED, *f.FLOAT8)
 
 
 def _like(x: Tensor, value: float) -> float:
@@ -25,7 +27,7 @@ def _like(x: Tensor, value: float) -> float:
     return int(value)
 
 
-@unary(dtypes=f.ALL)
+@unary(dtypes=EVERY_DTYPE)
 def assign(x: Tensor) -> Tensor:
     """A copy of X."""
     return x
@@ -35,7 +37,7 @@ assign.reference(lambda x: x)
 
 
 @op(
-    dtypes=f.ALL,
+    dtypes=EVERY_DTYPE,
     samples=[
         *(sample((3, 7), out_dtype=dtype) for dtype in (*f.FLOATS, f.int64, f.bool_)),
         sample(draw((3, 7), 0, 100), out_dtype="uint8"),
@@ -44,8 +46,9 @@ assign.reference(lambda x: x)
 def cast(x: Tensor, *, out_dtype: DType) -> Tensor:
     """X in another dtype.
 
-    Floats round to nearest even. They become integers by truncation: NaN gives 0, and a value
-    saturates at the range of int32 (int64 for that type) before it wraps into a narrower type.
+    Floats round to nearest even, and overflow to infinity, or to NaN in float8_e4m3fn. They become
+    integers by truncation: NaN gives 0, and a value saturates at the type's range. For a type
+    narrower than int32, it saturates at int32's and then wraps.
     """
     return f.cast(x, out_dtype)
 
@@ -56,11 +59,11 @@ def _(x: Array, *, out_dtype: DType) -> Array:
         return x.astype(np.float64)
     if x.dtype.kind != "f" or out_dtype.kind == "b":
         return x.astype(out_dtype)
-    limits = np.iinfo(np.int64 if out_dtype == np.int64 else np.int32)
+    limits = np.iinfo(out_dtype if out_dtype.itemsize >= 4 else np.int32)
     whole = [
         int(min(max(value, limits.min), limits.max)) for value in np.nan_to_num(x).ravel().tolist()
     ]
-    return np.array(whole, np.int64).reshape(x.shape).astype(out_dtype)
+    return np.array(whole, limits.dtype).reshape(x.shape).astype(out_dtype)
 
 
 @unary(dtypes=f.NUMBERS)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphops import GraphOpsError
-from graphops.backend import OutOfMemory, PlaceError, Shape
-from graphops.formula import Array, DType, bfloat16, float16, float32, float64
+from graphops.backend import OutOfMemory, PlaceError, Shape, Unsupported
+from graphops.formula import FLOAT8, Array, DType, bfloat16, float16, float32, float64
 
 from .launch import Launch
 from .loop import VECTOR_BYTES
@@ -77,6 +77,9 @@ class CUDAPlace(GPUPlace):
             raise PlaceError(f"CUDAPlace needs compute capability 8.0; {names[index]} is older")
         self._identity = str((version, self._architecture, OPTIONS))
         self._kernels = _kernels_of(index)
+
+    def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
+        return tuple(x for x in super().supported_dtypes(op_type) if x not in FLOAT8)
 
     def holds(self, value: object) -> bool:
         return isinstance(value, self._cupy.ndarray) and value.data.device_id == self.index
@@ -155,6 +158,8 @@ class CUDAPlace(GPUPlace):
         return call
 
     def _empty(self, shape: Shape, dtype: DType) -> Any:
+        if dtype in FLOAT8:
+            raise Unsupported(f"CUDAPlace keeps tensors in CuPy arrays, which have no {dtype}")
         return self._cupy.ndarray(shape, dtype)
 
     def _memory(self, array: Any) -> Any:

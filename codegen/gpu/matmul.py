@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from graphops.backend import scalars
-from graphops.formula import DType, is_float
+from graphops.formula import FLOAT8, DType, is_float
 
 from ..c_expr import TYPES, cast
 from ..rendering import render
@@ -101,7 +101,7 @@ def _by_blas(target: Target, step: MatMul, dtypes: list[DType]) -> list[Launch |
     if m[-1].strides[2] == 1:
         order, m, n = [1, 0, 2], n, m
     roles = [(step.batch, m, step.k), (step.batch, step.k, n), (step.batch, m, n)]
-    factor = dtypes[0] if dtypes[0] == dtypes[1] else dtypes[2]
+    factor = dtypes[0] if dtypes[0] == dtypes[1] not in FLOAT8 else dtypes[2]
     gemm = Gemm([], [], *map(volume, (step.batch, m, n, step.k)))
 
     before, after, copied = list[Loop](), list[Loop](), 0

@@ -15,7 +15,7 @@ from .._arguments import entry_point
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._declare.slots import BySlot, members
-from .._dtypes import Array, DType, as_dtype, names
+from .._dtypes import Array, DType, as_dtype, claimed_by_default, names
 from .._errors import BadDType, BadType, BadValue, GraphOpsError, PlaceError, unknown_name
 from .._program.origin import user_line
 from .._runtime.declarations import checked_flushes, checked_ulps
@@ -242,7 +242,7 @@ def _taken(name: str) -> BadValue:
 
 def _dtypes(op: OpDef, dtypes: Any) -> tuple[DType, ...]:
     if dtypes is None:
-        return op.dtypes
+        return claimed_by_default(op.dtypes)
     is_list = isinstance(dtypes, Iterable) and not isinstance(dtypes, str)
     chosen = tuple(map(as_dtype, dtypes if is_list else [dtypes]))
     if not chosen or not set(chosen) <= set(op.dtypes):

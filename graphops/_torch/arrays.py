@@ -3,11 +3,13 @@
 import torch
 
 from .. import _dtypes
-from .._dtypes import Array, DType, bfloat16, int16, names
+from .._dtypes import FLOAT8, Array, DType, bfloat16, int16, names, uint8
 from .._errors import BadDType
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {x: getattr(torch, x.name) for x in _dtypes.DTYPES}
 DTYPES: dict[torch.dtype, DType] = {theirs: own for own, theirs in TORCH_DTYPES.items()}
+# Neither library knows the other's form of these, so they travel as their bits.
+_BITS = {bfloat16: int16} | dict.fromkeys(FLOAT8, uint8)
 
 
 def dtype_of(tensor: torch.Tensor) -> DType:
@@ -20,12 +22,12 @@ def to_array(tensor: torch.Tensor) -> Array:
     """A tensor on another device is copied."""
     dtype = dtype_of(tensor)
     tensor = tensor.detach().resolve_neg()
-    # Neither library knows the other's bfloat16, so it travels as its bits.
-    array: Array = (tensor.view(torch.int16) if dtype == bfloat16 else tensor).numpy(force=True)
+    bits = tensor.view(TORCH_DTYPES[_BITS[dtype]]) if dtype in _BITS else tensor
+    array: Array = bits.numpy(force=True)
     return array.view(dtype)
 
 
 def to_tensor(array: Array) -> torch.Tensor:
-    if array.dtype == bfloat16:
-        return torch.from_numpy(array.view(int16)).view(torch.bfloat16)
+    if array.dtype in _BITS:
+        return torch.from_numpy(array.view(_BITS[array.dtype])).view(TORCH_DTYPES[array.dtype])
     return torch.from_numpy(array)

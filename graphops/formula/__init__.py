@@ -2,6 +2,7 @@
 
 from .._dtypes import (
     ALL,
+    FLOAT8,
     FLOATS,
     INDICES,
     INTEGERS,
@@ -79,6 +80,7 @@ from ._shapes import (
 
 __all__ = [
     "ALL",
+    "FLOAT8",
     "FLOATS",
     "INDICES",
     "INTEGERS",

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._declare.slots import members
+from .._dtypes import FLOAT8
 from .._errors import PlaceError
 from .._runtime.place import Graph, Place, Runner
 from ._calls.health import may_stick
@@ -86,8 +88,15 @@ class CaseRun:
                 if may_stick(error):
                     self.may_have_stuck = True
                     watcher.get().distrust()
+                elif self._asks_for_unclaimed_float8():
+                    raise NotImplementedError(f"it has no float8 kernels: {error}") from error
                 if isinstance(error, PlaceError):
                     return Verdict(str(error))
                 return Verdict(f"the place raised {type(error).__name__}: {error}")
             verdict |= judge_results(place, invocation, results, complete=wanted is None)
         return verdict
+
+    def _asks_for_unclaimed_float8(self) -> bool:
+        """A float32 `cast` need not know float8, unless the place has a kernel for that too."""
+        asked = {y.dtype for y in members(self.instance.invocation.outputs) if y.dtype in FLOAT8}
+        return not asked <= {*self.place.supported_dtypes(self._op.type)}

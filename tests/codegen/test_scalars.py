@@ -70,9 +70,9 @@ def test_maths_is_within_three_ulps(dtype):
             assert ulps.max() <= 3, (function.name, x[~edge][ulps.argmax()])
 
 
-@pytest.mark.parametrize("half", [f.float16, f.bfloat16], ids=str)
-def test_halves_convert_exactly_at_every_value_and_every_tie(half):
-    every = np.arange(2**16, dtype=np.uint16).view(half)
+@pytest.mark.parametrize("half", [f.float16, f.bfloat16, *f.FLOAT8], ids=str)
+def test_narrow_floats_convert_exactly_at_every_value_and_every_tie(half):
+    every = np.arange(256**half.itemsize, dtype=f"u{half.itemsize}").view(half)
     with np.errstate(all="ignore"):
         wide = every.astype("float32")
         assert_same(compiled(lambda x: [f.cast(x, "float32")], every)[0], wide)

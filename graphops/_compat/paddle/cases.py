@@ -13,7 +13,7 @@ from ... import testing
 from ..._declare.opdef import OpDef
 from ..._declare.registry import find_op
 from ..._declare.slots import members
-from ..._dtypes import INDICES, DType, bool_, is_float
+from ..._dtypes import INDICES, DType, bool_, claimed_by_default, is_float
 from ...testing._calls.instance import instantiate
 from ...testing._cases.case import Case
 from .places import Device
@@ -40,7 +40,7 @@ def get_xpu_op_support_types(op_name: str, dev_id: int = 0) -> list[str]:
     op = find_op(op_name)
     if dtypes == op.dtypes and any(map(is_float, dtypes)):
         dtypes = tuple(dtype for dtype in dtypes if is_float(dtype) or _is_usual(op, dtype))
-    return [dtype.name for dtype in dtypes]
+    return [dtype.name for dtype in claimed_by_default(dtypes)]
 
 
 def _is_usual(op: OpDef, dtype: DType) -> bool:

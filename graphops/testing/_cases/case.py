@@ -9,7 +9,7 @@ from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw, Sample, named_in, value_at
 from ..._errors import BadValue, unknown_name
 from .sizes import at_sizes, declared_sizes, samples_of
-from .values import FORWARD_ONLY, PATTERNS
+from .values import EVERY_FLOAT8, FORWARD_ONLY, PATTERNS
 from .variants import MIXED, variants_of
 
 PREFIX = "from"
@@ -31,7 +31,7 @@ class Case:
 
     @property
     def suits_gradients(self) -> bool:
-        return (self.pattern or "").rpartition(":")[2] not in FORWARD_ONLY
+        return (self.pattern or "").rpartition(":")[2] not in (*FORWARD_ONLY, EVERY_FLOAT8)
 
     @property
     def suits_differences(self) -> bool:

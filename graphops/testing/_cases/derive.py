@@ -10,11 +10,11 @@ from typing import Any
 from ..._declare.attributes import show_value
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw, Sample
-from ..._dtypes import FLOATS, is_narrow
+from ..._dtypes import FLOAT8, FLOATS, is_narrow
 from .case import Case
 from .sizes import AXIS, at_sizes, declared_sizes, is_index, samples_of, template
 from .support import Support
-from .values import DUPLICATES, FORWARD_ONLY, ORDINARY
+from .values import DUPLICATES, EVERY_FLOAT8, FLOAT8_ROW, FORWARD_ONLY, ORDINARY
 from .variants import draws, other_values, takes, with_draws
 
 # Beside and at the widths of vector registers and of unrolled loops, and a prime past them.
@@ -36,6 +36,7 @@ def cases_of(op: OpDef, support: Support = Support()) -> list[Case]:  # noqa: B0
     cases += _attribute_cases(op, samples, rows)
     if any(spec.low is None and spec.high is None for spec in draws(first)):
         cases += [Case(name, rows, name) for name in (*ORDINARY, *FORWARD_ONLY, "limits")]
+        cases += _float8_cases(op, first)
     if any(is_index(spec) for spec in draws(first)):
         cases.append(Case(DUPLICATES, rows, DUPLICATES))
     unique: dict[str, Case] = {}
@@ -152,6 +153,16 @@ def _shape_cases(op: OpDef, sample: Sample) -> Iterator[Case]:
                 for empty in (replace(spec[0], shape=each) for each in empties)
             )
             yield Case(f"{slot.name}-empty-members", tuple(spellings))
+
+
+def _float8_cases(op: OpDef, sample: Sample) -> Iterator[Case]:
+    """So small a format is tried whole: as the input, and as each dtype that an attribute names."""
+    rows = resized(sample, dict.fromkeys(_last_size(sample), FLOAT8_ROW))
+    for dtype in (x for x in op.dtypes if x in FLOAT8):
+        yield Case(EVERY_FLOAT8, rows, EVERY_FLOAT8)
+        for name in (attribute.name for attribute in op.attributes if attribute.is_dtype):
+            typed = tuple(replace(row, attrs={**row.attrs, name: dtype}) for row in rows)
+            yield Case(f"{name}={dtype},{EVERY_FLOAT8}", typed, EVERY_FLOAT8)
 
 
 def _attribute_cases(

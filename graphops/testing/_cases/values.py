@@ -8,7 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from ..._declare.samples import Draw
-from ..._dtypes import Array, DType, bool_, convert, float16, float64, is_float
+from ..._dtypes import FLOAT8, Array, DType, bool_, convert, float16, float64, is_float
+from ..._ir.rounding import format_of
 
 # Takes a random generator, a plain draw, the dtype and the input's position among the op's.
 Pattern: TypeAlias = Callable[[Generator, Array, DType, int], Array]
@@ -38,6 +39,18 @@ def _halfway(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     values = np.asarray(1 + (rng.integers(128, size=x.shape) + 0.5) * spacing + beside)
     values.flat[: min(3, x.size)] = [65504, 65519, 65520][: x.size]
     return np.asarray(np.copysign(values, x))
+
+
+def _every_float8(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
+    """The values of both formats, with points at and beside each midpoint up to the overflow."""
+    values = []
+    for own in FLOAT8:
+        grid = np.arange(128, dtype=np.uint8).view(own).astype(float64)
+        grid = grid[np.isfinite(grid)]
+        middles = grid + format_of(own).spacing(grid) / 2
+        values += [grid, middles, middles * (1 - 2.0**-22), middles * (1 + 2.0**-22)]
+    sizes = np.concatenate(values)
+    return np.resize(np.concatenate([sizes, -sizes]), x.shape)
 
 
 def _planted(value: float, where: float) -> Pattern:
@@ -190,6 +203,8 @@ MASKS: dict[str, Pattern] = {
 # So that a predicate, such as `isnan` or `logical_or`, gives both answers everywhere.
 ASSORTED = "assorted"
 DUPLICATES = "duplicates"
+# For ops that take float8, on rows of this length, which hold all of the pattern.
+EVERY_FLOAT8, FLOAT8_ROW = "every-float8", 2053
 # Every so many labels are the one that the op leaves out.
 IGNORED = {"ignored": 3, "all-ignored": 1}
 # Also tried along long rows and at the user's shapes. The first four are, in every sample.
@@ -230,6 +245,7 @@ PATTERNS = {
     "tiny": "values near the root of the smallest float",
     "huge": "values near the root of the largest",
     "halfway": "values at and beside rounding midpoints",
+    EVERY_FLOAT8: "every float8 value, and the midpoints between them",
     "lone-fraction": "a few 0.25 among zeros",
     "lone-256": "a few 256 among zeros",
     "lone-nan": "a few NaN among zeros",
@@ -252,7 +268,9 @@ def patterns_for(dtype: DType) -> dict[str, Pattern]:
             | DECIDING
             | dict.fromkeys([ONE_SIGNED, ASSORTED], lambda rng, x, *_: x)
         )
-    own = ORDINARY | FORWARD_ONLY | MASKS if is_float(dtype) else FOR_INTEGERS
+    own = FOR_INTEGERS
+    if is_float(dtype):
+        own = ORDINARY | FORWARD_ONLY | MASKS | {EVERY_FLOAT8: _every_float8}
     return own | DECIDING | {ONE_SIGNED: ORDINARY["positive"], ASSORTED: _assorted}
 
 
@@ -273,6 +291,10 @@ def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_d
     if not is_data or pattern not in patterns_for(dtype):
         return convert(plain, dtype)
     shaped = np.asarray(patterns_for(dtype)[pattern](rng, plain.copy(), dtype, position))
+    if dtype in FLOAT8:
+        # The patterns of large values would otherwise be NaN or infinite throughout.
+        largest = format_of(dtype).largest
+        shaped = np.where(np.isinf(shaped), shaped, np.clip(shaped, -largest, largest))
     if is_float(dtype):
         rounded = convert(shaped.astype(float64), dtype).astype(float64)
         outside = ((rounded <= low) & (low > -math.inf)) | ((rounded >= high) & (high < math.inf))

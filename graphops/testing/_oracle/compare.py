@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ..._dtypes import Array, DType, Scalar, convert, float64, is_float
+from ..._dtypes import FLOAT8, Array, DType, Scalar, convert, float64, is_float
 from ..._ir.primitives.scalars import Cast
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Tensor
@@ -113,7 +113,12 @@ def allowed(right: ValueWithError, dtype: DType, slack: float = SLACK) -> ValueW
         doubt = None if right.error is None else np.where(right.error > 0, np.inf, 0)
         return ValueWithError(right.value, doubt)
     if right.error is None:
-        return ValueWithError(convert(right.value, dtype).astype(float64, copy=False))
+        value = convert(right.value, dtype).astype(float64, copy=False)
+        if dtype in FLOAT8:
+            # An overflow has other valid answers than a NaN has, even where it is written as one.
+            overflows = np.isnan(value) & ~np.isnan(right.value)
+            value = np.where(overflows, np.copysign(np.inf, right.value), value)
+        return ValueWithError(value)
     value = right.value.astype(float64, copy=False)
     bound = format_of(dtype).spacing(value)
     if not bound.max(initial=0) < np.inf:
@@ -130,11 +135,15 @@ def outside(got: Array, right: ValueWithError) -> Array:
         wide = got.astype(float64, copy=False)
         wrong = np.asarray(~(np.abs(wide - expected) <= bound))
         if wrong.any():
-            may_overflow = np.sign(wide) * expected + bound > format_of(got.dtype).largest
+            largest = format_of(got.dtype).largest
+            may_overflow = np.sign(wide) * expected + bound > largest
             same = (np.isnan(wide) & np.isnan(expected)) | (np.isinf(wide) & may_overflow)
             if np.isnan(convert(np.array(np.inf), got.dtype)):
                 # A type with no infinity overflows to NaN.
-                same |= np.isnan(wide) & (np.abs(expected) + bound > format_of(got.dtype).largest)
+                same |= np.isnan(wide) & (np.abs(expected) + bound > largest)
+            if got.dtype in FLOAT8:
+                # Conversions to these types also have a saturating mode, which devices often use.
+                same |= (np.abs(wide) == largest) & may_overflow
             wrong = np.asarray(wrong & ~same & ~np.isinf(bound))
     return wrong
 

@@ -236,8 +236,12 @@ def test_division_by_a_shared_divisor_is_exact(eager_place):
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", _dtypes.DTYPES, ids=str)
 def test_exact_functions_on_every_pair_of_edge_values(place, dtype):
+    dtypes = [x for x in _dtypes.DTYPES if x not in f.FLOAT8 or x in place.supported_dtypes("cast")]
+    if dtype not in dtypes:
+        pytest.skip(f"{place} has no {dtype}")
+
     def functions(a, b):
-        results = [a + b, a * b, a < b, a == b, *(f.cast(a, other) for other in _dtypes.DTYPES)]
+        results = [a + b, a * b, a < b, a == b, *(f.cast(a, other) for other in dtypes)]
         if dtype != "bool":
             results += [a - b, a // b, a % b, -a, abs(a), f.sign(a), a + b > a]
         if not f.is_float(dtype):

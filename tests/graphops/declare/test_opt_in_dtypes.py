@@ -40,7 +40,7 @@ def declare_halve(dtype):
     return halve
 
 
-def test_built_in_ops_do_not_take_it(dtype):
+def test_an_op_that_does_not_name_it_refuses_it(dtype):
     assert dtype not in f.ALL
     with pytest.raises(go.GraphOpsError, match=dtype):
         go.run_op("abs", {"X": np.ones(2, dtype)})
