@@ -131,6 +131,12 @@ def softsign(x: _Operand, *, out: _Targets = None) -> Variable:
     Appends the op `softsign`, and returns Out.
     """
 
+def swiglu(x: _Operand, y: _Operand | None = None, *, out: _Targets = None) -> Variable:
+    """silu(x) * y. Without y, the two are the halves of x's last axis.
+
+    Appends the op `swiglu`, and returns out.
+    """
+
 def swish(x: _Operand, *, out: _Targets = None) -> Variable:
     """The same as `silu`, under Paddle's other name for it.
 
@@ -171,6 +177,12 @@ def add_n(xs: Sequence[_Operand], *, out: _Targets = None) -> Variable:
     Appends the op `sum`, and returns Out.
     """
 
+def copysign(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
+    """|x| with the sign bit of y, which -0 has too. The two broadcast.
+
+    Appends the op `copysign`, and returns out.
+    """
+
 def divide(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
     """X / Y. A quotient of integers is truncated toward zero.
 
@@ -181,6 +193,30 @@ def floor_divide(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = No
     """X / Y, rounded down to a whole number.
 
     Appends the op `elementwise_floordiv`, and returns Out.
+    """
+
+def fmax(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
+    """The larger of X and Y. NaN loses, and a tie shares the gradient.
+
+    Appends the op `elementwise_fmax`, and returns Out.
+    """
+
+def fmin(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
+    """The smaller of X and Y. NaN loses, and a tie shares the gradient.
+
+    Appends the op `elementwise_fmin`, and returns Out.
+    """
+
+def heaviside(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
+    """0 where X is negative, Y where it is zero, and 1 where it is positive. NaN stays NaN.
+
+    Appends the op `elementwise_heaviside`, and returns Out.
+    """
+
+def lerp(x: _Operand, y: _Operand, weight: _Operand, *, out: _Targets = None) -> Variable:
+    """X + Weight * (Y - X). All three broadcast.
+
+    Appends the op `lerp`, and returns Out.
     """
 
 def maximum(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = None) -> Variable:
@@ -246,8 +282,8 @@ def bitwise_and(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     Appends the op `bitwise_and`, and returns Out.
     """
 
-def bitwise_left_shift(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
-    """x << y. A count that is negative, or not below the dtype's width, gives 0.
+def bitwise_left_shift(x: _Operand, y: _Operand, *, is_arithmetic: bool = True, out: _Targets = None) -> Variable:
+    """x << y, arithmetic or not. A count that is negative, or not below the width, gives 0.
 
     Appends the op `bitwise_left_shift`, and returns out.
     """
@@ -264,8 +300,10 @@ def bitwise_or(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     Appends the op `bitwise_or`, and returns Out.
     """
 
-def bitwise_right_shift(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
-    """x >> y, keeping the sign. A count that is negative or too large leaves only the sign.
+def bitwise_right_shift(x: _Operand, y: _Operand, *, is_arithmetic: bool = True, out: _Targets = None) -> Variable:
+    """x >> y. The sign fills the top bits, or zeros do without `is_arithmetic`.
+
+    A count that is negative or too large leaves only that filling.
 
     Appends the op `bitwise_right_shift`, and returns out.
     """
@@ -292,6 +330,12 @@ def greater_than(x: _Operand, y: _Operand, *, axis: int = -1, out: _Targets = No
     """X > Y.
 
     Appends the op `greater_than`, and returns Out.
+    """
+
+def isclose(input: _Operand, other: _Operand, *, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, out: _Targets = None) -> Variable:
+    """|Input - Other| <= atol + rtol * |Other|. An infinity is close only to itself.
+
+    Appends the op `isclose`, and returns Out.
     """
 
 def isfinite(x: _Operand, *, out: _Targets = None) -> Variable:
@@ -1150,6 +1194,30 @@ def topk(x: _Operand, *, k: int | Variable = 1, axis: int = -1, largest: bool = 
     Appends the op `top_k_v2`, and returns Out, Indices.
     """
 
+def digamma(x: _Operand, *, out: _Targets = None) -> Variable:
+    """The derivative of `lgamma`. It is NaN at the negative integers. Integers give float32.
+
+    Appends the op `digamma`, and returns Out.
+    """
+
+def erfinv(x: _Operand, *, out: _Targets = None) -> Variable:
+    """The inverse of the error function. It is infinite at -1 and 1, and NaN beyond.
+
+    Appends the op `erfinv`, and returns Out.
+    """
+
+def lgamma(x: _Operand, *, out: _Targets = None) -> Variable:
+    """log |Gamma(X)|. It is infinite at 0 and at the negative integers. Integers give float32.
+
+    Appends the op `lgamma`, and returns Out.
+    """
+
+def logit(x: _Operand, *, eps: float = 1e-06, out: _Targets = None) -> Variable:
+    """log(X / (1 - X)), with X limited to [eps, 1 - eps]. With eps = 0, X is not limited.
+
+    Appends the op `logit`, and returns Out.
+    """
+
 def conv2d_transpose(input: _Operand, filter: _Operand, bias: _Operand | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """The adjoint of `conv2d`, with Filter [channels, outputs / groups, height, width].
 
@@ -1259,8 +1327,9 @@ def assign(x: _Operand, *, out: _Targets = None) -> Variable:
 def cast(x: _Operand, *, out_dtype: DTypeLike, out: _Targets = None) -> Variable:
     """X in another dtype.
 
-    Floats round to nearest even. They become integers by truncation: NaN gives 0, and a value
-    saturates at the range of int32 (int64 for that type) before it wraps into a narrower type.
+    Floats round to nearest even, and overflow to infinity, or to NaN in float8_e4m3fn. They become
+    integers by truncation: NaN gives 0, and a value saturates at the type's range. For a type
+    narrower than int32, it saturates at int32's and then wraps.
 
     Appends the op `cast`, and returns Out.
     """
@@ -1329,6 +1398,12 @@ def log2(x: _Operand, *, out: _Targets = None) -> Variable:
     """The logarithm to base 2. Integers give float32.
 
     Appends the op `log2`, and returns Out.
+    """
+
+def nan_to_num(x: _Operand, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None, out: _Targets = None) -> Variable:
+    """X with numbers in place of NaN and the infinities, by default 0 and the dtype's limits.
+
+    Appends the op `nan_to_num`, and returns Out.
     """
 
 def pow(x: _Operand, *, factor: float = 1.0, out: _Targets = None) -> Variable:

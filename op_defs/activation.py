@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphops import draw, op, sample
+from graphops import draw, op, sample, size
 from graphops import formula as f
 from graphops.formula import Array, Tensor
 
@@ -234,6 +234,33 @@ def silu(x: Tensor) -> Tensor:
 
 
 silu.reference(lambda x: _numpy_gated(x, _numpy_sigmoid(x)))
+
+
+@op(
+    inputs=["x", "y"],
+    outputs="out",
+    samples=[sample((3, 7), (3, 7)), sample((size("rows", 3), 2 * size("width", 5)))],
+)
+def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
+    """silu(x) * y. Without y, the two are the halves of x's last axis."""
+    if y is None:
+        f.require(
+            x.ndim > 0 and x.shape[-1] % 2 == 0,
+            f"without y, the last axis of x must have an even size, got shape {list(x.shape)}",
+        )
+        half = x.shape[-1] // 2
+        x, y = f.narrow(x, -1, 0, half), f.narrow(x, -1, half, half)
+    f.require(
+        f.shapes_agree(x.shape, y.shape),
+        f"x and y must have one shape, got {list(x.shape)} and {list(y.shape)}",
+    )
+    return _gated(x, f.sigmoid) * y
+
+
+@swiglu.reference
+def _(x: Array, y: Array | None) -> Any:
+    gate, value = np.split(x, 2, -1) if y is None else (x, y)
+    return _numpy_gated(gate, _numpy_sigmoid(gate)) * value
 
 
 @activation()

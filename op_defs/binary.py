@@ -163,6 +163,63 @@ def minimum(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 minimum.reference(broadcasting(np.minimum))
 
 
+def _ignoring_nan(choose: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
+    return f.where(y != y, x, f.where(x != x, y, choose(x, y)))
+
+
+@binary(type="elementwise_fmax")
+def fmax(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The larger of X and Y. NaN loses, and a tie shares the gradient."""
+    return _ignoring_nan(f.maximum, *aligned(x, y, axis))
+
+
+fmax.reference(broadcasting(np.fmax))
+
+
+@binary(type="elementwise_fmin")
+def fmin(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """The smaller of X and Y. NaN loses, and a tie shares the gradient."""
+    return _ignoring_nan(f.minimum, *aligned(x, y, axis))
+
+
+fmin.reference(broadcasting(np.fmin))
+
+
+@binary(type="elementwise_heaviside")
+def heaviside(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    """0 where X is negative, Y where it is zero, and 1 where it is positive. NaN stays NaN."""
+    x, y = aligned(x, y, axis)
+    return f.where(x == 0, y, f.maximum(f.sign(x), 0))
+
+
+def _heaviside(x: Array, y: Array) -> Any:
+    return np.heaviside(x, y) if np.result_type(x, y).kind == "f" else np.where(x == 0, y, x > 0)
+
+
+heaviside.reference(broadcasting(_heaviside))
+
+
+@op(inputs=["x", "y"], outputs="out", samples=[sample((3, 7), (3, 7)), sample((4, 1), (3, 1, 5))])
+def copysign(x: Tensor, y: Tensor) -> Tensor:
+    """|x| with the sign bit of y, which -0 has too. The two broadcast."""
+    return f.copysign(x, y)
+
+
+copysign.reference(np.copysign)
+
+
+@op(
+    inputs=["X", "Y", "Weight"],
+    samples=[sample((3, 7), (3, 7), (3, 7)), sample((4, 1), (3, 1, 5), draw((), 0, 1))],
+)
+def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    """X + Weight * (Y - X). All three broadcast."""
+    return x + weight * (y - x)
+
+
+lerp.reference(lambda x, y, weight: x + weight * (y - x))
+
+
 @op(type="sum", dtypes=f.NUMBERS, samples=[sample([(3, 7), (3, 7), (3, 7)]), sample([(5,)])])
 def add_n(xs: list[Tensor]) -> Tensor:
     """The elementwise sum of a list of tensors that have one shape."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphops import draw, op, sample
 from graphops import formula as f
-from graphops.formula import Tensor
+from graphops.formula import Array, Tensor
 
 from .binary import SAMPLES, aligned, broadcasting
 from .unary import WIDE_UNSIGNED
@@ -86,6 +86,30 @@ def greater_equal(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 greater_equal.reference(broadcasting(np.greater_equal))
 
 
+@op(
+    inputs=["Input", "Other"],
+    grad=False,
+    samples=[
+        sample((3, 7), (3, 7), rtol=0.5, atol=1.0),
+        sample(np.array([[0.0], [1e-9], [1.0], [1.000001], [1.001]]), np.array([0.0, 1.0])),
+        sample(_EXTREMES.inputs[0][:, None], _EXTREMES.inputs[0], equal_nan=True),
+    ],
+)
+def isclose(
+    input: Tensor, other: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """|Input - Other| <= atol + rtol * |Other|. An infinity is close only to itself."""
+    f.require(rtol >= 0 and atol >= 0, f"rtol and atol cannot be negative, got {rtol} and {atol}")
+    distance = abs(input - other)
+    close: Tensor = (input == other) | (
+        (distance <= atol + rtol * abs(other)) & (distance < np.inf)
+    )
+    return close | ((input != input) & (other != other)) if equal_nan else close
+
+
+isclose.reference(lambda input, other, **tolerances: np.isclose(input, other, **tolerances))
+
+
 @logical()
 def logical_and(x: Tensor, y: Tensor) -> Tensor:
     """Whether both X and Y are non-zero."""
@@ -159,21 +183,32 @@ bitwise_not.reference(np.invert)
 
 
 @shift()
-def bitwise_left_shift(x: Tensor, y: Tensor) -> Tensor:
-    """x << y. A count that is negative, or not below the dtype's width, gives 0."""
+def bitwise_left_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool = True) -> Tensor:
+    """x << y, arithmetic or not. A count that is negative, or not below the width, gives 0."""
     return f.where(y < 0, 0, x * 2 ** f.astype(y, f.result_type(x, y)))
 
 
-bitwise_left_shift.reference(np.left_shift)
+bitwise_left_shift.reference(lambda x, y, *, is_arithmetic: np.left_shift(x, y))
 
 
 @shift()
-def bitwise_right_shift(x: Tensor, y: Tensor) -> Tensor:
-    """x >> y, keeping the sign. A count that is negative or too large leaves only the sign."""
-    return x >> y
+def bitwise_right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool = True) -> Tensor:
+    """x >> y. The sign fills the top bits, or zeros do without `is_arithmetic`.
+
+    A count that is negative or too large leaves only that filling.
+    """
+    if is_arithmetic:
+        return x >> y
+    x, y = (f.astype(each, f.result_type(x, y)) for each in (x, y))
+    # After one step with the top bit cleared, the sign is a zero.
+    return f.where(y == 0, x, ((x >> 1) & int(np.iinfo(x.dtype).max)) >> (y - 1))
 
 
-bitwise_right_shift.reference(np.right_shift)
+@bitwise_right_shift.reference
+def _(x: Array, y: Array, *, is_arithmetic: bool) -> Array:
+    dtype = np.result_type(x, y)
+    bits = dtype if is_arithmetic else np.dtype(f"u{dtype.itemsize}")
+    return np.right_shift(x.astype(bits), y.astype(bits)).astype(dtype)
 
 
 @predicate(type="isnan_v2")

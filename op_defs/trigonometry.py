@@ -8,13 +8,9 @@ from graphops import formula as f
 from graphops import op, sample
 from graphops.formula import Tensor
 
-from .unary import real
+from .unary import as_float, real
 
 _UNIT = (-1, 1)
-
-
-def _as_float(x: Tensor) -> Tensor:
-    return x if f.is_float(x.dtype) else f.cast(x, f.float32)
 
 
 def _cosine(sine: Tensor) -> Tensor:
@@ -111,7 +107,7 @@ sinh.reference(np.sinh)
 @real()
 def asinh(x: Tensor) -> Tensor:
     """The inverse hyperbolic sine. Integers give float32."""
-    size = abs(_as_float(x))
+    size = abs(as_float(x))
     # From here on 1 + X ** 2 rounds to X ** 2, which later overflows.
     is_large = size > 1e9
     root = f.where(is_large, size, f.sqrt(1 + f.where(is_large, 0, size) ** 2))
@@ -137,7 +133,7 @@ acosh.reference(np.arccosh)
 @real(domain=_UNIT)
 def atanh(x: Tensor) -> Tensor:
     """The inverse hyperbolic tangent. Integers give float32."""
-    value = (f.log1p(x) - f.log1p(-_as_float(x))) / 2
+    value = (f.log1p(x) - f.log1p(-as_float(x))) / 2
     return f.custom_gradient(value, (x, lambda g, y: g / (1 - x * x)))
 
 

@@ -5,6 +5,7 @@ import math
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from graphops import draw, op, sample
@@ -17,6 +18,10 @@ real = partial(unary, dtypes=(*f.INDICES, *f.FLOATS))
 POSITIVE = (0, math.inf)
 WIDE_UNSIGNED = ("uint32", "uint64")
 EVERY_DTYPE = (*f.ALL, *WIDE_UNSIGNED, *f.FLOAT8)
+
+
+def as_float(x: Tensor) -> Tensor:
+    return x if f.is_float(x.dtype) else f.cast(x, f.float32)
 
 
 def _like(x: Tensor, value: float) -> float:
@@ -286,6 +291,25 @@ def increment(x: Tensor, *, step: float = 1.0) -> Tensor:
 
 
 increment.reference(lambda x, *, step: x + x.dtype.type(step))
+
+
+# The reference sees float64, so it cannot know the limits that are the defaults.
+@op(
+    samples=[
+        sample((3, 7), posinf=9.0, neginf=-7.0),
+        sample(np.array([1.5, np.nan, np.inf, -np.inf]), nan=2.0, posinf=9.0, neginf=-7.0),
+    ]
+)
+def nan_to_num(
+    x: Tensor, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """X with numbers in place of NaN and the infinities, by default 0 and the dtype's limits."""
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return f.where(x != x, nan, f.where(x == math.inf, high, f.where(x == -math.inf, low, x)))
+
+
+nan_to_num.reference(lambda x, **numbers: np.nan_to_num(x, **numbers))
 
 
 @op(

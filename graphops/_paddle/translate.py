@@ -18,6 +18,7 @@ Named = dict[str, list[tuple[str, Any]]]
 
 # Inputs that override attributes. Where several give the same one, the later wins.
 TENSOR_ATTRIBUTES = {
+    "Atol": "atol",
     "AxesTensorList": "axes",
     "AxesTensor": "axes",
     "Axis": "axis",
@@ -40,6 +41,7 @@ TENSOR_ATTRIBUTES = {
     "Paddings": "paddings",
     "repeat_times_tensor": "repeat_times",
     "RepeatTimes": "repeat_times",
+    "Rtol": "rtol",
     "Scale": "scale",
     "ScaleTensor": "scale",
     "SectionsTensorList": "sections",

@@ -70,3 +70,21 @@ def test_add_n_rounds_once(place):
 def test_bad_input(build, message):
     with pytest.raises(go.GraphOpsError, match=message):
         build(go.data("x", [2, 3], "float32"), go.data("y", [2], "float32"))
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        ("fmax", [1, 2, np.nan, 5]),
+        ("fmin", [1, 2, np.nan, -0.0]),
+        ("heaviside", [1, np.nan, np.nan, 5]),
+    ],
+)
+def test_nan_on_either_side(op, expected, place):
+    x, y = np.float32([1, np.nan, np.nan, -0.0]), np.float32([np.nan, 2, np.nan, 5])
+    assert_array_equal(run(op, x, y, place), np.float32(expected), strict=True)
+
+
+def test_copysign_reads_the_sign_of_a_zero(place):
+    inputs = {"x": np.float16([2, -2, np.inf]), "y": np.float16([-0.0, 0.0, -1])}
+    assert go.run_op("copysign", inputs, place=place)["out"].tolist() == [-2, 2, -np.inf]

@@ -31,3 +31,12 @@ def test_large_integers_are_compared_exactly(place):
 def test_bitwise_ops_refuse_floats():
     with pytest.raises(TypeError, match=r"bitwise_not.*got float32"):
         go.run_op("bitwise_not", {"X": VALUES})
+
+
+@pytest.mark.parametrize(
+    ("is_arithmetic", "expected"), [(True, [-128, -64, -1, -1, -1]), (False, [-128, 64, 1, 0, 0])]
+)
+def test_a_right_shift_fills_with_the_sign_or_with_zeros(is_arithmetic, expected, place):
+    inputs = {"x": np.int8([-128]), "y": np.int8([0, 1, 7, 8, -128])}
+    out = go.run_op("bitwise_right_shift", inputs, {"is_arithmetic": is_arithmetic}, place)["out"]
+    assert out.tolist() == expected

@@ -70,3 +70,10 @@ def test_gradient_at_zero(op, attrs, slope, place):
 def test_bad_input(op, x, attrs, message):
     with pytest.raises(go.GraphOpsError, match=message):
         go.run_op(op, {"X": x}, attrs, "reference")
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("float16", 65504), ("bfloat16", 255 * 2.0**120)])
+def test_nan_to_num_defaults_to_the_limits_of_the_dtype(dtype, largest, place):
+    x = np.array([np.nan, np.inf, -np.inf, 2], dtype)
+    out = go.run_op("nan_to_num", {"X": x}, place=place)["Out"]
+    assert out.astype(float).tolist() == [0, largest, -largest, 2]

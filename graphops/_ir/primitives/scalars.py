@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
@@ -278,6 +279,16 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
+def _erfinv(x: float) -> float:
+    size = math.fabs(x)
+    if not size < 1:
+        return x * math.inf if size == 1 else math.nan
+    y = -NormalDist().inv_cdf((1 - size) / 2) / math.sqrt(2)
+    # Newton's step restores the digits that 1 - size lost.
+    excess = math.erf(y) - size if size < 0.5 else (1 - size) - math.erfc(y)
+    return math.copysign(y - excess * math.sqrt(math.pi) / 2 * math.exp(y * y), x)
+
+
 def _power(x: Array, y: Array) -> Array:
     if is_float(x.dtype):
         # For one exponent of 0.5 NumPy takes a root, which unlike C's pow is NaN at -inf and -0
@@ -314,6 +325,7 @@ pow: Map = _row("pow", _power, "number",
 neg = _row("neg", np.negative, "number", lambda g, y, x: -g, c="-{0}")
 abs = _row("abs", np.abs, "number", lambda g, y, x: g * sign(x))
 sign: Map = _row("sign", np.sign, "number")
+copysign = _row("copysign", np.copysign, "float", lambda g, y, a, b: g * sign(a) * sign(y), None)
 maximum = _row("maximum", np.maximum, "same",
                lambda g, y, a, b: _share(g, a, b), lambda g, y, a, b: _share(g, b, a))
 minimum = _row("minimum", np.minimum, "same",
@@ -331,6 +343,8 @@ tanh = _row("tanh", np.tanh, "float", lambda g, y, x: g * (1 - y * y), ulps=4)
 sigmoid = _row("sigmoid", _sigmoid, "float", lambda g, y, x: g * y * (1 - y), ulps=4)
 erf = _row("erf", np.frompyfunc(math.erf, 1, 1), "float",
            lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), ulps=4)
+erfinv = _row("erfinv", np.frompyfunc(_erfinv, 1, 1), "float",
+              lambda g, y, x: g * (math.sqrt(math.pi) / 2) * exp(y * y), ulps=4)
 sin = _row("sin", np.sin, "float", lambda g, y, x: g * cos(x), ulps=4)
 cos: Map = _row("cos", np.cos, "float", lambda g, y, x: -g * sin(x), ulps=4)
 atan2 = _row("atan2", np.arctan2, "float",

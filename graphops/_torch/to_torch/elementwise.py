@@ -37,6 +37,11 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
     return torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc")
 
 
+def _heaviside(x: Tensor, y: Tensor) -> Tensor:
+    only_if(not (x.requires_grad or y.requires_grad), "the gradient of heaviside")
+    return torch.heaviside(x, y)
+
+
 def _clip(x: Tensor, *, min: float, max: float) -> Tensor:
     if not x.is_floating_point():
         limits = torch.iinfo(x.dtype)
@@ -52,6 +57,16 @@ def _power(x: Tensor, *, factor: float) -> Tensor:
 def _scale(x: Tensor, *, scale: float, bias: float, bias_after_scale: bool) -> Tensor:
     scale, bias = like(x, scale), like(x, bias)
     return x * scale + bias if bias_after_scale else (x + bias) * scale
+
+
+def _right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool) -> Tensor:
+    only_if(is_arithmetic, "a logical shift")
+    return torch.bitwise_right_shift(*alike(x, y))
+
+
+def _swiglu(x: Tensor, y: Tensor | None) -> Any:
+    halves = x.tensor_split(2, -1) if y is None else alike(x, y)
+    return in_steps(lambda gate, value: F.silu(gate) * value)(*halves)
 
 
 def _hard_sigmoid(x: Tensor, *, slope: float, offset: float) -> Any:
@@ -81,8 +96,9 @@ def _prelu(x: Tensor, alpha: Tensor, *, data_format: str, mode: str) -> Any:
 
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp expm1 floor log log10
-    log1p log2 logical_not reciprocal relu rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc
+    abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh digamma erf erfinv exp expm1
+    floor lgamma log log10 log1p log2 logical_not nan_to_num reciprocal relu rsqrt sigmoid sign sin
+    sinh sqrt square tan tanh trunc
 """
 _BINARY = {
     "elementwise_add": torch.add,
@@ -94,9 +110,11 @@ _BINARY = {
     "elementwise_pow": torch.pow,
     "elementwise_max": torch.maximum,
     "elementwise_min": torch.minimum,
+    "elementwise_fmax": torch.fmax,
+    "elementwise_fmin": torch.fmin,
+    "elementwise_heaviside": _heaviside,
     "atan2": torch.atan2,
-    "bitwise_left_shift": torch.bitwise_left_shift,
-    "bitwise_right_shift": torch.bitwise_right_shift,
+    "copysign": torch.copysign,
     "equal": torch.eq,
     "not_equal": torch.ne,
     "less_than": torch.lt,
@@ -118,9 +136,14 @@ ROWS: Rows = {
     **{f"{name}_v2": getattr(torch, name) for name in ("isfinite", "isinf", "isnan")},
     **{name: _binary(function) for name, function in _BINARY.items()},
     "assign": torch.clone,
+    "bitwise_left_shift": lambda x, y, is_arithmetic: torch.bitwise_left_shift(*alike(x, y)),
+    "bitwise_right_shift": _right_shift,
     "cast": lambda x, out_dtype: x.to(TORCH_DTYPES[out_dtype]),
     "clip": _clip,
     "increment": lambda x, step: x + like(x, step),
+    "isclose": lambda *xs, **tolerances: torch.isclose(*alike(*xs), **tolerances),
+    "lerp": lambda *xs: torch.lerp(*alike(*xs)),
+    "logit": lambda x, eps: torch.logit(x, eps or None),
     "pow": _power,
     "round": torch.round,
     "scale": in_steps(_scale),
@@ -137,6 +160,7 @@ ROWS: Rows = {
     "selu": lambda x, scale, alpha: torch.ops.aten.elu(x, alpha, scale),
     "softshrink": lambda x, lambda_: F.softshrink(x, lambda_),
     "softsign": in_steps(F.softsign),
+    "swiglu": _swiglu,
     "swish": F.silu,
     "thresholded_relu": F.threshold,
 }

@@ -104,7 +104,7 @@ def test_c_sees_every_kind_of_slot_and_attribute(device):
       REQUIRE(A(sizes)->count == 2 && A(sizes)->ints[1] == 5 && A(sizes)->floats[0] == 4);
       return "all is well";
     }}"""
-    device.c_kernel("everything", source=source)
+    device.c_kernel("everything", list(DTYPES), source=source)
     for position, dtype in enumerate(DTYPES):
         inputs = {"X": [np.zeros((2, 3), dtype), np.zeros(position, dtype)]}
         with pytest.raises(go.GraphOpsError, match="everything_kernel returned 'all is well'"):

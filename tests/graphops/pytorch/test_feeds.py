@@ -37,7 +37,7 @@ def test_tensors_that_are_strided_negated_or_need_gradients_can_be_fed(place):
     assert result.tolist() == [[1, 0], [3, 4]]
 
 
-@pytest.mark.parametrize("options", [{"device": "meta"}, {"dtype": torch.float8_e5m2}])
+@pytest.mark.parametrize("options", [{"device": "meta"}, {"dtype": torch.float8_e5m2fnuz}])
 def test_a_tensor_that_cannot_be_read_is_refused(options):
     y = go.ops.relu(go.data("x", [2], "float32"))
     with pytest.raises(go.GraphOpsError, match=r"the feed for 'x'.*cannot make an array"):
