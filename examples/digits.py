@@ -10,7 +10,7 @@ from rich.progress import track
 from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 
 import graphops as go
-from graphops import ops
+from graphops import nn, ops
 
 BATCH = 32
 LEARNING_RATE = 0.003
@@ -34,25 +34,16 @@ def batches(data: Feed, epoch: int) -> Iterator[Feed]:
         yield {name: array[order[start : start + BATCH]] for name, array in data.items()}
 
 
-def convolution(x: go.Variable, channels: int, name: str) -> go.Variable:
-    start = go.initializer.KaimingNormal()
-    shape = [channels, x.shape[1], 3, 3]
-    weight = go.create_parameter(shape, name=f"{name}.weight", default_initializer=start)
-    bias = go.create_parameter([channels, 1, 1], name=f"{name}.bias", is_bias=True)
-    return ops.relu(ops.conv2d(x, weight, paddings=[1, 1]) + bias)
-
-
 def build() -> tuple[go.Variable, go.Variable]:
     """Add the network and its training step to the default programs. Returns logits and loss."""
     image = go.data("image", [-1, 1, 8, 8], "float32")
     label = go.data("label", [-1, 1], "int64")
-    x = convolution(convolution(image, 16, "conv1"), 32, "conv2")
-    x = ops.pool2d(x, pooling_type="max", ksize=[2, 2], strides=[2, 2])
-    x = ops.flatten(x, start_axis=1)
-    logits = x @ go.create_parameter([x.shape[1], 10], name="dense.weight")
-    logits += go.create_parameter([10], name="dense.bias", is_bias=True)
+    x = ops.relu(nn.Conv2D(1, 16, 3, padding=1, name="conv1")(image))
+    x = ops.relu(nn.Conv2D(16, 32, 3, padding=1, name="conv2")(x))
+    x = ops.pool2d(x, pooling_type="max", ksize=[2, 2], strides=[2, 2]).flatten(1)
+    logits = nn.Linear(x.shape[1], 10, name="dense")(x)
     _, losses = ops.softmax_with_cross_entropy(logits, label)
-    loss = ops.mean(losses)
+    loss = losses.mean()
     go.optimizer.Adam(LEARNING_RATE).minimize(loss)
     return logits, loss
 

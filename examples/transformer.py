@@ -7,41 +7,24 @@ import numpy as np
 from rich.progress import track
 
 import graphops as go
-from graphops import ops
+from graphops import nn, ops
+from graphops.optimizer import AdamW, lr
 
 TOKENS, LENGTH, WIDTH, HEADS, BATCH = 16, 12, 48, 4, 32
-
-
-def linear(x: go.Variable, width: int) -> go.Variable:
-    weight = go.create_parameter([x.shape[-1], width])
-    return x @ weight + go.create_parameter([width], is_bias=True)
-
-
-def normalised(x: go.Variable) -> go.Variable:
-    scale = go.create_parameter([WIDTH], default_initializer=go.initializer.Constant(1.0))
-    bias = go.create_parameter([WIDTH], is_bias=True)
-    return ops.layer_norm(x, scale, bias, begin_norm_axis=2)[0]
 
 
 def dropped(x: go.Variable) -> go.Variable:
     return ops.dropout(x, dropout_prob=0.1, dropout_implementation="upscale_in_train")[0]
 
 
-def attention(x: go.Variable) -> go.Variable:
-    packed = ops.reshape(linear(x, 3 * WIDTH), shape=[0, LENGTH, 3, HEADS, WIDTH // HEADS])
-    q, k, v = ops.unbind(ops.transpose(packed, axis=[2, 0, 3, 1, 4]))
-    heads = ops.transpose(ops.scaled_dot_product_attention(q, k, v), axis=[0, 2, 1, 3])
-    return linear(ops.flatten(heads, start_axis=2), WIDTH)
-
-
 def block(x: go.Variable) -> go.Variable:
-    x += dropped(attention(normalised(x)))
-    return x + dropped(linear(ops.gelu(linear(normalised(x), 4 * WIDTH)), WIDTH))
+    x += dropped(nn.MultiHeadAttention(WIDTH, HEADS)(nn.LayerNorm(WIDTH)(x)))
+    hidden = ops.gelu(nn.Linear(WIDTH, 4 * WIDTH)(nn.LayerNorm(WIDTH)(x)))
+    return x + dropped(nn.Linear(4 * WIDTH, WIDTH)(hidden))
 
 
 def sequences(rng: np.random.Generator, count: int) -> dict[str, Any]:
-    tokens = rng.integers(TOKENS, size=(count, LENGTH))
-    return {"tokens": tokens, "targets": tokens[:, ::-1, None]}
+    return {"tokens": rng.integers(TOKENS, size=(count, LENGTH))}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -50,21 +33,21 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=200)
     arguments = parser.parse_args(argv)
 
+    schedule = lr.LinearWarmup(lr.CosineAnnealingDecay(0.01, arguments.steps), 10, 0.001, 0.01)
     program, startup = go.Program(), go.Program()
     with go.program_guard(program, startup):
         tokens = go.data("tokens", [-1, LENGTH], "int64")
-        targets = go.data("targets", [-1, LENGTH, 1], "int64")
-        x = ops.embedding(tokens, go.create_parameter([TOKENS, WIDTH]))
-        x += go.create_parameter([LENGTH, WIDTH])
-        logits = linear(normalised(block(x)), TOKENS)
-        loss = ops.mean(ops.softmax_with_cross_entropy(logits, targets)[1])
-        go.optimizer.AdamW(0.003).minimize(loss)
+        x = nn.Embedding(TOKENS, WIDTH)(tokens) + go.create_parameter([LENGTH, WIDTH])
+        logits = nn.Linear(WIDTH, TOKENS)(nn.LayerNorm(WIDTH)(block(x)))
+        loss = ops.softmax_with_cross_entropy(logits, tokens[:, ::-1, None])[1].mean()
+        AdamW(schedule, grad_clip=nn.ClipGradByGlobalNorm(1.0)).minimize(loss)
 
     executor, rng = go.Executor(arguments.place), np.random.default_rng(0)
     go.seed(0)
     executor.run(startup)
     for step in track(range(1, arguments.steps + 1), "Training", transient=True):
         [value] = executor.run(program, sequences(rng, BATCH), [loss])
+        schedule.step()
         if step == 1 or step % 20 == 0:
             print(f"step {step:3}  loss {value:.4f}")
 
@@ -72,7 +55,7 @@ def main(argv: list[str] | None = None) -> None:
     [scores] = executor.run(program.clone(for_test=True), fresh, [logits])
     answers = scores.argmax(-1)
     print(f"{fresh['tokens'][0].tolist()} -> {answers[0].tolist()}")
-    print(f"new sequences reversed: {(answers == fresh['targets'][..., 0]).all(1).mean():.1%}")
+    print(f"new sequences reversed: {(answers == fresh['tokens'][:, ::-1]).all(1).mean():.1%}")
 
 
 if __name__ == "__main__":

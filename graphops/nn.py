@@ -147,6 +147,8 @@ class Conv2D(_Unary):
         }
         if isinstance(padding, str):
             self._attrs["padding_algorithm"] = padding.upper()
+            if padding.upper() == "SAME" and max(self._attrs["dilations"], default=1) > 1:
+                raise BadValue('padding "SAME" ignores dilation, as in Paddle; give it as sizes')
         else:
             self._attrs["paddings"] = padding if isinstance(padding, Sequence) else [padding] * 2
         shape = out_channels, in_channels // groups, *window

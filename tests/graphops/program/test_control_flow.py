@@ -1,8 +1,10 @@
 """Branches and loops, against the same Python code run eagerly on PyTorch or NumPy."""
 
 import json
+import random
 import signal
 from collections import namedtuple
+from functools import partial
 from xml.etree import ElementTree
 
 import numpy as np
@@ -99,6 +101,13 @@ def with_a_dead_end(m, x, w, n):
     return m.repeat(n, lambda i, h, dead: [h @ w, (h * 0).sqrt()], x, x)[0]
 
 
+FORMULAS = [
+    lambda a, b, w: a,
+    lambda a, b, w: a - b,
+    lambda a, b, w: (a * b).tanh(),
+    lambda a, b, w: (a @ w).sigmoid() - b,
+    lambda a, b, w: a.detach() * b.tanh(),
+]
 MODELS = [branch, recurrence, swapping, nested, growing, overwriting, with_a_dead_end]
 
 
@@ -132,6 +141,49 @@ def test_values_and_gradients_survive_cloning_and_saving(model, main, tmp_path):
         require_pytorchs(model, run(names, program=program, x=X, w=W, n=n), n)
     assert "_grad" not in str(main.clone(for_test=True))
     assert ElementTree.fromstring(main._repr_svg_()) is not None
+
+
+def random_model(seed):
+    """Nested branches and loops over three values, which share, swap, drop and capture them."""
+    rng = random.Random(seed)
+
+    def function(depth):
+        kind = rng.choice(["cond", "loop"] * depth + ["plain"])
+        first, second = (None, None) if kind == "plain" else (function(depth - 1) for _ in "ab")
+        formulas, picks = rng.choices(FORMULAS, k=3), [rng.choices(range(5), k=2) for _ in range(3)]
+        count = rng.choice([0, 1, 2, None])
+
+        def apply(m, state, outer, w, n):
+            if kind == "cond":
+                taken, other = (partial(f, m, state, outer, w, n) for f in (first, second))
+                state = m.cond(state[0].sum() > 0.1, taken, other)
+            elif kind == "loop":
+                steps, before = n if count is None else count, state[:2]
+                state = m.repeat(steps, lambda i, *s: first(m, s, before, w, n), *state)
+                state = second(m, state, outer, w, n)
+            values = [*state, *outer]
+            return [f(values[i], values[j], w) for f, (i, j) in zip(formulas, picks)]
+
+        return apply
+
+    whole = function(3)
+
+    def model(m, x, w, n):
+        a, b, c = whole(m, [x, x.tanh(), x.detach()], [x @ w, x], w, n)
+        return a + b * c + x * w.sum()
+
+    return model
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 150), marks=pytest.mark.full)], ids=["few", "many"]
+)
+def test_random_programs(seeds):
+    for seed in seeds:
+        with go.program_guard(go.Program()):
+            x, w, y = build(model := random_model(seed))
+            got = run([y, *go.gradients(y * y, [x, w])], x=X, w=W, n=2)
+        require_pytorchs(model, got, 2)
 
 
 @pytest.mark.parametrize(
