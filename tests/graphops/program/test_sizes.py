@@ -74,8 +74,13 @@ def require_causal_sums(executor, program, fetches, batch, length):
     assert_array_equal(dx, np.broadcast_to((kept - np.arange(length)[:, None]).clip(0), x.shape))
 
 
-def test_arithmetic_on_shapes(main, place):
-    fetches, executor = causal_sums(), go.Executor(place)
+@pytest.mark.parametrize(
+    "name", ["cpu", "torch:cpu", pytest.param("opencl", marks=pytest.mark.full)]
+)
+def test_arithmetic_on_shapes(main, name):
+    if name.startswith("torch"):
+        pytest.importorskip("torch")
+    fetches, executor = causal_sums(), go.Executor(name)
     for sizes in [(2, 5), (3, 4)]:
         require_causal_sums(executor, main, fetches, *sizes)
 
