@@ -8,6 +8,7 @@ from ._declare.slots import intermediate, slot
 from ._device.custom import CustomPlace
 from ._errors import GraphOpsError
 from ._model import Model
+from ._paddle.place import PaddlePlace
 from ._program.backward import append_backward, gradients
 from ._program.builder import op
 from ._program.control_flow import cond, while_loop
@@ -40,6 +41,7 @@ __all__ = [
     "GraphOpsError",
     "Model",
     "OpenCLPlace",
+    "PaddlePlace",
     "Place",
     "Program",
     "ReferencePlace",

@@ -56,6 +56,10 @@ class Unsupported(PlaceError, NotImplementedError):
     """A valid call that a kernel or a conversion does not cover. A check counts it as a skip."""
 
 
+class NoKernel(Unsupported):
+    """Only running the call showed that the place has no kernel for it."""
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> BadValue:
     """An error that suggests the nearest known name, or lists them when they are few."""
     names = sorted(known)

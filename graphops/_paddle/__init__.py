@@ -1,1 +1,1 @@
-"""Paddle's conventions for ops and dtypes. Nothing here needs Paddle or pytest."""
+"""Paddle's conventions, and the place that runs its kernels. Only `device` imports Paddle."""

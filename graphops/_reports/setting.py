@@ -21,7 +21,7 @@ def setting_of(place: Place, seeds: Iterable[int]) -> Setting:
     return {
         "seed": [*map(str, seeds)],
         "device": [f"{place!r} on {platform.system()} {platform.machine()}"],
-        "versions": versions + libraries,
+        "versions": [*versions, *libraries, *place._libraries],
     }
 
 

@@ -109,6 +109,10 @@ class Place(ABC):
     _defined_in = ""
     # The checked case in which its device stopped working, if it has.
     _stopped_in = ""
+    # Whether its random ops have a generator that is not graphops'.
+    _draws_its_own = False
+    # For reports: the names and versions of libraries that it runs in another process.
+    _libraries: Sequence[str] = ()
 
     @abstractmethod
     def compile(self, graph: Graph) -> Runner:
@@ -190,6 +194,10 @@ class Place(ABC):
 
     def duplicate(self, value: Any) -> Any:
         return value.copy()
+
+    def _unweighted(self, op_type: str) -> Collection[str]:
+        """The op's outputs whose gradients the place's gradient kernel does not take."""
+        return ()
 
     def _files(self, op_type: str) -> list[str]:
         """The files that another process must load to have the kernels of this op."""

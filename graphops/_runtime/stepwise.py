@@ -135,12 +135,16 @@ class Wrapper(StepwisePlace):
 
     def __init__(self, place: Place) -> None:
         self.place, self.name = place, place.name
+        self._draws_its_own, self._libraries = place._draws_its_own, place._libraries
 
     def require_kernel(self, call: Call) -> None:
         self.place.require_kernel(call)
 
     def buffer_kernel(self, call: Call) -> BufferKernel | None:
         return self.place.buffer_kernel(call)
+
+    def _unweighted(self, op_type: str) -> Collection[str]:
+        return self.place._unweighted(op_type)
 
     def _files(self, op_type: str) -> list[str]:
         return self.place._files(op_type)

@@ -37,6 +37,8 @@ class CaseRun:
             rng = generator(options.seed, self._op.type, case.id, "cotangents")
             is_kernel = check == "gradient"
             cotangents = forward.cotangents(rng)
+            for slot in place._unweighted(self._op.type) if is_kernel else ():
+                cotangents.pop(slot, None)
             if case.pattern == ONE_SIGNED:
                 cotangents = {s: [np.asarray(abs(g)) for g in gs] for s, gs in cotangents.items()}
             self.invocation = forward.backward(cotangents, with_saved=is_kernel)

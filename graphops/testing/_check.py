@@ -22,7 +22,7 @@ from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
 from .._declare.slots import members
 from .._dtypes import DType, as_dtype, bool_, is_float, names
-from .._errors import BadDType, BadValue, unknown_name
+from .._errors import BadDType, BadValue, NoKernel, unknown_name
 from .._runtime.place import Place
 from .._runtime.places import as_place
 from ._calls.health import outage
@@ -222,6 +222,8 @@ class Job:
         watcher.get().expect(failure)
         try:
             verdict = self._with_evidence(case_run, traces)
+        except NoKernel as error:
+            return replace(failure, status="not implemented", reason=str(error), replay="")
         except NotImplementedError as error:
             return replace(failure, status="skip", reason=f"the place declines: {error}", replay="")
         return replace(failure, replay=failure.replay * bool(verdict.problem)).judged(verdict)

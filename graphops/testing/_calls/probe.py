@@ -44,7 +44,7 @@ def skip_reason(place: Place, invocation: Invocation) -> str:
     if not has_kernel(place, call):
         return f"it needs a {kernel_name(call)} kernel"
     draws = invocation.effects.draws and not isinstance(call.definition, GradientDef)
-    if draws and place.buffer_kernel(call):
+    if draws and (place._draws_its_own or place.buffer_kernel(call)):
         return OWN_RANDOMNESS
     return ""
 

@@ -1,0 +1,182 @@
+"""From a call of a declared op to the op that Paddle is asked to run.
+
+Types, slots and attributes are Paddle's already, so these are general rules and few exceptions.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from .._declare.gradient import GradientDef
+from .._declare.opdef import OpDef
+from .._declare.slots import BySlot, members
+from .._dtypes import Array
+from .._errors import Unsupported
+from .._runtime.place import Call
+from .dtypes import var_type
+
+# graphops repeats a single number for each axis of an image, and Paddle must be told them all.
+_PER_AXIS = {"dilations": 1, "ksize": 1, "paddings": 0, "strides": 1}
+# What Paddle leaves unwritten when one of these flags is set.
+_INFERENCE = ("is_test", "use_global_stats")
+_FOR_TRAINING = {"batch_norm": ("SavedMean", "SavedVariance"), "dropout": ("Mask",)}
+# Outputs that have a gradient in graphops, and none in Paddle.
+UNWEIGHTED = {"softmax_with_cross_entropy": ("Softmax",)}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One of Paddle's ops on one device. The dtypes are those of its kernels, by name."""
+
+    inputs: frozenset[str]
+    outputs: frozenset[str]
+    # Each attribute's type, such as FLOAT or INTS.
+    attributes: Mapping[str, str]
+    # The attributes that have no default.
+    required: frozenset[str]
+    dtypes: frozenset[str]
+    gradient_dtypes: frozenset[str]
+
+    def fits(self, op: OpDef) -> bool:
+        """Paddle has a few ops of our names that are other ops."""
+        return all(
+            slot.is_optional or slot.name in theirs
+            for slots, theirs in ((op.inputs, self.inputs), (op.outputs, self.outputs))
+            for slot in slots
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    """A forward op, or with `upstream` its gradient."""
+
+    op_type: str
+    inputs: BySlot[Array]
+    attrs: dict[str, Any]
+    # How many tensors each of the forward op's output slots holds.
+    outputs: dict[str, int]
+    # The slots to send back: outputs, or the gradients of inputs.
+    wanted: list[str]
+    seed: int | None
+    # By output slot: its gradient, and its value if that is known.
+    upstream: BySlot[Array]
+    saved: BySlot[Array]
+
+
+def forward_of(op: OpDef) -> OpDef:
+    return op.forward if isinstance(op, GradientDef) else op
+
+
+def unwritten(call: Call) -> list[str]:
+    """The outputs that serve only training, if this call is for inference."""
+    is_inference = any(call.attrs.get(flag) for flag in _INFERENCE)
+    return [*_FOR_TRAINING.get(call.op_type, ())] if is_inference else []
+
+
+def request_for(
+    call: Call, signature: Signature, arrays: BySlot[Array], key: Array | None
+) -> Request:
+    op, inputs = call.definition, arrays
+    outputs: BySlot[Any] = call.outputs
+    upstream: BySlot[Array] = {}
+    saved: BySlot[Array] = {}
+    if isinstance(op, GradientDef):
+        inputs = op.forward_inputs(arrays)
+        saved = {slot.name: arrays[slot.name] for slot in op.saved if slot.name in arrays}
+        upstream = {name: arrays[s.name] for name, s in op.upstream.items() if s.name in arrays}
+        outputs = saved | upstream
+    for slot in (inputs.keys() - signature.inputs) | (outputs.keys() - signature.outputs):
+        raise Unsupported(f"Paddle's {forward_of(op).type} has no slot {slot}")
+    return Request(
+        forward_of(op).type,
+        inputs,
+        _attributes(call, signature, inputs, members(outputs)),
+        {slot: len(group) for slot, group in outputs.items()},
+        [slot for slot in call.outputs if slot not in unwritten(call)],
+        None if key is None else int(key) % 2**31,
+        upstream,
+        saved,
+    )
+
+
+def _attributes(
+    call: Call, signature: Signature, inputs: BySlot[Array], outputs: list[Any]
+) -> dict[str, Any]:
+    op, attrs = forward_of(call.definition), {}
+    for attribute in op.attributes:
+        name, value = attribute.name, call.attrs[attribute.name]
+        if name in signature.attributes:
+            attrs[name] = value
+        elif value != attribute.default:
+            raise Unsupported(f"Paddle's {op.type} has no attribute {name}")
+    attrs |= _inferred(attrs, signature, members(inputs), outputs)
+    attrs |= _as_paddles_functions_pass_them(op.type, attrs, members(inputs), outputs)
+    return {
+        name: _spelt(value, signature.attributes[name])
+        for name, value in attrs.items()
+        if value is not None
+    }
+
+
+def _inferred(
+    attrs: dict[str, Any], signature: Signature, inputs: list[Any], outputs: list[Any]
+) -> dict[str, Any]:
+    """What graphops works out from the tensors, and Paddle must be told."""
+    found: dict[str, Any] = {}
+    if "paddings" in attrs and "strides" in attrs:
+        for name, default in _PER_AXIS.items():
+            if isinstance(value := attrs.get(name), tuple) and len(value) <= 1:
+                found[name] = (value or (default,)) * (inputs[0].ndim - 2)
+    if "in_dtype" in signature.required:
+        found["in_dtype"] = inputs[0].dtype
+    if "dtype" in signature.required and attrs.get("dtype") is None:
+        found["dtype"] = outputs[0].dtype
+    if "infer_flags" in signature.attributes:
+        found["infer_flags"] = (1,) * len(attrs["axes"])
+    if "target_shape" in attrs:
+        found["target_shape"] = outputs[0].shape
+    return found
+
+
+def _as_paddles_functions_pass_them(
+    op_type: str, attrs: dict[str, Any], inputs: list[Any], outputs: list[Any]
+) -> dict[str, Any]:
+    """Some kernels rely on their Python function to rewrite an attribute."""
+    match op_type:
+        case "split":
+            return {"axis": attrs["axis"] % inputs[0].ndim}
+        case "slice" | "strided_slice":
+            rank = inputs[0].ndim
+            return {x: tuple(axis % rank for axis in attrs[x]) for x in ("axes", "decrease_axis")}
+        case "unstack":
+            return {"num": len(outputs)}
+        case "conv3d_transpose":
+            return {"data_format": attrs["data_format"].replace("D", "")}
+        case "einsum" if len(inputs) > 2:
+            raise Unsupported("Paddle's einsum kernel takes one operand or two")
+        case "einsum":
+            return {"equation": _explicit(attrs["equation"], [x.ndim for x in inputs])}
+    return {}
+
+
+def _explicit(equation: str, ranks: list[int]) -> str:
+    """With letters for each ellipsis, and with its result."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
+    spare = "".join(x for x in ascii_letters if x not in equation)[: max(counts)]
+    if not arrow:
+        right = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    terms = [term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, counts)]
+    return f"{','.join(terms)}->{right.replace('...', spare)}"
+
+
+def _spelt(value: Any, kind: str) -> Any:
+    if isinstance(value, np.dtype):
+        return int(var_type(value))
+    if isinstance(value, tuple):
+        return [_spelt(each, kind) for each in value]
+    return float(value) if kind.startswith("FLOAT") else value
