@@ -151,9 +151,8 @@ def main() -> int:
         for op, path in paths.items()
     }
     before, _, rest = PAGE.read_text().partition(START)
-    page = (
-        f"{before}{START}\n\n{section(found, *place._libraries)}\n\n{END}{rest.partition(END)[2]}"
-    )
+    written = f"{START}\n\n{section(found, *place._libraries)}\n\n{END}"
+    page = before + written + rest.partition(END)[2]
     PAGE.write_text(page)
     if missing := unexplained(page):
         print(f"these need a reproducer in {PAGE.name}: {', '.join(missing)}")

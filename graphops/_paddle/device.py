@@ -28,7 +28,7 @@ from paddle.base import core, framework
 
 _NO_KERNEL = re.compile(r"kernel.* not registered|does not have kernel|no kernels? ", re.I)
 # The kinds of error with which Paddle turns down its arguments.
-_REFUSAL = re.compile(r"InvalidArgument|OutOfRange|PreconditionNotMet|Unimplemented")
+_REFUSAL = re.compile(r"InvalidArgument|OutOfRange|PreconditionNotMet")
 
 
 class Device:
@@ -229,5 +229,7 @@ def _raising(kind: type[PlaceError]) -> Iterator[None]:
         text = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
         message = re.split(r"\n| \(at /", text)[0] or repr(error)
         if _NO_KERNEL.search(message):
-            raise NoKernel(f"Paddle raised {message}") from None
+            kind = NoKernel
+        elif "Unimplemented" in message:
+            kind = Unsupported
         raise kind(f"Paddle raised {message}") from None
