@@ -82,6 +82,10 @@ class Device:
         return frozenset(x[-1] for x in fields if x[0].lower() == self.backend.lower())
 
     def run(self, request: Request) -> BySlot[Array]:
+        # Some empty shapes are refused only as the forward op runs, which a gradient may not need.
+        is_empty = any(x.size == 0 for x in members(request.inputs))
+        if request.upstream and is_empty and (refusal := _refusal_on_the_cpu(request)):
+            raise Unsupported(refusal)
         try:
             return _Run(request, self.place).results()
         except WorkerFailed:

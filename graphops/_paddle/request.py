@@ -155,6 +155,8 @@ def _as_paddles_functions_pass_them(
             return {"num": len(outputs)}
         case "conv3d_transpose":
             return {"data_format": attrs["data_format"].replace("D", "")}
+        case _ if op_type.endswith("_interp_v2"):
+            return {"data_layout": "NCHW" if attrs["data_layout"].startswith("NC") else "NHWC"}
         case "einsum" if len(inputs) > 2:
             raise Unsupported("Paddle's einsum kernel takes one operand or two")
         case "einsum":
