@@ -17,6 +17,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from reproduce_paddle import PAGE, reproducers
+
 import graphops as go
 from graphops._declare.opdef import OpDef
 from graphops._declare.registry import all_ops
@@ -34,7 +36,6 @@ from graphops.testing._cases.derive import cases_of
 from graphops.testing._check import jobs_for
 from graphops.testing._options import Options
 
-PAGE = Path(__file__).parents[1] / "docs" / "paddle-differences.md"
 START, END = "<!-- Written by tools/audit_paddle.py -->", "<!-- End of what it writes -->"
 SECONDS_PER_CALL = 10
 
@@ -79,23 +80,19 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names) or "none"
 
 
-def section(found: dict[str, list[Result]], library: str) -> str:
+def section(found: dict[str, list[Result]], place: go.PaddlePlace) -> str:
     def of(op: str, check: str) -> list[Result]:
         return [result for result in found[op] if result.check == check]
 
-    def lacking(check: str, ops: list[str], *statuses: str) -> list[str]:
-        return [op for op in ops if status_of(of(op, check)) in statuses]
+    def unjudged(check: str, ops: list[str]) -> list[str]:
+        return [op for op in ops if status_of(of(op, check)) not in ("pass", "fail")]
 
-    absent = lacking("forward", [*found], "not implemented")
-    had = [op for op in found if op not in absent]
+    # Asked of Paddle, so that an op which the place cannot drive counts against it.
+    had = [op for op in found if (x := place._worker.ask("signature", op)) and x.dtypes]
+    absent, [library] = [op for op in found if op not in had], place._libraries
     differentiable = [op for op in had if of(op, "gradient")]
-    no_gradient = lacking("gradient", differentiable, "not implemented")
-    unjudged = ("no evidence", "skip", "unsupported")
-    forward, gradient = (
-        lacking("forward", had, *unjudged),
-        lacking("gradient", differentiable, *unjudged),
-    )
-    whole = len({*had} - {*forward, *gradient, *no_gradient})
+    forward, gradient = unjudged("forward", had), unjudged("gradient", differentiable)
+    whole = len({*had} - {*forward, *gradient})
     failing = {op: own for op in had if (own := worst_first(Report.of(found[op]).failures))}
     statuses = Counter(result.status for op in had for result in found[op])
     points = [
@@ -105,7 +102,6 @@ def section(found: dict[str, list[Result]], library: str) -> str:
         f"backward too for the {len(differentiable)} that graphops differentiates.",
         f"No verdict forward: {quoted(forward)}.",
         f"No verdict backward: {quoted(gradient)}.",
-        f"No gradient among the legacy operators: {quoted(no_gradient)}.",
         f"{statuses['pass']:,} cases pass, {statuses['fail']:,} fail, in {len(failing)} ops, and "
         f"{statuses['skip']:,} are skipped.",
     ]
@@ -119,13 +115,9 @@ def section(found: dict[str, list[Result]], library: str) -> str:
 
 
 def unexplained(page: str) -> list[str]:
-    """The ops that the audit found wrong or raising, and that have no row with a reproducer."""
-    before, _, rest = page.partition(START)
-    table, _, after = rest.partition(END)
-    rows = re.findall(r"^\| ([^|]*) \| [^|]* \| `.*` \| .* \| .* \|$", before + after, re.M)
-    explained = set(re.findall(r"`(\w+)`", " ".join(rows)))
-    wrong = re.findall(r"^\| `(\w+)`.*\d (?:error|wrong)\b", table, re.M)
-    return [op for op in wrong if op not in explained]
+    """The ops that the audit found wrong or raising, and that have no reproducer."""
+    wrong = re.findall(r"^\| `(\w+)`.*\d (?:error|wrong)\b", page, re.M)
+    return sorted({*wrong} - {op for op, _, _ in reproducers()})
 
 
 def main() -> int:
@@ -151,7 +143,7 @@ def main() -> int:
         for op, path in paths.items()
     }
     before, _, rest = PAGE.read_text().partition(START)
-    written = f"{START}\n\n{section(found, *place._libraries)}\n\n{END}"
+    written = f"{START}\n\n{section(found, place)}\n\n{END}"
     page = before + written + rest.partition(END)[2]
     PAGE.write_text(page)
     if missing := unexplained(page):

@@ -81,6 +81,7 @@ def outcome_of(op: str, code: str) -> str:
     reader, writer = os.pipe()
     if not (child := os.fork()):
         paddle.disable_signal_handler()
+        paddle.set_device("cpu")
         signal.alarm(SECONDS)
         try:
             text = shown(eval(code, names))

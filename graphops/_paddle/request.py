@@ -19,7 +19,7 @@ from .._runtime.place import Call
 from .dtypes import var_type
 
 # graphops repeats a single number for each axis of an image, and Paddle must be told them all.
-_PER_AXIS = {"dilations": 1, "ksize": 1, "paddings": 0, "strides": 1}
+_PER_AXIS = {"dilations": 1, "kernel_sizes": 1, "ksize": 1, "paddings": 0, "strides": 1}
 # What Paddle leaves unwritten when one of these flags is set.
 _INFERENCE = ("is_test", "use_global_stats")
 _FOR_TRAINING = {"batch_norm": ("SavedMean", "SavedVariance"), "dropout": ("Mask",)}
@@ -155,6 +155,10 @@ def _as_paddles_functions_pass_them(
             return {"num": len(outputs)}
         case "conv3d_transpose":
             return {"data_format": attrs["data_format"].replace("D", "")}
+        case "unfold" if len(attrs["paddings"]) != 4:
+            return {"paddings": tuple(np.resize(attrs["paddings"], 4).tolist())}
+        case "deformable_conv" | "deformable_conv_v1":
+            return {"im2col_step": 1}
         case _ if op_type.endswith("_interp_v2"):
             return {"data_layout": "NCHW" if attrs["data_layout"].startswith("NC") else "NHWC"}
         case "einsum" if len(inputs) > 2:

@@ -1,4 +1,4 @@
-"""The graphops column of the table of extreme values in docs/paddle-differences.md."""
+"""Values at which docs/paddle-differences.md says that graphops is right, and Paddle is not."""
 
 import numpy as np
 import pytest

@@ -37,11 +37,23 @@ def test_samples_pass_in_every_dtype_that_paddle_has(cpu, op_type):
 
 
 def test_the_command_line_finds_the_clipping_and_outlives_a_crash(cpu, python, folder):
-    command = "check index_select log_softmax --place paddle:cpu --dtype float32 --report r.json"
-    assert python("-m", "graphops", *command.split(), "--forward-only").returncode == 1
+    command = "check norm log_softmax --place paddle:cpu --dtype float32 --report r.json"
+    cases = ["--case", "0-d", "--case", "thousands"]
+    assert python("-m", "graphops", *command.split(), *cases).returncode == 1
     report = json.loads((folder / "r.json").read_text())
+    assert report["complete"] and any("crashed" in r["reason"] for r in report["results"])
     wrong = [r["mismatch"] for r in report["results"] if r["grade"] == "wrong" and r["mismatch"]]
-    assert report["complete"] and any(x["got"] == -64 > x["expected"] for x in wrong)
+    assert any(x["got"] == -64 > x["expected"] for x in wrong)
+
+
+def test_the_reproducers_give_what_the_docs_say(cpu, python, pytestconfig):
+    done = python(pytestconfig.rootpath / "tools" / "reproduce_paddle.py")
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_gradient_is_not_judged_where_the_forward_op_is_refused(cpu):
+    report = check_op("conv2d", cpu, "float32", cases="4to0")
+    assert {r.status for r in report.results if r.check in ("forward", "gradient")} == {"skip"}
 
 
 def test_a_program_trains(cpu):

@@ -81,6 +81,12 @@ def test_another_op_of_the_same_name_is_not_run(paddle):
         ("cast", {"X": ones(2)}, {"out_dtype": "bfloat16"}, {"out_dtype": 22}),
         ("split", {"X": ones(2, 4)}, {"num": 2, "axis": -1}, {"axis": 1}),
         ("softmax", {"X": ones(2, 4)}, {}, {"axis": -1}),
+        (
+            "nearest_interp_v2",
+            {"X": ones(1, 1, 2, 2, 2)},
+            {"scale": 2.0, "data_layout": "NCDHW"},
+            {"data_layout": "NCHW"},
+        ),
         ("unstack", {"X": ones(3, 2)}, {}, {"num": 3}),
         (
             "einsum",
