@@ -117,7 +117,7 @@ def section(found: dict[str, list[Result]], place: go.PaddlePlace) -> str:
 def unexplained(page: str) -> list[str]:
     """The ops that the audit found wrong or raising, and that have no reproducer."""
     wrong = re.findall(r"^\| `(\w+)`.*\d (?:error|wrong)\b", page, re.M)
-    return sorted({*wrong} - {op for op, _, _ in reproducers()})
+    return sorted({*wrong} - {row.op for row in reproducers()})
 
 
 def main() -> int:

@@ -11,20 +11,27 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 PAGE = Path(__file__).parents[1] / "docs" / "paddle-differences.md"
-# The ops, the cause, the code, and what Paddle gives.
-ROW = re.compile(r"^\| (`[^|]*`) \| [^|]* \| `(.*)` \| `([^`]*)`[^|]* \| [^|]* \|$", re.M)
+# The ops, the cause, the code, what Paddle may give, and what graphops gives.
+ROW = re.compile(r"^\| (`[^|]*`) \| [^|]* \| `(.*)` \| (`[^|]*) \| ([^|]*) \|$", re.M)
 SECONDS = 5
 # Paddle keeps quiet, and glibc fills new memory, so that an unwritten result is always the same.
 ENVIRONMENT = {"GLOG_minloglevel": "2", "MALLOC_PERTURB_": "128"}
 
 
-def reproducers() -> Iterator[tuple[str, str, str]]:
-    for ops, code, outcome in ROW.findall(PAGE.read_text()):
+class Reproducer(NamedTuple):
+    op: str
+    code: str
+    paddles: list[str]
+    ours: str
+
+
+def reproducers() -> Iterator[Reproducer]:
+    for ops, code, paddles, ours in ROW.findall(PAGE.read_text()):
         for op in re.findall(r"\w+", ops):
-            yield op, code, outcome
+            yield Reproducer(op, code, paddles.split("`")[1::2], ours)
 
 
 def grad(function: Callable[..., Any], x: Any) -> Any:
@@ -59,7 +66,8 @@ def legacy(op_type: str, result: str, **given: Any) -> Any:
             block.append_op(type=op_type, inputs=inputs, outputs=outputs, attrs=given)
             if result.endswith("@GRAD"):
                 y, x = outputs[proto.outputs[0].name], inputs[result.removesuffix("@GRAD")]
-                [outputs[result]] = paddle.static.gradients(y, x)
+                frozen = {*inputs} - {x.name}
+                [outputs[result]] = paddle.static.gradients(y, x, no_grad_set=frozen)
             executor = paddle.static.Executor(paddle.CPUPlace())
             return executor.run(program, feed, [outputs[result]])[0]
 
@@ -100,14 +108,14 @@ def outcome_of(op: str, code: str) -> str:
 def main() -> int:
     if not ENVIRONMENT.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | ENVIRONMENT)
-    chosen = [row for row in reproducers() if row[0] in sys.argv[1:] or not sys.argv[1:]]
-    if unknown := set(sys.argv[1:]) - {op for op, _, _ in chosen}:
+    chosen = [row for row in reproducers() if row.op in sys.argv[1:] or not sys.argv[1:]]
+    if unknown := set(sys.argv[1:]) - {row.op for row in chosen}:
         sys.exit(f"no reproducer for {', '.join(sorted(unknown))}")
     others = 0
-    for op, code, stated in chosen:
-        found = outcome_of(op, code)
-        others += found != stated
-        print(f"{op}: {code} gives {found}" + f", NOT {stated}" * (found != stated), flush=True)
+    for op, code, stated, _ in chosen:
+        if (found := outcome_of(op, code)) not in stated:
+            others, found = others + 1, f"{found}, NOT {' or '.join(stated)}"
+        print(f"{op}: {code} gives {found}", flush=True)
     print(f"{len(chosen) - others} of {len(chosen)} are as stated")
     return int(others > 0)
 

@@ -6,7 +6,7 @@ Ops run one by one as legacy operators, the only form in which Paddle names thei
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -69,6 +69,7 @@ class Device:
             frozenset(required),
             dtypes or frozenset(),
             gradient_dtypes or frozenset(),
+            _without_gradient(proto) if gradient_dtypes else frozenset(),
         )
 
     def _dtypes(self, op_type: str) -> frozenset[str] | None:
@@ -93,6 +94,26 @@ class Device:
             if refusal := _refusal_on_the_cpu(request):
                 raise Unsupported(refusal) from None
             raise
+
+
+def _without_gradient(proto: Any) -> frozenset[str]:
+    """The slots whose gradients the gradient op neither reads nor writes, if Paddle can say."""
+    program = framework.Program()
+    op = program.global_block().desc.append_op()
+    op.set_type(proto.type)
+    for slot in proto.inputs:
+        op.set_input(slot.name, [slot.name])
+    for slot in proto.outputs:
+        op.set_output(slot.name, [slot.name])
+    # Paddle fills in the defaults until it meets an attribute that has none.
+    with suppress(Exception):
+        op.check_attrs()
+    try:
+        steps, _ = core.get_grad_op_desc(op, set(), [])
+    except Exception:
+        return frozenset()
+    used = {name for x in steps for name in (*x.input_arg_names(), *x.output_arg_names())}
+    return frozenset(x.name for x in (*proto.inputs, *proto.outputs) if x.name + GRAD not in used)
 
 
 def _refusal_on_the_cpu(request: Request) -> str | None:

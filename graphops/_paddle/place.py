@@ -1,18 +1,19 @@
 """PaddlePlace."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
-from .._declare.slots import BySlot
+from .._declare.slots import BySlot, members
 from .._dtypes import ALL, Array, DType, float64
 from .._errors import BadResult, BadType, PlaceError
-from .._runtime.place import Call, Step
+from .._runtime.place import Call, Graph, Runner, Step
 from .._runtime.reference import ReferencePlace
 from .._runtime.stepwise import StepwisePlace
-from .request import UNWEIGHTED, Request, Signature, forward_of, request_for, unwritten
+from .request import Request, Signature, forward_of, request_for, unwritten
 from .worker import Crashed, Worker, WorkerFailed
 
 _FLOAT32_BITS = 24
@@ -65,8 +66,20 @@ class PaddlePlace(StepwisePlace):
             return _FLOAT32_BITS if kinds & {"FLOAT", "FLOATS"} else None
         return None
 
-    def _unweighted(self, op_type: str) -> Collection[str]:
-        return UNWEIGHTED.get(op_type, ())
+    def _without_gradient(self, op_type: str) -> Collection[str]:
+        signature = self._signature(find_op(op_type))
+        return signature.without_gradient if signature else ()
+
+    def compile(self, graph: Graph) -> Runner:
+        """A gradient kernel is asked only for what is used, as in Paddle."""
+        used = {*graph.outputs, *(x for call in graph.calls for x in members(call.inputs))}
+
+        def narrowed(call: Call) -> Call:
+            outputs = {slot: ys for slot, ys in call.outputs.items() if used.intersection(ys)}
+            is_gradient = isinstance(call.definition, GradientDef)
+            return replace(call, outputs=outputs) if is_gradient and outputs else call
+
+        return super().compile(replace(graph, calls=[*map(narrowed, graph.calls)]))
 
     def step(self, call: Call) -> Step:
         signature = self._signature(forward_of(call.definition))

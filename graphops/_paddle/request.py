@@ -23,8 +23,6 @@ _PER_AXIS = {"dilations": 1, "kernel_sizes": 1, "ksize": 1, "paddings": 0, "stri
 # What Paddle leaves unwritten when one of these flags is set.
 _INFERENCE = ("is_test", "use_global_stats")
 _FOR_TRAINING = {"batch_norm": ("SavedMean", "SavedVariance"), "dropout": ("Mask",)}
-# Outputs that have a gradient in graphops, and none in Paddle.
-UNWEIGHTED = {"softmax_with_cross_entropy": ("Softmax",)}
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,8 @@ class Signature:
     required: frozenset[str]
     dtypes: frozenset[str]
     gradient_dtypes: frozenset[str]
+    # The inputs that get no gradient, and the outputs whose gradients are not taken.
+    without_gradient: frozenset[str]
 
     def fits(self, op: OpDef) -> bool:
         """Paddle has a few ops of our names that are other ops."""
@@ -185,4 +185,6 @@ def _spelt(value: Any, kind: str) -> Any:
         return int(var_type(value))
     if isinstance(value, tuple):
         return [_spelt(each, kind) for each in value]
+    if kind == "STRING":
+        return str(value)
     return float(value) if kind.startswith("FLOAT") else value

@@ -195,8 +195,8 @@ class Place(ABC):
     def duplicate(self, value: Any) -> Any:
         return value.copy()
 
-    def _unweighted(self, op_type: str) -> Collection[str]:
-        """The op's outputs whose gradients the place's gradient kernel does not take."""
+    def _without_gradient(self, op_type: str) -> Collection[str]:
+        """The op's slots whose gradients the place's gradient kernel neither takes nor gives."""
         return ()
 
     def _files(self, op_type: str) -> list[str]:

@@ -143,8 +143,8 @@ class Wrapper(StepwisePlace):
     def buffer_kernel(self, call: Call) -> BufferKernel | None:
         return self.place.buffer_kernel(call)
 
-    def _unweighted(self, op_type: str) -> Collection[str]:
-        return self.place._unweighted(op_type)
+    def _without_gradient(self, op_type: str) -> Collection[str]:
+        return self.place._without_gradient(op_type)
 
     def _files(self, op_type: str) -> list[str]:
         return self.place._files(op_type)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._declare.slots import members
+from .._declare.slots import GRAD, members
 from .._dtypes import FLOAT8
 from .._errors import PlaceError
 from .._runtime.place import Graph, Place, Runner
@@ -33,19 +33,27 @@ class CaseRun:
         self._op = forward.definition
         # The sets of output slots that the place is asked for. None is all of them.
         self.requests: list[Sequence[str] | None] = [None] if check in KERNEL_CHECKS else []
+        # The gradients that the op has and the place's kernel has not.
+        self._lacking: list[str] = []
         if check in ("gradient", "second order"):
             rng = generator(options.seed, self._op.type, case.id, "cotangents")
             is_kernel = check == "gradient"
             cotangents = forward.cotangents(rng)
-            for slot in place._unweighted(self._op.type) if is_kernel else ():
-                cotangents.pop(slot, None)
+            lacking = {*place._without_gradient(self._op.type)} if is_kernel else set()
+            # With nothing left to check, the place is asked all the same, and says why it cannot.
+            if {*forward.varying} - lacking and cotangents.keys() - lacking:
+                self._lacking = [x + GRAD for x in (*forward.varying, *cotangents) if x in lacking]
+                cotangents = {slot: gs for slot, gs in cotangents.items() if slot not in lacking}
             if case.pattern == ONE_SIGNED:
                 cotangents = {s: [np.asarray(abs(g)) for g in gs] for s, gs in cotangents.items()}
             self.invocation = forward.backward(cotangents, with_saved=is_kernel)
-            has_subsets = is_kernel and case.id == "sample0" and len(self.invocation.outputs) > 1
+            given = [slot for slot in self.invocation.outputs if slot not in self._lacking]
+            if len(given) < len(self.invocation.outputs):
+                self.requests = [given]
+            has_subsets = is_kernel and case.id == "sample0" and len(given) > 1
             # A kernel that is given buffers is always asked for every output.
             if has_subsets and not place.buffer_kernel(self.invocation.call):
-                self.requests += [[slot] for slot in self.invocation.outputs]
+                self.requests += [[slot] for slot in given]
         self.runners: Sequence[Runner | None] = [None] * len(self.requests)
         # Whether the place raised an error that may have stopped its device.
         self.may_have_stuck = False
@@ -74,6 +82,8 @@ class CaseRun:
             verdict = judge_body(invocation, self.instance.reference)
         elif self._op.reference is None:
             verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
+        if self._lacking:
+            verdict |= Verdict(note=f"the place has no {' or '.join(self._lacking)} to check")
         repeats = REPEATS.get(self.case.id, 1) if place.buffer_kernel(invocation.call) else 1
         if repeats > 1:
             verdict |= Verdict(note=f"{self.case.id} is repeated {repeats} times, to find races")

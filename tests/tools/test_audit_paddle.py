@@ -1,6 +1,5 @@
 """docs/paddle-differences.md agrees with itself and with graphops. Paddle is not needed."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -13,12 +12,7 @@ from graphops._declare.registry import find_op
 TOOLS = Path(__file__).parents[2] / "tools"
 REPRODUCE = runpy.run_path(str(TOOLS / "reproduce_paddle.py"))
 PAGE = REPRODUCE["PAGE"].read_text()
-LEGACY = [
-    pytest.param(op, row[2], row[0].split(" | ")[-1].removesuffix(" |"), id=op)
-    for row in REPRODUCE["ROW"].finditer(PAGE)
-    if row[2].startswith("legacy(")
-    for op in re.findall(r"\w+", row[1])
-]
+LEGACY = [row for row in REPRODUCE["reproducers"]() if row.code.startswith("legacy(")]
 
 
 def test_every_wrong_op_has_a_reproducer(monkeypatch):
@@ -44,7 +38,7 @@ def legacy(op_type, result, **given):
     return results[result][0] if isinstance(results[result], list) else results[result]
 
 
-@pytest.mark.parametrize(("op", "code", "stated"), LEGACY)
-def test_graphops_gives_what_a_reproducer_says(op, code, stated):
-    names = {"OP": op, "legacy": legacy, "ones": np.ones, "inf": np.inf, "nan": np.nan}
-    assert REPRODUCE["shown"](eval(code, names)) == stated
+@pytest.mark.parametrize("row", LEGACY, ids=lambda row: row.op)
+def test_graphops_gives_what_a_reproducer_says(row):
+    names = {"OP": row.op, "legacy": legacy, "ones": np.ones, "inf": np.inf, "nan": np.nan}
+    assert REPRODUCE["shown"](eval(row.code, names)) == row.ours

@@ -11,8 +11,8 @@ from graphops.testing import check_op
 pytestmark = pytest.mark.full
 
 ONE_OF_EACH_KIND = """
-    elementwise_div conv2d layer_norm split reshape2 top_k_v2 gather cast fill_constant
-    softmax_with_cross_entropy einsum norm
+    elementwise_div conv2d group_norm split reshape2 top_k_v2 gather cast fill_constant
+    softmax_with_cross_entropy einsum norm lerp isclose unfold deformable_conv_v1
 """.split()  # noqa: SIM905
 
 
@@ -32,7 +32,7 @@ def plug_in():
 
 @pytest.mark.parametrize("op_type", ONE_OF_EACH_KIND)
 def test_samples_pass_in_every_dtype_that_paddle_has(cpu, op_type):
-    report = check_op(op_type, cpu, cases="sample0")
+    report = check_op(op_type, cpu, cases="sample0", finite=True)
     assert report.ok, report
 
 

@@ -36,6 +36,7 @@ class FakeWorker:
             "required": set(),
             "dtypes": {"float32", "float64", "complex64"},
             "gradient_dtypes": {"float32"},
+            "without_gradient": set(),
         }
         return Signature(**fields | self.changes)
 
@@ -147,8 +148,29 @@ def test_paddles_random_numbers_are_not_held_to_ours(paddle):
 
 
 def test_the_checker_sends_no_gradient_that_paddle_does_not_take(paddle):
+    paddle.changes = {"without_gradient": {"Softmax"}}
     check_op("softmax_with_cross_entropy", go.PaddlePlace(), "float32", cases="sample0")
     assert [*paddle.requests[-1].upstream] == ["Loss"]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_the_gradients_that_paddle_has_are_checked_without_the_others(paddle, factor, status):
+    def answer(request):
+        if request.wanted != ["X@GRAD"]:
+            raise Unsupported("only X has a gradient")
+        return {"X@GRAD": [factor * request.upstream["Out"][0]]}
+
+    paddle.changes, paddle.answer = {"without_gradient": {"Y"}}, answer
+    report = check_op("elementwise_add", go.PaddlePlace(), "float32", cases="sample0")
+    [result] = (r for r in report.results if r.check == "gradient")
+    assert result.status == status and "has no Y@GRAD" in result.note
+
+
+def test_a_number_is_text_where_paddle_keeps_it_so(paddle):
+    paddle.changes = {"attributes": {"rtol": "STRING"}}
+    with pytest.raises(Unsupported, match="recorded"):
+        go.run_op("isclose", {"Input": ones(1), "Other": ones(1)}, {"rtol": 0.1}, go.PaddlePlace())
+    assert paddle.requests[0].attrs == {"rtol": "0.1"}
 
 
 def test_bad_devices_and_a_missing_paddle_are_named(paddle):
