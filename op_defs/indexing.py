@@ -200,26 +200,48 @@ def _(x: Array, index: Array, updates: Array) -> Array:
     return out[0]
 
 
+def _where_true(mask: Tensor, x: Tensor, axis: int) -> list[Tensor]:
+    """An index for each axis of `x` that the mask covers, from `axis` on."""
+    f.require(
+        mask.ndim > 0 and f.shapes_agree(mask.shape, x.shape[axis : axis + mask.ndim]),
+        f"a mask of shape {list(mask.shape)} does not fit {list(x.shape)} at axis {axis}",
+    )
+    found = nonzero(mask)
+    return [found[:, each] for each in range(mask.ndim)]
+
+
 @op(
-    inputs=["x", slot("indices", f.INDICES), "value"],
+    inputs=["x", slot("indices", (*f.INDICES, f.bool_)), "value"],
     outputs="out",
     dtypes=f.ALL,
     samples=[
-        sample((6, 4), [draw((7,), -6, 6)], (7, 4)),
-        sample((3, 4, 5), [draw((6, 1), 0, 3), draw((2,), -4, 4)], (5,), accumulate=True),
+        sample((6, 4), [draw((7,), -6, 6, "int64")], (7, 4)),
+        sample(
+            (3, 4, 5),
+            [draw((6, 1), 0, 3, "int32"), draw((2,), -4, 4, "int32")],
+            (5,),
+            accumulate=True,
+        ),
+        sample((3, 4, 5), [draw((3, 4), dtype="bool")], (5,)),
     ],
 )
 def index_put(
     x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False
 ) -> Tensor:
-    """x after `x[*indices] = value`, for integer indices, which broadcast as `value` does.
+    """x after `x[*indices] = value`, for masks and integer indices. They and `value` broadcast.
 
     Of several values for one element the last wins, or with `accumulate` all are added to it.
     """
-    shape = f.broadcast_shapes(*(index.shape for index in indices))
-    columns = [f.broadcast_to(f.cast(index, f.int64), shape)[..., None] for index in indices]
+    by_axis: list[Tensor] = []
+    for index in indices:
+        by_axis += _where_true(index, x, len(by_axis)) if index.dtype == f.bool_ else [index]
+    shape = f.broadcast_shapes(*(index.shape for index in by_axis))
+    columns = [f.broadcast_to(f.cast(index, f.int64), shape)[..., None] for index in by_axis]
     merged, position = as_rows(x, f.concat(columns, len(shape)))
     rows, index = rows_of(f.broadcast_to(value, (*shape, *merged.shape[1:])), position, merged)
+    if accumulate and x.dtype == f.bool_:
+        hits = f.scatter_add(f.cast(rows, f.int64), index, 0, merged.shape[0])
+        return x | f.reshape(hits > 0, x.shape)
     if accumulate:
         return x + f.reshape(f.scatter_add(rows, index, 0, merged.shape[0]), x.shape)
     return f.reshape(f.put_along_axis(merged, index, rows, 0), x.shape)
