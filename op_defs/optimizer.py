@@ -130,7 +130,9 @@ def momentum(
 
 
 @momentum.reference
-def _(param: Array, g: Array, v: Array, rate: Array, master: Array, *, mu: float, **a: Any) -> Any:
+def momentum_reference(
+    param: Array, g: Array, v: Array, rate: Array, master: Array, *, mu: float, **a: Any
+) -> Any:
     p = master if a["multi_precision"] else param
     g = g * a["rescale_grad"] + (a["regularization_coeff"] * p if a["regularization_method"] else 0)
     v = mu * v + g
