@@ -81,6 +81,16 @@ def _(x: Array, *, beta: float, threshold: float) -> Array:
     return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
 
 
+@activation(special={"threshold": [0.5]})
+def soft_relu(x: Tensor, *, threshold: float = 40.0) -> Tensor:
+    """log(1 + exp(X)), with X first limited to [-threshold, threshold]."""
+    f.require(threshold >= 0, f"threshold cannot be negative, got {threshold}")
+    return log1p_exp(_between(x, -threshold, threshold))
+
+
+soft_relu.reference(lambda x, *, threshold: np.logaddexp(0, np.clip(x, -threshold, threshold)))
+
+
 @activation()
 def softsign(x: Tensor) -> Tensor:
     """X / (1 + |X|)."""

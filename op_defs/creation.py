@@ -27,6 +27,15 @@ def _(*, shape: Sequence[int], value: Scalar, dtype: DType) -> Array:
     return np.full(shape, value, dtype)
 
 
+@op(inputs=[], dtypes=f.ALL, samples=[sample(shape=(3, 7))])
+def empty(*, shape: Sequence[int] = (), dtype: DType = f.float32) -> Tensor:
+    """A tensor of `shape` to be written later. It holds zeros, where Paddle's holds anything."""
+    return f.full(shape, 0, dtype)
+
+
+empty.reference(lambda *, shape, dtype: np.zeros(shape, dtype))
+
+
 @op(dtypes=f.ALL, grad=False, samples=[sample((3, 7), value=3)])
 def fill_any_like(x: Tensor, *, value: Scalar = 0.0, dtype: DType | None = None) -> Tensor:
     """A tensor of X's shape that is `value` everywhere, by default in X's dtype."""

@@ -115,6 +115,18 @@ def _(x: Array, *, start_axis: int, stop_axis: int) -> Array:
     return x.reshape(*before, math.prod(merged), *after)
 
 
+@op(dtypes=f.ALL, samples=[sample((2, 3, 4, 5), axis=2), sample((3, 7), axis=0)])
+def flatten2(x: Tensor, *, axis: int = 1) -> Tensor:
+    """X as a matrix, whose rows are the axes before `axis`."""
+    f.require(0 <= axis <= x.ndim, f"axis must be from 0 to {x.ndim}, got {axis}")
+    return f.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+flatten2.reference(
+    lambda x, *, axis: x.reshape([*map(math.prod, (x.shape[:axis], x.shape[axis:]))])
+)
+
+
 @op(
     dtypes=f.ALL,
     samples=[sample([(2, 7), (3, 7)]), sample([(3, 2, 4), (3, 0, 4), (3, 5, 4)], axis=-2)],
