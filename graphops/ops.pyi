@@ -113,6 +113,12 @@ def silu(x: _Operand, *, out: _Targets = None) -> Variable:
     Appends the op `silu`, and returns Out.
     """
 
+def soft_relu(x: _Operand, *, threshold: float = 40.0, out: _Targets = None) -> Variable:
+    """log(1 + exp(X)), with X first limited to [-threshold, threshold].
+
+    Appends the op `soft_relu`, and returns Out.
+    """
+
 def softplus(x: _Operand, *, beta: float = 1.0, threshold: float = 20.0, out: _Targets = None) -> Variable:
     """log(1 + exp(beta * X)) / beta, and X itself where beta * X exceeds `threshold`.
 
@@ -431,6 +437,12 @@ def assign_value(*, shape: Sequence[int | Variable] | int | Variable, values: Se
     Appends the op `assign_value`, and returns Out.
     """
 
+def empty(*, shape: Sequence[int | Variable] | int | Variable = (), dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+    """A tensor of `shape` to be written later. It holds zeros, where Paddle's holds anything.
+
+    Appends the op `empty`, and returns Out.
+    """
+
 def eye(*, num_rows: int | Variable, num_columns: int | Variable = -1, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
     """Ones on the diagonal and zeros elsewhere. The matrix is square if `num_columns` is -1.
 
@@ -463,12 +475,72 @@ def linspace(start: _Operand, stop: _Operand, num: _Operand, *, dtype: DTypeLike
     Appends the op `linspace`, and returns Out.
     """
 
+def repeat_interleave(x: _Operand, repeats_tensor: _Operand | None = None, *, Repeats: int = 0, dim: int = 0, out: _Targets = None) -> Variable:
+    """Each slice of X along `dim`, `Repeats` times in a row, or slice i RepeatsTensor[i] times.
+
+    Appends the op `repeat_interleave`, and returns Out.
+    """
+
+def unique(x: _Operand, *, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Sequence[int] | int = (), dtype: DTypeLike = 'int64', is_sorted: bool = False, out: _Targets = None) -> tuple[Variable, Variable | None, Variable | None, Variable | None]:
+    """The distinct elements of X, or its distinct slices along `axis`. No NaN equals another.
+
+    They rise if `is_sorted`, and else come as they first appear. On request, Indices has each one's
+    first position, Counts how often it occurs, and Index the place in Out of each of X's. Index is
+    always given without `is_sorted`.
+
+    Appends the op `unique`, and returns Out, Indices, Index, Counts.
+    """
+
+def unique_consecutive(x: _Operand, *, return_inverse: bool = False, return_counts: bool = False, axis: Sequence[int] | int = (), dtype: DTypeLike = 'int64', out: _Targets = None) -> tuple[Variable, Variable | None, Variable | None]:
+    """The first of each run of equal elements of X, or of equal slices along `axis`.
+
+    On request, Counts has each run's length, and Index the place in Out of each of X's.
+
+    Appends the op `unique_consecutive`, and returns Out, Index, Counts.
+    """
+
 def einsum(operands: Sequence[_Operand], *, equation: str, out: _Targets = None) -> Variable:
     """Sum products over the axes that `equation` leaves out of its result, as NumPy does.
 
     Operands are multiplied in pairs from left to right.
 
     Appends the op `einsum`, and returns Out.
+    """
+
+def fused_attention(x: _Operand, qkv_weight: _Operand, out_weight: _Operand, qkv_bias: _Operand | None = None, out_bias: _Operand | None = None, src_mask: _Operand | None = None, cache_kv: _Operand | None = None, ln_scale: _Operand | None = None, ln_bias: _Operand | None = None, ln2_scale: _Operand | None = None, ln2_bias: _Operand | None = None, *, num_heads: int = -1, transpose_qkv_wb: bool = False, pre_layer_norm: bool = False, epsilon: float = 1e-05, attn_dropout_rate: float = 0.5, is_test: bool = False, attn_dropout_fix_seed: bool = True, attn_dropout_seed: int = 0, attn_dropout_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'upscale_in_train', dropout_rate: float = 0.5, dropout_fix_seed: bool = True, dropout_seed: int = 0, dropout_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', ln_epsilon: float = 1e-05, add_residual: bool = True, out: _Targets = None) -> tuple[Variable, Variable | None]:
+    """X + dropout(linear(self-attention(X))) for X [batch, length, E], with one layer norm.
+
+    QKVW is [3, heads, D, E], or with `transpose_qkv_wb` it is [E, 3 * `num_heads` * D]. SrcMask is
+    added to the scores. CacheKV [2, batch, heads, earlier, D] has earlier keys and values, and
+    CacheKVOut has all of them. With `pre_layer_norm` Ln acts first, and without it Ln2 acts last.
+
+    Appends the op `fused_attention`, and returns Y, CacheKVOut.
+    """
+
+def fused_feedforward(x: _Operand, linear1_weight: _Operand, linear2_weight: _Operand, linear1_bias: _Operand | None = None, linear2_bias: _Operand | None = None, ln1_scale: _Operand | None = None, ln1_bias: _Operand | None = None, ln2_scale: _Operand | None = None, ln2_bias: _Operand | None = None, *, pre_layer_norm: bool = False, ln1_epsilon: float = 1e-05, ln2_epsilon: float = 1e-05, act_method: Literal['gelu', 'relu'] = 'gelu', dropout1_rate: float = 0.5, dropout2_rate: float = 0.5, dropout1_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', dropout2_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', is_test: bool = False, dropout1_fix_seed: bool = False, dropout2_fix_seed: bool = False, dropout1_seed: int = 0, dropout2_seed: int = 0, add_residual: bool = True, out: _Targets = None) -> Variable:
+    """X + dropout2(linear2(dropout1(activation(linear1(X))))), with one layer norm.
+
+    With `pre_layer_norm`, Ln1 acts before linear1. Without it, Ln2 acts on the result.
+
+    Appends the op `fused_feedforward`, and returns Out.
+    """
+
+def fused_gemm_epilogue(x: _Operand, y: _Operand, bias: _Operand | None = None, *, trans_x: bool = False, trans_y: bool = False, activation: Literal['none', 'relu', 'gelu'] = 'none', out: _Targets = None) -> Variable:
+    """activation(X @ Y + Bias), for a matrix Y. "gelu" is the tanh approximation.
+
+    Appends the op `fused_gemm_epilogue`, and returns Out.
+    """
+
+def fused_softmax_mask(x: _Operand, mask: _Operand, *, out: _Targets = None) -> Variable:
+    """softmax(X + Mask) along the last axis. Mask broadcasts to X.
+
+    Appends the op `fused_softmax_mask`, and returns Out.
+    """
+
+def group_norm_silu(x: _Operand, scale: _Operand, bias: _Operand, *, groups: int, epsilon: float = 1e-05, out: _Targets = None) -> Variable:
+    """`silu` of the `group_norm` of x [N, C, ...].
+
+    Appends the op `group_norm_silu_xpu`, and returns out.
     """
 
 def embedding(ids: _Operand, w: _Operand, *, padding_idx: int = -1, out: _Targets = None) -> Variable:
@@ -490,7 +562,7 @@ def gather_nd(x: _Operand, index: _Operand, *, out: _Targets = None) -> Variable
     """
 
 def index_put(x: _Operand, indices: Sequence[_Operand], value: _Operand, *, accumulate: bool = False, out: _Targets = None) -> Variable:
-    """x after `x[*indices] = value`, for integer indices, which broadcast as `value` does.
+    """x after `x[*indices] = value`, for masks and integer indices. They and `value` broadcast.
 
     Of several values for one element the last wins, or with `accumulate` all are added to it.
 
@@ -891,6 +963,27 @@ def unfold(x: _Operand, *, kernel_sizes: Sequence[int] | int, strides: Sequence[
     Appends the op `unfold`, and returns Y.
     """
 
+def rnn(input: _Operand, pre_state: Sequence[_Operand], weight_list: Sequence[_Operand], sequence_length: _Operand | None = None, *, mode: Literal['LSTM', 'GRU', 'RNN_TANH', 'RNN_RELU'] = 'RNN_TANH', input_size: int = 10, hidden_size: int = 100, num_layers: int = 1, is_bidirec: bool = False, dropout_prob: float = 0.0, seed: int = 0, is_test: bool = False, out: _Targets = None) -> tuple[Variable, list[Variable]]:
+    """Recurrent layers over Input [up to 4096 steps, batch, `input_size`], a cell a direction.
+
+    PreState and State are the hidden state, and an LSTM's memory, as [cells, batch, `hidden_size`].
+    WeightList has each cell's input and hidden matrices, and then each cell's two biases. An LSTM's
+    gates are input, forget, candidate and output; a GRU's are reset, update and candidate. Past its
+    SequenceLength a sequence keeps its state and gives zeros. Dropout acts between layers.
+
+    Appends the op `rnn`, and returns Out, State.
+    """
+
+def warpctc(logits: _Operand, label: _Operand, logits_length: _Operand | None = None, label_length: _Operand | None = None, *, blank: int = 0, out: _Targets = None) -> Variable:
+    """The CTC loss [batch, 1] of Logits [time, batch, classes], for Label [batch, most labels].
+
+    It is -log of the probability, under softmax(Logits), of all paths that give the labels once
+    repeats are merged and each `blank` is removed. If no path can give them, it is 0. There may be
+    up to 4096 steps of time.
+
+    Appends the op `warpctc`, and returns Loss.
+    """
+
 def all(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False, reduce_all: bool = False, out: _Targets = None) -> Variable:
     """Whether every element over `dim` is non-zero. NaN is true, and an empty axis gives True.
 
@@ -1058,6 +1151,12 @@ def flatten(x: _Operand, *, start_axis: int = 0, stop_axis: int = -1, out: _Targ
     Appends the op `flatten_contiguous_range`, and returns Out.
     """
 
+def flatten2(x: _Operand, *, axis: int = 1, out: _Targets = None) -> Variable:
+    """X as a matrix, whose rows are the axes before `axis`.
+
+    Appends the op `flatten2`, and returns Out.
+    """
+
 def flip(x: _Operand, *, axis: Sequence[int] | int, out: _Targets = None) -> Variable:
     """Reverse the order along each of `axis`.
 
@@ -1216,6 +1315,45 @@ def logit(x: _Operand, *, eps: float = 1e-06, out: _Targets = None) -> Variable:
     """log(X / (1 - X)), with X limited to [eps, 1 - eps]. With eps = 0, X is not limited.
 
     Appends the op `logit`, and returns Out.
+    """
+
+def coalesce_tensor(input: Sequence[_Operand], *, dtype: DTypeLike = 'float32', copy_data: bool = False, set_constant: bool = False, constant: bool | int | float = 0.0, use_align: bool = True, align_size: int = -1, user_defined_size_of_dtype: int = -1, out: _Targets = None) -> tuple[list[Variable], Variable]:
+    """One vector with room for each of Input, and copies of its parts in their shapes.
+
+    It holds Input with `copy_data`, else `constant` with `set_constant`, and else zeros. With
+    `use_align` each part takes a multiple of `align_size` bytes, by default 256.
+
+    Appends the op `coalesce_tensor`, and returns Output, FusedOutput.
+    """
+
+def lamb(param: _Operand, grad: _Operand, learning_rate: _Operand, moment1: _Operand, moment2: _Operand, beta1_pow: _Operand, beta2_pow: _Operand, master_param: _Operand | None = None, skip_update: _Operand | None = None, *, weight_decay: float, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-06, always_adapt: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable, Variable | None]:
+    """A step along u = `adam`'s direction + `weight_decay` * Param, scaled by |Param| / |u|.
+
+    The scale is 1 if either L2 norm is 0, and without decay unless `always_adapt`. If SkipUpdate
+    is True, nothing changes.
+
+    Appends the op `lamb`, and returns ParamOut, Moment1Out, Moment2Out, Beta1PowOut, Beta2PowOut, MasterParamOut.
+    """
+
+def merged_adam(param: Sequence[_Operand], grad: Sequence[_Operand], learning_rate: Sequence[_Operand], moment1: Sequence[_Operand], moment2: Sequence[_Operand], beta1_pow: Sequence[_Operand], beta2_pow: Sequence[_Operand], moment2_max: Sequence[_Operand] | None = None, master_param: Sequence[_Operand] | None = None, *, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-08, amsgrad: bool = False, use_global_beta_pow: bool = False, multi_precision: bool = False, out: _Targets = None) -> tuple[list[Variable], list[Variable], list[Variable], list[Variable], list[Variable], list[Variable] | None, list[Variable] | None]:
+    """`adam` for each of Param.
+
+    Appends the op `merged_adam`, and returns ParamOut, Moment1Out, Moment2Out, Beta1PowOut, Beta2PowOut, Moment2MaxOut, MasterParamOut.
+    """
+
+def merged_momentum(param: Sequence[_Operand], grad: Sequence[_Operand], velocity: Sequence[_Operand], learning_rate: Sequence[_Operand], master_param: Sequence[_Operand] | None = None, *, mu: float, use_nesterov: bool = False, regularization_method: Sequence[Literal['', 'l2_decay']] | Literal['', 'l2_decay'] = (), regularization_coeff: Sequence[float] | float = (), rescale_grad: float = 1.0, multi_precision: bool = False, out: _Targets = None) -> tuple[list[Variable], list[Variable], list[Variable] | None]:
+    """`momentum` for each of Param, with its own regularisation. One LearningRate may serve all.
+
+    Appends the op `merged_momentum`, and returns ParamOut, VelocityOut, MasterParamOut.
+    """
+
+def update_loss_scaling(x: Sequence[_Operand], found_infinite: _Operand, prev_loss_scaling: _Operand, in_good_steps: _Operand, in_bad_steps: _Operand, *, incr_every_n_steps: int, decr_every_n_nan_or_inf: int, incr_ratio: float, decr_ratio: float, stop_update: bool = False, out: _Targets = None) -> tuple[list[Variable], Variable, Variable, Variable]:
+    """Zero each X if FoundInfinite, and count the run of good or of bad steps.
+
+    A run that reaches its `every_n` starts again, and multiplies the scale by its ratio: down to
+    no less than 1, or up unless that overflows. With `stop_update` the scale and counts stay.
+
+    Appends the op `update_loss_scaling`, and returns Out, LossScaling, OutGoodSteps, OutBadSteps.
     """
 
 def conv2d_transpose(input: _Operand, filter: _Operand, bias: _Operand | None = None, *, strides: Sequence[int] | int = (1, 1), paddings: Sequence[int | Variable] | int | Variable = (0, 0), output_padding: Sequence[int] | int = (), output_size: Sequence[int] | int = (), padding_algorithm: Literal['EXPLICIT', 'SAME', 'VALID'] = 'EXPLICIT', groups: int = 1, dilations: Sequence[int] | int = (1, 1), data_format: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
@@ -1490,4 +1628,41 @@ def grid_sample(x: _Operand, grid: _Operand, *, mode: Literal['bilinear', 'neare
     -1 and 1 are the centres of the outer pixels with `align_corners`, and otherwise their edges.
 
     Appends the op `grid_sampler`, and returns Output.
+    """
+
+def fill(x: _Operand, *, value: bool | int | float = 0.0, out: _Targets = None) -> Variable:
+    """X with every element replaced by `value`, so its gradient is zero.
+
+    Appends the op `fill_any`, and returns Out.
+    """
+
+def fill_diagonal_tensor(x: _Operand, y: _Operand, *, offset: int = 0, dim1: int = 0, dim2: int = 1, out: _Targets = None) -> Variable:
+    """X with Y as its `diagonal` over the axes `dim1` and `dim2`.
+
+    Appends the op `fill_diagonal_tensor`, and returns Out.
+    """
+
+def index_add(x: _Operand, index: _Operand, add_value: _Operand, *, axis: int = 0, out: _Targets = None) -> Variable:
+    """X with slice i of AddValue added to its slice Index[i], along `axis`.
+
+    Appends the op `index_add`, and returns Out.
+    """
+
+def put_along_axis(input: _Operand, index: _Operand, value: _Operand, *, Axis: int, Reduce: Literal['assign', 'add', 'mean', 'mul', 'multiply', 'amax', 'amin'] = 'assign', Include_self: bool = True, out: _Targets = None) -> Variable:
+    """Input with Value[i, j] sent to [i, Index[i, j]], for Axis 1. Value broadcasts to Index.
+
+    Values for one element are combined by `Reduce`, together with Input's own if `Include_self`;
+    under "assign" the last wins. An integer mean rounds down. On its other axes Index may be
+    shorter than Input.
+
+    Appends the op `put_along_axis`, and returns Result.
+    """
+
+def set_value(input: _Operand, value_tensor: _Operand | None = None, *, axes: Sequence[int] | int, starts: Sequence[int | Variable] | int | Variable = (), ends: Sequence[int | Variable] | int | Variable = (), steps: Sequence[int] | int = (), decrease_axes: Sequence[int] | int = (), none_axes: Sequence[int] | int = (), values: Sequence[bool | int | float] | bool | int | float = (), shape: Sequence[int | Variable] | int | Variable = (), out: _Targets = None) -> Variable:
+    """Input after ValueTensor, or else `values` in `shape`, is assigned to a `strided_slice` of it.
+
+    The value broadcasts to the slice, which loses `decrease_axes` and gains an axis of size one
+    before each of Input's `none_axes`.
+
+    Appends the op `set_value`, and returns Out.
     """

@@ -4,11 +4,11 @@ A counterpart has the signature of the op's body, and gives the op's shapes and 
 only where PyTorch's convention differs from the op's, so that a kernel's wrong type shows.
 """
 
-from . import elementwise, images, learning, movement, reductions
+from . import elementwise, images, learning, movement, recurrent, reductions, writing
 from .common import Function
 
 COUNTERPARTS: dict[str, Function] = {
     op_type: function
-    for family in (elementwise, images, learning, movement, reductions)
+    for family in (elementwise, images, learning, movement, recurrent, reductions, writing)
     for op_type, function in family.ROWS.items()
 }

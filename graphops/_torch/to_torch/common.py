@@ -38,6 +38,10 @@ def in_steps(function: Function) -> Function:
     return counterpart
 
 
+def from_end(index: Tensor, size: int) -> Tensor:
+    return torch.where(index < 0, index + size, index).long()
+
+
 def from_int64(y: Tensor, dtype: torch.dtype) -> Tensor:
     """For an index, or an integer total, which PyTorch always gives as int64."""
     return y.to(dtype) if y.dtype == torch.int64 else y

@@ -9,7 +9,17 @@ import torch
 import torch.nn.functional as F
 
 from ..arrays import TORCH_DTYPES
-from .common import Rows, Tensor, alike, channels_first, from_int64, in_layout, like, only_if
+from .common import (
+    Rows,
+    Tensor,
+    alike,
+    channels_first,
+    from_end,
+    from_int64,
+    in_layout,
+    like,
+    only_if,
+)
 
 
 def _reshape(x: Tensor, *, shape: Sequence[int]) -> Tensor:
@@ -62,12 +72,8 @@ def _diag(x: Tensor, *, offset: int, padding_value: float) -> Tensor:
     return x.new_full((size, size), padding_value).diagonal_scatter(x.flatten(), offset)
 
 
-def _from_end(index: Tensor, size: int) -> Tensor:
-    return torch.where(index < 0, index + size, index).long()
-
-
 def _select(x: Tensor, index: Tensor, axis: int) -> Tensor:
-    return x.index_select(axis, _from_end(index.flatten(), x.shape[axis]))
+    return x.index_select(axis, from_end(index.flatten(), x.shape[axis]))
 
 
 def _gather(x: Tensor, index: Tensor, *, axis: int) -> Tensor:
@@ -92,7 +98,7 @@ def _scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 
 
 def _scatter(x: Tensor, ids: Tensor, updates: Tensor, *, overwrite: bool) -> Tensor:
-    ids = _from_end(ids.flatten(), len(x))
+    ids = from_end(ids.flatten(), len(x))
     updates = updates.to(x.dtype)
     updates = updates.reshape(len(ids), *x.shape[1:])
     if overwrite:
@@ -155,6 +161,7 @@ def _linspace(start: Tensor, stop: Tensor, num: Tensor, *, dtype: Any) -> Tensor
 ROWS: Rows = {
     "reshape2": _reshape,
     "flatten_contiguous_range": lambda x, start_axis, stop_axis: x.flatten(start_axis, stop_axis),
+    "flatten2": lambda x, axis: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "squeeze2": _squeeze,
     "unsqueeze2": lambda x, axes: reduce(torch.unsqueeze, axes, x),
     "concat": lambda xs, axis: torch.cat(xs, axis),
@@ -189,7 +196,7 @@ ROWS: Rows = {
     "scatter": _scatter,
     "scatter_nd_add": _scatter_nd_add,
     "take_along_axis": lambda x, index, Axis: x.take_along_dim(
-        _from_end(index, x.shape[Axis]), Axis
+        from_end(index, x.shape[Axis]), Axis
     ),
     "where_index": torch.nonzero,
     "assign_value": _assign_value,
