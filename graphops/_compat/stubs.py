@@ -2,8 +2,10 @@
 
 import inspect
 import sys
+import unittest
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import wraps
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -44,18 +46,26 @@ class Stub(ModuleType):
         vars(self)[name] = child = Stub(f"{self.__name__}.{name}", self.__supplied)
         return child
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Callable[..., NoReturn]:
-        """As a decorator it skips only the function, not the file."""
+    def __call__(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        """A decorator, or an object made on import, skips only its users, not the file."""
         __tracebackhide__ = True
         if len(args) == 1 and not kwargs and inspect.isfunction(args[0]):
             return wraps(args[0])(lambda *args, **kwargs: unsupported(self.__name__))
+        is_class = self.__name__.rpartition(".")[2][0].isupper()
+        if is_class and sys._getframe(1).f_code.co_name == "<module>":
+            return Stub(f"{self.__name__}()", {})
         unsupported(self.__name__)
 
     def __bool__(self) -> NoReturn:
         unsupported(self.__name__)
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
-        """A file can define a subclass. Making an instance skips."""
+        """A file can define a subclass. Making an instance skips, as do a test class's tests."""
+        if self.__name__.startswith("test_"):
+            skipped = unittest.skip(f"graphops does not support {self.__name__}")
+            # `runTest` stands for the tests that would have been inherited.
+            base = type(self.__name__, (unittest.TestCase,), {"runTest": lambda _: None})
+            return (skipped(base),)
         return (type(self.__name__, (), {"__new__": lambda *_, **__: unsupported(self.__name__)}),)
 
     def __instancecheck__(self, instance: object) -> bool:
@@ -68,7 +78,7 @@ class _Finder(MetaPathFinder, Loader):
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         parent = sys.modules.get(name.rpartition(".")[0])
-        if name in self._names or isinstance(parent, Stub):
+        if isinstance(parent, Stub) or any(fnmatchcase(name, each) for each in self._names):
             return ModuleSpec(name, self, is_package=True)
         return None
 
@@ -88,6 +98,7 @@ def install_modules(
     """Supply modules, as their members by their dotted names, until the run ends.
 
     They win over real ones, except for the `fallbacks`, whose names a project may use itself.
+    Those may be wildcards.
     """
     winners = supplied.keys() - fallbacks
     first, last = _Finder(supplied, winners), _Finder(supplied, fallbacks)

@@ -7,7 +7,9 @@ import numpy as np
 
 from .._arguments import alternatives
 from .._declare.attributes import Attribute, is_sequence
+from .._declare.gradient import GradientDef
 from .._declare.registry import find_op
+from .._declare.slots import GRAD, members
 from .._dtypes import float64, is_float
 from .._errors import BadValue, Unsupported, unknown_name
 from .._runtime.feeds import as_array
@@ -52,6 +54,8 @@ TENSOR_ATTRIBUTES = {
     "ShiftsTensor": "shifts",
     "StartsTensorList": "starts",
     "StartsTensor": "starts",
+    "StepsTensorList": "steps",
+    "StopUpdate": "stop_update",
     "StridesTensorList": "strides",
     "StridesTensor": "strides",
     "ValuesTensor": "values",
@@ -59,7 +63,15 @@ TENSOR_ATTRIBUTES = {
 }
 # These give the `out_h` and `out_w` of a resampling op.
 SIZE_TENSORS = ("OutSize", "SizeTensor")
-BOOKKEEPING_OUTPUTS = {"InnerCache", "ReserveSpace", "XShape"}
+# Outputs that only Paddle's own gradient kernels read, in a form of the device's choosing.
+BOOKKEEPING_OUTPUTS = {
+    "DropoutState",
+    "InnerCache",
+    "Reserve",
+    "ReserveSpace",
+    "WarpCTCGrad",
+    "XShape",
+}
 # Attributes that choose a backend or a strategy, and never change a result.
 SWITCHES = {
     "exhaustive_search",
@@ -87,16 +99,32 @@ class IgnoredAttribute(UserWarning):
     """A test sets an attribute that its op does not have."""
 
 
+def is_collective(op_type: str) -> bool:
+    return op_type.startswith(("c_", "mp_", "all_gather", "all_reduce", "all_to_all"))
+
+
+def why_missing(op_type: str) -> str:
+    if is_collective(op_type):
+        return f"graphops does not support collective ops, such as {op_type}"
+    if op_type.startswith(("lod_", "sequence_")) and op_type != "sequence_mask":
+        return f"graphops does not support LoD tensors, which {op_type} is for"
+    return f"graphops does not support the op {op_type}"
+
+
 def translate(
     op_type: str, inputs: Named, attrs: dict[str, Any], outputs: Named
 ) -> tuple[str, Named, dict[str, Any], Named]:
     try:
         op = find_op(op_type)
     except BadValue:
-        raise Unsupported(f"graphops does not support the op {op_type}") from None
-    slots = {slot.name for slot in op.inputs}
+        raise Unsupported(why_missing(op_type)) from None
+    slots, results = ({slot.name for slot in side} for side in (op.inputs, op.outputs))
     attributes = {attribute.name: attribute for attribute in op.attributes}
-    inputs, attrs = dict(inputs), _merge_values(attrs)
+    # A test may also list an output among the inputs, to give it memory.
+    inputs = {slot: pairs for slot, pairs in inputs.items() if slot not in results - slots}
+    attrs = _merge_values(attrs)
+    if isinstance(op, GradientDef):
+        inputs, outputs = _gradient_slots(op, inputs, outputs)
 
     for slot, names in TENSOR_ATTRIBUTES.items():
         for name in attributes.keys() & names.split():
@@ -125,9 +153,24 @@ def translate(
         elif isinstance(attrs[name], str) and attrs[name] == "AnyLayout":
             attrs[name] = None
 
-    extra = BOOKKEEPING_OUTPUTS - {slot.name for slot in op.outputs}
+    extra = BOOKKEEPING_OUTPUTS - results
     outputs = {slot: pairs for slot, pairs in outputs.items() if slot not in extra}
     return op.type, inputs, attrs, outputs
+
+
+def _gradient_slots(op: GradientDef, inputs: Named, outputs: Named) -> tuple[Named, Named]:
+    """`DX` is `X@GRAD`. Paddle leaves out an input that no gradient depends on, so it is zeros."""
+    names = {slot.name for slot in (*op.inputs, *op.outputs)}
+    spelt = {"D" + name.removesuffix(GRAD): name for name in names if name.endswith(GRAD)}
+    inputs, outputs = (
+        {slot if slot in names else spelt.get(slot, slot): pairs for slot, pairs in side.items()}
+        for side in (inputs, outputs)
+    )
+    for slot in op.forward.inputs:
+        if slot.name not in inputs and (pairs := outputs.get(slot.name + GRAD)):
+            dtype = np.asarray(members(inputs)[0][1]).dtype
+            inputs[slot.name] = [(name, np.zeros(np.shape(dx), dtype)) for name, dx in pairs]
+    return inputs, outputs
 
 
 def _merge_values(given: dict[str, Any]) -> dict[str, Any]:
@@ -142,6 +185,8 @@ def _merge_values(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _numbers(pairs: list[tuple[str, Any]]) -> list[Any]:
+    if any(value is None for _, value in pairs):
+        raise Unsupported("graphops does not support a variable as an attribute")
     arrays = [as_array(np.asarray(value)) for _, value in pairs]
     wide = [x.astype(float64) if is_float(x.dtype) else x for x in arrays]
     return [number for x in wide for number in x.ravel().tolist()]

@@ -3,12 +3,13 @@
 import pytest
 
 from ..stubs import install_modules
-from . import hooks
+from . import descs, hooks
 from .modules import FALLBACKS, MODULES
 from .neighbours import Neighbours
 
 
 def install(config: pytest.Config) -> None:
     install_modules(config, MODULES, FALLBACKS)
+    descs.install(config)
     config.pluginmanager.register(hooks)
     config.pluginmanager.register(Neighbours())

@@ -11,9 +11,10 @@ from typing import Any
 
 from ... import testing
 from ..._declare.opdef import OpDef
-from ..._declare.registry import find_op
+from ..._declare.registry import all_ops, find_op
 from ..._declare.slots import members
-from ..._dtypes import INDICES, DType, bool_, claimed_by_default, is_float
+from ..._dtypes import INDICES, DType, as_dtype, bool_, claimed_by_default, float32, is_float
+from ..._paddle.translate import is_collective, why_missing
 from ...testing._calls.instance import instantiate
 from ...testing._cases.case import Case
 from .places import Device
@@ -47,8 +48,17 @@ def _is_usual(op: OpDef, dtype: DType) -> bool:
     """Files for float ops expect no narrow integers, and no integers that become floats."""
     if dtype not in (bool_, *INDICES) or not op.samples:
         return False
+    return not any(map(is_float, _result_dtypes(op, dtype)))
+
+
+def _result_dtypes(op: OpDef, dtype: DType) -> set[DType]:
     instance = instantiate(op, Case("sample", op.samples[:1], is_declared=True), dtype, seed=0)
-    return not any(is_float(y.dtype) for y in members(instance.invocation.outputs))
+    return {y.dtype for y in members(instance.invocation.outputs)}
+
+
+def _is_predicate(op_name: str) -> bool:
+    op = all_ops().get(op_name)
+    return bool(op and op.samples and _result_dtypes(op, op.dtypes[-1]) == {bool_})
 
 
 def create_test_class(
@@ -61,16 +71,21 @@ def create_test_class(
 ) -> None:
     version = get_xpu_device_version()
     excluded = version in ignore_device_version or version not in (test_device_version or [version])
+    reason = f"it is not for {version.name}"
+    # These tests start processes of their own, where there are no stubs to skip them.
+    if is_collective(op_name := getattr(test_class(), "op_name", "")):
+        excluded, reason = True, why_missing(op_name)
+    # Every file is written for float32, unless its op gives truth values, so an error is its own.
+    is_meant = as_dtype(test_type) == float32 and not _is_predicate(op_name)
     classes: dict[str, Any] = {"__name__": func_globals.get("__name__", test_class.__module__)}
     testing.create_test_class(classes, test_class, test_type)
     del classes["__name__"]
     for name, case in classes.items():
         siblings = _siblings.setdefault((test_class, name.rpartition("_")[0]), [])
         siblings.append(case)
-        # Every file is written for float32, so an error there is the file's own.
-        if issubclass(case, unittest.TestCase) and case.in_type_str != "float32":
+        if issubclass(case, unittest.TestCase) and not is_meant:
             case.setUp = _guarded(case, siblings)
-        func_globals[name] = unittest.skipIf(excluded, f"it is not for {version.name}")(case)
+        func_globals[name] = unittest.skipIf(excluded, reason)(case)
 
 
 _siblings: dict[tuple[type, str], list[Any]] = {}

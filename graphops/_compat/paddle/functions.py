@@ -5,13 +5,14 @@ Each entry has Paddle's parameters and defaults, without the trailing `name`.
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ... import ops, optimizer
-from ..._dtypes import FLOATS, is_float, names
+from ..._dtypes import FLOATS, INDICES, is_float, names
 from ..._errors import BadDType, BadType, BadValue, unknown_name
 from ..._paddle.names import KEYWORDS
 from ..._program.parameters import create_parameter
@@ -21,7 +22,9 @@ from .static import dtype_or_default, dygraph, mode
 
 Function = Callable[..., Any]
 # The parameters that take tensors. Paddle also takes one for most others, as graphops does not.
-_TENSORS = {"condition", "index", "input", "inputs", "label", "logits", "mask", "output", "x", "y"}
+_TENSORS = re.compile(
+    r"condition|index|inputs?|label|logits|mask|output|running_\w+|x|y|\w*(bias|weight)|ln._scale"
+)
 # Elsewhere Paddle refuses an array or a number for a tensor, where graphops takes it.
 _TAKE_CONSTANTS = {"paddle.assign", "paddle.pow"}
 
@@ -44,9 +47,10 @@ def _api(path: str, function: Function) -> Function:
         if len(args) > len(signature.parameters):
             unsupported(f"{len(args)} arguments in {path}")
         for parameter, value in signature.bind(*args, **kwargs).arguments.items():
-            if parameter not in _TENSORS and _has_variable(value):
+            is_tensor = _TENSORS.fullmatch(parameter)
+            if not is_tensor and _has_variable(value):
                 unsupported(f"a tensor as {parameter} in {path}")
-            if parameter in _TENSORS and path not in _TAKE_CONSTANTS and _has_constant(value):
+            if is_tensor and path not in _TAKE_CONSTANTS and _has_constant(value):
                 raise BadDType(f"{path}: {parameter} must be a Variable, got {value!r:.40}")
         try:
             result = function(*args, **kwargs)
@@ -80,6 +84,18 @@ def _binary(name: str) -> Function:
     return lambda x, y: getattr(ops, name)(x, y)
 
 
+def _method(name: str) -> Function:
+    """A function whose parameters are those of the Variable's method of that name."""
+    method = getattr(Variable, name)
+    own, *others = inspect.signature(method).parameters.values()
+
+    def function(x: Variable, *args: Any, **kwargs: Any) -> Any:
+        return method(x, *args, **kwargs)
+
+    vars(function)["__signature__"] = inspect.Signature([own.replace(name="x"), *others])
+    return function
+
+
 def _reduction(name: str) -> Function:
     return lambda x, axis=None, keepdim=False: getattr(ops, name)(
         x, dim=[] if axis is None else axis, keep_dim=keepdim
@@ -90,6 +106,13 @@ def _floats(x: Any) -> Any:
     if isinstance(x, Variable) and not is_float(x.dtype):
         raise BadDType(f"x must be one of {names(FLOATS)}, got {x.dtype}")
     return x
+
+
+def _wide(inputs: Any) -> Any:
+    for x in inputs if isinstance(inputs, list | tuple) else [inputs]:
+        if isinstance(x, Variable) and x.dtype not in (*FLOATS, *INDICES):
+            raise BadDType(f"inputs must be one of {names((*FLOATS, *INDICES))}, got {x.dtype}")
+    return inputs
 
 
 def _cast(x: Any, dtype: Any) -> Any:
@@ -126,20 +149,101 @@ def _cross_entropy(input: Any, label: Any, *, reduction: str = "mean") -> Any:
     return total / counted if reduction == "mean" else total
 
 
-_UNARY = """abs atan bitwise_not ceil cos exp floor isfinite isinf isnan log log10 log1p log2
-    logical_not reciprocal round rsqrt sign sin sqrt square tanh"""
-_BINARY = """add bitwise_and bitwise_or bitwise_xor bmm divide equal floor_divide greater_equal
-    greater_than less_equal less_than logical_and logical_or logical_xor maximum minimum multiply
-    not_equal remainder subtract"""
+def _batch_norm(
+    x: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+) -> Any:
+    y, mean, variance, *_ = ops.batch_norm(
+        *(x, weight, bias, running_mean, running_var),
+        momentum=momentum,
+        epsilon=epsilon,
+        data_layout="NCHW" if data_format[1] == "C" else "NHWC",
+        use_global_stats=not training if use_global_stats is None else use_global_stats,
+    )
+    ops.assign(mean, out=running_mean)
+    ops.assign(variance, out=running_var)
+    return y
+
+
+def _layer_norm(
+    x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, epsilon: float = 1e-5
+) -> Any:
+    shape = tuple(np.ravel(normalized_shape).tolist())
+    if x.shape[-len(shape) :] != shape:
+        raise BadValue(f"normalized_shape {list(shape)} is not the end of {list(x.shape)}")
+    return ops.layer_norm(x, weight, bias, epsilon=epsilon, begin_norm_axis=-len(shape))[0]
+
+
+def _dropping(mode: str) -> Any:
+    return mode.replace("downscale", "downgrade")
+
+
+def _dropout(
+    x: Any, p: float = 0.5, *, training: bool = True, mode: str = "upscale_in_train"
+) -> Any:
+    way = _dropping(mode)
+    return ops.dropout(x, dropout_prob=p, is_test=not training, dropout_implementation=way)[0]
+
+
+def _fused_feedforward(
+    x: Any,
+    linear1_weight: Any,
+    linear2_weight: Any,
+    linear1_bias: Any = None,
+    linear2_bias: Any = None,
+    ln1_scale: Any = None,
+    ln1_bias: Any = None,
+    ln2_scale: Any = None,
+    ln2_bias: Any = None,
+    dropout1_rate: float = 0.5,
+    dropout2_rate: float = 0.5,
+    activation: Any = "relu",
+    ln1_epsilon: float = 1e-5,
+    ln2_epsilon: float = 1e-5,
+    pre_layer_norm: bool = False,
+    training: bool = True,
+    mode: str = "upscale_in_train",
+) -> Any:
+    return ops.fused_feedforward(
+        *(x, linear1_weight, linear2_weight, linear1_bias, linear2_bias),
+        *(ln1_scale, ln1_bias, ln2_scale, ln2_bias),
+        dropout1_rate=dropout1_rate,
+        dropout2_rate=dropout2_rate,
+        act_method=activation,
+        ln1_epsilon=ln1_epsilon,
+        ln2_epsilon=ln2_epsilon,
+        pre_layer_norm=pre_layer_norm,
+        is_test=not training,
+        dropout1_implementation=_dropping(mode),
+        dropout2_implementation=_dropping(mode),
+    )
+
+
+_UNARY = """abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh digamma erf erfinv exp
+    expm1 floor isfinite isinf isnan lgamma log log10 log1p log2 logical_not reciprocal round rsqrt
+    sign sin sinh sqrt square tan tanh trunc"""
+_BINARY = """add atan2 bitwise_and bitwise_or bitwise_xor bmm divide equal floor_divide fmax fmin
+    greater_equal greater_than heaviside less_equal less_than logical_and logical_or logical_xor
+    maximum minimum multiply not_equal remainder subtract"""
+_METHODS = "clip expand flatten split squeeze tile unsqueeze"
 _TENSOR: dict[str, Function] = {
     **{name: _unary(name) for name in _UNARY.split()},
     **{name: _binary(name) for name in _BINARY.split()},
+    **{name: _method(name) for name in _METHODS.split()},
     **{name: _reduction(name) for name in ("all", "amax", "amin", "any", "max", "min", "prod")},
-    "add_n": lambda inputs: ops.add_n(inputs),
+    "add_n": lambda inputs: ops.add_n(_wide(inputs)),
     "assign": _assign,
     "cast": _cast,
     "concat": lambda x, axis=0: ops.concat(x, axis=axis),
-    "fill_constant": lambda shape, dtype, value: _full(shape, value, dtype),
+    "fill_constant": lambda shape, dtype, value, force_cpu=False: _full(shape, value, dtype),
     "flip": lambda x, axis: ops.flip(x, axis=axis),
     "full": _full,
     "gather": lambda x, index, axis=None: ops.gather(x, index, axis=axis),
@@ -197,10 +301,16 @@ FUNCTIONAL = _exposed(
     "paddle.nn.functional",
     {
         **_ACTIVATIONS,
+        "batch_norm": _batch_norm,
         "cross_entropy": _cross_entropy,
+        "dropout": _dropout,
+        "layer_norm": _layer_norm,
+        "linear": lambda x, weight, bias=None: x @ weight if bias is None else x @ weight + bias,
+        "one_hot": lambda x, num_classes: ops.one_hot(x, depth=num_classes),
         "square_error_cost": lambda input, label: ops.square(input - label),
     },
 )
+FUSED = _exposed("paddle.incubate.nn.functional", {"fused_feedforward": _fused_feedforward})
 LAYERS = {name: _layer(name) for name in _LAYERS.split()}
 STATIC_NN = _exposed("paddle.static.nn", {"fc": _fc})
 OPTIMIZERS = _exposed(

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ..._arguments import entry_point
+from ..._errors import GraphOpsError
 from ..._paddle.names import KEYWORDS, MEMBERS
 from ..._program.operator import Operator
 from ..._program.program import Block, Program, program_guard
@@ -17,9 +20,9 @@ from ..session import chosen_place
 from .bfloat16 import encoder
 from .modules import FALLBACKS, MODULES
 from .places import Device
-from .static import Executor, mode
+from .static import Executor, Mode, mode
 
-_IS_STATIC = pytest.StashKey[bool]()
+_MODE = pytest.StashKey[Mode]()
 # Paddle's classes of these names have more members.
 _SMALLER = (Block, Executor, Operator, Optimizer, Program, Scope, ScopeTensor, Variable)
 _BAD_KEYWORD = re.compile(
@@ -46,10 +49,14 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     """Each file starts in dygraph mode, as it would in a process of its own."""
-    mode.is_static = False
+    _set_mode(Mode())
     report = yield
-    collector.stash[_IS_STATIC] = mode.is_static
+    collector.stash[_MODE] = replace(mode)
     return report
+
+
+def _set_mode(new: Mode) -> None:
+    vars(mode).update(vars(new))
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -69,8 +76,8 @@ def _is_helper(item: pytest.Item) -> bool:
 def _fresh_paddle(request: pytest.FixtureRequest) -> Iterator[None]:
     """A skip cuts a test short of its own tidying, so none inherits from another."""
     file = request.node.getparent(pytest.Module)
-    mode.is_static = file is not None and file.stash.get(_IS_STATIC, False)
-    encoder.was_used = False
+    _set_mode(file.stash.get(_MODE, Mode()) if file else Mode())
+    encoder.is_needed, encoder.was_used = getattr(request.cls, "in_type", None) is np.uint16, False
     with program_guard(Program(), Program()), scope_guard(Scope()):
         yield
 
@@ -96,6 +103,10 @@ def _missing_member(error: BaseException) -> str | None:
         owners = [cls.__name__ for cls in _SMALLER if isinstance(error.obj, cls)]
         if any(error.name in MEMBERS[owner] for owner in owners):
             return f"{type(error.obj).__name__}.{error.name}"
+    # `assertRaisesRegex` has met an error of the right class.
+    is_ours = isinstance(error, AssertionError) and isinstance(error.__context__, GraphOpsError)
+    if is_ours and str(error).endswith(f'" does not match "{error.__context__}"'):
+        return "Paddle's wording of errors"
     if isinstance(error, TypeError) and (match := _BAD_KEYWORD.match(str(error))):
         return f"{match[2]} in {match[1]}" if match[2] in KEYWORDS else None
     return None

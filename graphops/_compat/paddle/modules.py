@@ -11,7 +11,7 @@ from ..._paddle import dtypes
 from ..._program import backward, parameters, program, variable
 from ..._runtime import rng, scope
 from ..stubs import unsupported
-from . import cases, functions, helpers, op_test, places, static
+from . import cases, descs, functions, helpers, op_test, places, static
 from .bfloat16 import convert_float_to_uint16
 
 
@@ -48,7 +48,9 @@ _STATIC = {
     **_named(scope.Scope, scope.global_scope, scope.scope_guard, variable.Variable),
     **_named(static.Executor, static.data, static.program_guard, parameters.create_parameter),
 }
+_DEFAULT_DTYPE = _named(static.get_default_dtype, static.set_default_dtype)
 _FRAMEWORK = {
+    **_DEFAULT_DTYPE,
     **_STATIC,
     **_PLACES,
     **_BUILD,
@@ -70,15 +72,16 @@ _BASE = {
     ".dygraph.base": _DYGRAPH,
     ".executor": _STATIC,
     ".framework": _FRAMEWORK,
+    ".layer_helper": _named(descs.LayerHelper),
 }
 _PADDLE = {
     "paddle": {
         **_PLACES,
         **_BUILD,
         **_DTYPES,
+        **_DEFAULT_DTYPE,
         **functions.TENSOR,
         **_named(static.enable_static, static.disable_static, static.in_dynamic_mode, rng.seed),
-        "get_default_dtype": _always("float32"),
         "to_tensor": static.dygraph,
     },
     **{f"paddle.{base}{sub}": names for base in ("base", "fluid") for sub, names in _BASE.items()},
@@ -87,10 +90,12 @@ _PADDLE = {
     "paddle.framework.core": _CORE,
     "paddle.framework.core.VarDesc.VarType": dict(dtypes.VarType.__members__),
     "paddle.framework.dtype": _DTYPES,
+    "paddle.incubate.nn.functional": functions.FUSED,
     "paddle.nn": functions.LAYERS,
     "paddle.nn.functional": functions.FUNCTIONAL,
     "paddle.optimizer": functions.OPTIMIZERS,
-    "paddle.static": _STATIC,
+    "paddle.pir_utils": {"OldIrGuard": static.static_guard},
+    "paddle.static": {**_STATIC, **_named(static.setitem)},
     "paddle.static.nn": functions.STATIC_NN,
     "paddle.tensor": functions.TENSOR,
     "paddle_custom_device": {},
@@ -129,6 +134,7 @@ _HARNESS = {
 # Files of Paddle's source tree that a device's tests import, and often do not have beside them.
 FALLBACKS: dict[str, dict[str, Any]] = {
     "gradient_checker": {},
+    "test_*": {},
     "test_pool2d_op": _named(helpers.adaptive_start_index, helpers.adaptive_end_index),
     "test_softmax_op": _named(helpers.stable_softmax),
     "tests": {},

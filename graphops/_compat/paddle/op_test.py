@@ -17,7 +17,7 @@ from ...testing._calls.invocation import Invocation, run
 from ...testing._op_test import Description, Names, _locate, _mean_cotangents
 from ...testing._oracle.compare import Verdict
 from ..stubs import skip_unsupported, unsupported
-from .bfloat16 import as_fetched, encoder
+from .bfloat16 import as_fetched, require_real_bfloat16
 from .places import Device, resolve
 
 __unittest = True
@@ -129,25 +129,17 @@ class OpTest(testing.OpTest):
         return super()._supporting(resolve(place), invocation)
 
     def _require(self, verdict: Verdict, invocation: Invocation, where: str) -> None:
+        # This never excuses a kernel that the oracle faults.
         if verdict.problem and where in ("in self.outputs", "in user_defined_grads"):
-            self._require_real_bfloat16()
+            require_real_bfloat16()
         super()._require(verdict, invocation, where)
 
-    def _require_real_bfloat16(self) -> None:
-        """A file with no bfloat16 branch does integer arithmetic when `in_type` is uint16.
-
-        Its own values then mean nothing. This never excuses a kernel that the oracle faults.
-        """
-        if getattr(self, "in_type", None) is np.uint16 and not encoder.was_used:
-            self.skipTest("the test casts its numbers to uint16, which does not make them bfloat16")
-
     def _translate(self, description: Description) -> Description:
-        for side in ("inputs", "outputs"):
-            for value in _values(getattr(self, side, None) or {}):
-                if isinstance(value, tuple) and len(value) == 2 and len(value[1]):
-                    unsupported("LoD tensors")
-                if np.iscomplexobj(value[0] if isinstance(value, tuple) else value):
-                    unsupported("complex tensors")
+        inputs, outputs = (_values(getattr(self, x, None) or {}) for x in ("inputs", "outputs"))
+        if any(_needs_lod(value, inputs) for value in inputs):
+            unsupported("LoD tensors")
+        if any(np.iscomplexobj(x[0] if isinstance(x, tuple) else x) for x in (*inputs, *outputs)):
+            unsupported("complex tensors")
         with skip_unsupported():
             return Description(*translate(*description))
 
@@ -155,7 +147,7 @@ class OpTest(testing.OpTest):
         try:
             description, invocation = super()._invocation()
         except BadValue:
-            self._require_real_bfloat16()
+            require_real_bfloat16()
             raise
         outputs = dict(description.outputs)
         for slot, ys in invocation.outputs.items():
@@ -183,6 +175,14 @@ def _values(slots: Mapping[str, Any]) -> list[Any]:
     groups = {slot: x if isinstance(x, list) else [(slot, x)] for slot, x in slots.items()}
     pairs = [pair for pair in members(groups) if isinstance(pair, tuple)]
     return [value for _, value in pairs if value is not None]
+
+
+def _needs_lod(value: Any, inputs: Sequence[Any]) -> bool:
+    """Not if another input has the same lengths, as RoisNum does: the op then reads that."""
+    if not (isinstance(value, tuple) and len(value) == 2 and len(value[1])):
+        return False
+    dense = (x for x in inputs if isinstance(x, np.ndarray) and x.dtype.kind == "i")
+    return len(value[1]) > 1 or not any(np.array_equal(x, value[1][0]) for x in dense)
 
 
 def _leading_dtype(slots: Mapping[str, Any]) -> Any:

@@ -1,26 +1,31 @@
 """`paddle.static`, where it differs from graphops' own Programs."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
+from ... import ops
 from ..._dtypes import DType, float32
 from ..._paddle.dtypes import dtype_of
 from ..._program import program
-from ..._program.program import Program
+from ..._program.program import Program, default_main_program
 from ..._program.variable import Variable
 from ..._runtime import executor
 from ..._runtime.rng import seed
 from ..._runtime.scope import Scope
 from ..stubs import skip_unsupported, unsupported
-from .bfloat16 import as_fetched
+from .bfloat16 import as_fetched, require_real_bfloat16
 from .places import resolve
 
 
 @dataclass
 class Mode:
     is_static: bool = False
+    default_dtype: DType = float32
 
 
 mode = Mode()
@@ -62,7 +67,15 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 def dtype_or_default(spelling: Any) -> DType:
     with skip_unsupported():
         dtype = dtype_of(spelling)
-    return float32 if dtype is None else dtype
+    return mode.default_dtype if dtype is None else dtype
+
+
+def get_default_dtype() -> str:
+    return mode.default_dtype.name
+
+
+def set_default_dtype(d: Any) -> None:
+    mode.default_dtype = dtype_or_default(d)
 
 
 def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: int = 0) -> Variable:
@@ -73,6 +86,12 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: i
     x = program.data(name, shape, dtype_or_default(dtype))
     x.stop_gradient = True
     return x
+
+
+def setitem(x: Variable, index: Any, value: Any) -> Variable:
+    copy: Variable = ops.assign(x)
+    copy[index] = value
+    return copy
 
 
 class Executor:
@@ -94,4 +113,24 @@ class Executor:
     ) -> list[Any]:
         if program is not None and (first_seed := vars(program).pop("random_seed", 0)):
             seed(first_seed)
+        if isinstance(feed, Mapping):
+            feed = _known(feed, program or default_main_program())
+            if any(isinstance(x, np.ndarray) and x.dtype == np.uint16 for x in feed.values()):
+                require_real_bfloat16()
         return [*map(as_fetched, self._executor.run(program, feed, fetch_list, scope=scope))]
+
+
+def _known(feed: Mapping[str, Any], main: Program) -> dict[str, Any]:
+    """Paddle only warns of a feed that the Program lacks."""
+    variables = main.global_block().vars
+    for name in feed.keys() - variables.keys():
+        warnings.warn(f"the Program has no variable {name!r} to feed", stacklevel=3)
+    return {name: _fitted(x, variables[name]) for name, x in feed.items() if name in variables}
+
+
+def _fitted(value: Any, variable: Variable) -> Any:
+    """Paddle checks only the axes that a feed has, so a vector may be fed for a column."""
+    if not (isinstance(value, np.ndarray) and value.ndim and variable._declared):
+        return value
+    missing = variable._declared.shape[value.ndim :]
+    return value.reshape(*value.shape, *missing) if set(missing) == {1} else value

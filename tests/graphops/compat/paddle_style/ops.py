@@ -10,11 +10,14 @@ from npu_utils import check_run_big_shape_test
 from op_test import convert_float_to_uint16, convert_uint16_to_float
 from op_test_xpu import XPUOpTest
 from paddle.base import core
+from paddle.base.layer_helper import LayerHelper
 from paddle.base.no_such_module import anything
+from test_absent_op import TestAbsent as Absent
 from tests.op_test import OpTest
 
 paddle.enable_static()
 X = np.arange(1, 7, dtype="float32").reshape(2, 3) / 4
+FLAG = paddle.utils.Flag("made on import")
 NPU = paddle.CustomPlace("npu", 0)
 
 
@@ -85,9 +88,9 @@ class TestSpelling(OpTest):
     def test_fractions_are_not_cut_to_fit(self):
         self.check("assign", {"X": np.ones(2, "int32")}, {}, {"Out": np.full(2, 1.5)})
 
-    @expect("skipped", "the op warpctc")
+    @expect("skipped", "the op beam_search")
     def test_unknown_op(self):
-        self.check("warpctc", {"X": X}, {}, {"Out": X})
+        self.check("beam_search", {"X": X}, {}, {"Out": X})
 
     @expect("skipped", "complex64")
     def test_complex_dtype_code(self):
@@ -96,6 +99,22 @@ class TestSpelling(OpTest):
     @expect("skipped", "LoD")
     def test_lod(self):
         self.check("assign", {"X": (X, [[1, 1]])}, {}, {"Out": X})
+
+    @expect("skipped", "LoD tensors, which sequence_conv is for")
+    def test_an_op_on_sequences(self):
+        self.check("sequence_conv", {"X": X}, {}, {"Out": X})
+
+    def test_lengths_that_an_input_repeats_and_those_of_an_output(self):
+        inputs = {"X": (X, [[2, 0]]), "RepeatsTensor": np.array([2, 0])}
+        self.check("repeat_interleave", inputs, {}, {"Out": (X[[0, 0]], [[2]])})
+
+    def test_an_output_among_the_inputs(self):
+        self.check("square", {"X": X, "Out": -X}, {}, {"Out": X * X})
+
+    def test_a_gradient_op(self):
+        g = X @ X.T
+        outputs = {"DX": g @ X, "DY": X.T @ g, "DBias": g.sum(0)}
+        self.check("fused_gemm_epilogue_grad", {"DOut": g, "X": X, "Y": X.T}, {}, outputs)
 
 
 class Square(XPUOpTestWrapper):
@@ -176,7 +195,7 @@ class TestApi(unittest.TestCase):
         assert set(get_xpu_op_support_types("exp")) == floats
         assert set(get_xpu_op_support_types("abs")) == floats | {"int32", "int64"}
         assert "uint8" in get_xpu_op_support_types("bitwise_not")
-        assert get_xpu_op_support_types("warpctc") == ["float32"]
+        assert get_xpu_op_support_types("beam_search") == ["float32"]
 
     def test_static_graph(self):
         x = paddle.static.data("x", [None, 3])
@@ -258,3 +277,107 @@ class TestApi(unittest.TestCase):
     @check_run_big_shape_test()
     def test_big(self):
         raise AssertionError
+
+
+class TestByHand(unittest.TestCase):
+    def run_it(self, y, **feed):
+        return paddle.static.Executor(NPU).run(feed=feed, fetch_list=[y])[0].tolist()
+
+    def test_append_op_takes_paddles_spelling(self):
+        with paddle.pir_utils.OldIrGuard():
+            x, helper = paddle.static.data("x", [2]), LayerHelper("cast")
+            y = helper.create_variable_for_type_inference("int32")
+            attrs = {"in_dtype": 5, "out_dtype": 2, "use_mkldnn": False}
+            with self.assertWarnsRegex(UserWarning, "unknown slot 'Extra'"):
+                op = helper.append_op("cast", {"X": x, "Extra": x}, {"Out": y}, attrs)
+            op.desc.infer_shape(x.block.desc)
+        assert self.run_it(y, x=np.float32([1.5, -2.5])) == [1, -2]
+
+    @expect("skipped", "a variable as an attribute")
+    def test_append_op_with_a_variable_as_an_attribute(self):
+        x = paddle.ones([1], "int32")
+        x.block.append_op("reshape2", {"X": x, "ShapeTensor": x})
+
+    def test_feeds_that_paddle_lets_pass(self):
+        x = paddle.static.data("x", [-1, 1])
+        with self.assertWarnsRegex(UserWarning, "no variable 'other'"):
+            assert self.run_it(x + x, x=np.float32([1, 2]), other=X) == [[2], [4]]
+        with self.assertRaisesRegex(ValueError, "does not match"):
+            self.run_it(x + x, x=X)
+
+    def test_setitem_leaves_its_argument(self):
+        x = paddle.ones([3])
+        assert self.run_it(paddle.static.setitem(x, 1, 5.0) + x) == [2, 6, 2]
+
+    def test_layers_as_functions(self):
+        x, ones = paddle.assign(np.float32([[1, 3]])), paddle.ones([2])
+        assert self.run_it(F.batch_norm(x, ones, ones * 4, epsilon=0.0)) == [[0, 1]]
+        assert self.run_it(F.layer_norm(x, 2, bias=ones, epsilon=0.0)) == [[0, 2]]
+        kept = F.dropout(x, 0.5, training=False, mode="downscale_in_infer")
+        assert self.run_it(paddle.clip(paddle.flatten(x=kept), max=1.0)) == [0.5, 1]
+
+    def test_the_default_dtype_is_a_tests_own(self):
+        assert paddle.get_default_dtype() == "float32"
+        paddle.set_default_dtype("float64")
+        assert paddle.ones([1]).dtype == np.float64
+
+    test_the_default_dtype_again = test_the_default_dtype_is_a_tests_own
+
+    @expect("skipped", "Paddle's wording of errors")
+    def test_other_words(self):
+        with self.assertRaisesRegex(ValueError, "Broadcast dimension mismatch"):
+            paddle.ones([2]) + paddle.ones([3])
+
+    @expect("failed", "not raised")
+    def test_no_error_at_all(self):
+        with self.assertRaisesRegex(ValueError, "Broadcast dimension mismatch"):
+            paddle.ones([2]) + paddle.ones([2])
+
+    @expect("skipped", "paddle.utils.Flag().get")
+    def test_an_object_made_on_import(self):
+        FLAG.get()
+
+
+@expect("skipped", "test_absent_op.TestAbsent")
+class TestInherited(Absent):
+    pass
+
+
+del Absent
+
+
+class Collective(XPUOpTestWrapper):
+    op_name = "c_concat"
+
+    @expect("skipped", "collective ops")
+    class TestCollective(unittest.TestCase):
+        def test(self):
+            self.fail("it would start processes")
+
+
+class Logical(XPUOpTestWrapper):
+    op_name = "logical_not"
+
+    class TestLogical(unittest.TestCase):
+        def setUp(self):
+            type(self).expected = (
+                ("passed", "") if self.in_type is np.int32 else ("skipped", "setUp")
+            )
+            self.x = np.random.randint(1, 2, 3, self.in_type)
+
+        def test(self):
+            assert self.x.all()
+
+
+class Fed(XPUOpTestWrapper):
+    @expect("skipped", "casts its numbers to uint16")
+    class TestFed(unittest.TestCase):
+        def test(self):
+            x = paddle.static.data("x", [2, 3], self.in_type)
+            paddle.static.Executor(NPU).run(feed={"x": X.astype(self.in_type)}, fetch_list=[x])
+
+
+create_test_class(globals(), Collective, "float32")
+create_test_class(globals(), Logical, "int32")
+create_test_class(globals(), Logical, "float32")
+create_test_class(globals(), Fed, "bfloat16")
