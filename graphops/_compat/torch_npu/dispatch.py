@@ -6,19 +6,17 @@ Kernels are functional. The in-place and `out=` forms of an op copy the result t
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
-from ..._torch.from_aten.schema import Op, name_of, overloads, parameters
+from ..._torch.from_aten.schema import Op, functional_form, name_of, overloads, parameters
 from ..stubs import unsupported
 from . import internals
 from .kernels import KERNELS
 from .memory import on_device, resize
 
-# The `out=` form of a factory takes these from its target.
-_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # These fill any target that has as many elements as their result.
 _RANGES = ("arange", "linspace", "logspace")
 # A decomposition may call its own op, once per axis. That of a primitive op would never stop.
@@ -31,13 +29,13 @@ def install() -> None:
     internals.register_sparse_fallback(lambda *args, **kwargs: unsupported("sparse tensors"))
     for packet in {name.partition(".")[0] for name in KERNELS}:
         for op in (*overloads(packet), *overloads(f"{packet}_")):
-            if internals.has_generic_kernel(op) and name_of(_functional(op)) in KERNELS:
+            if internals.has_generic_kernel(op) and name_of(functional_form(op)) in KERNELS:
                 internals.register(op, partial(_call, op))
 
 
 def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    functional = _functional(op)
+    functional = functional_form(op)
     if functional is op:
         return _compute(op, args, kwargs)
     outs = [kwargs.pop(p.name) for p in parameters(op) if p.is_out]
@@ -76,24 +74,6 @@ def _compute(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if result is NotImplemented:
         unsupported(f"aten.{name_of(op)} with these arguments on the npu device")
     return result
-
-
-@cache
-def _functional(op: Op) -> Op:
-    """The form of the op that returns new tensors, or the op itself."""
-    packet = name_of(op).partition(".")[0]
-    base = packet.replace("__i", "__", 1) if packet.startswith("__") else packet.removesuffix("_")
-    if base == packet and not any(p.is_out for p in parameters(op)):
-        return op
-    for other in (*overloads(f"{base}_functional"), *overloads(base)):
-        if not any(p.is_out for p in parameters(other)) and _inputs(other) == _inputs(op):
-            return other
-    return op
-
-
-def _inputs(op: Op) -> list[str]:
-    given = (p for p in parameters(op) if not (p.is_out or (p.is_keyword and p.name in _OPTIONS)))
-    return [p.type for p in given]
 
 
 def _adapted(op: Op, result: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

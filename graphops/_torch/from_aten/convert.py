@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ... import ops
 from ..._dtypes import Array, DType, compute_type
 from ..._errors import BadDType, Unsupported
 from ..._program.program import data
@@ -13,23 +14,30 @@ from ..._program.variable import Variable
 from .schema import Op, Parameter, parameters
 from .table import Converter, own_dtype
 
+# What a Program holds in a Variable.
+SYMBOLIC = torch.Tensor, torch.SymInt, torch.SymFloat
+
 
 def convert(
     converter: Converter,
     meta_args: tuple[Any, ...],
     inputs: Sequence[Variable],
-    constants: dict[str, Array],
+    constants: dict[str, Array] | None = None,
+    likes: list[torch.Tensor] | None = None,
 ) -> tuple[Any, list[torch.Tensor]]:
     """The results, nested as PyTorch's are, and a meta tensor for each unless the op `infers`.
 
-    `meta_args` are all the arguments, with a meta tensor for each of `inputs`. A result has the
-    dtype and the elements of its meta tensor, and the caller gives it the shape. The numbers that
-    the Program must be fed are added to `constants`.
+    `meta_args` are all the arguments, with a meta tensor or a symbolic number for each of `inputs`.
+    A result has the dtype and the elements of its meta tensor, and the caller gives it the shape.
+    With `constants`, the Program takes its numbers as feeds, which are added there.
     """
     for number in leaves(meta_args, complex):
         raise Unsupported(f"complex numbers such as {number}")
-    likes = [] if converter.infers else leaves(_call_meta(converter.op, meta_args), torch.Tensor)
-    args = list(replace(meta_args, torch.Tensor, iter(inputs)))
+    if likes is None:
+        likes = leaves(
+            [] if converter.infers else _call_meta(converter.op, meta_args), torch.Tensor
+        )
+    args = list(replace(meta_args, SYMBOLIC, iter(inputs)))
     if converter.promoted:
         operands = [meta_args[i] for i in converter.promoted]
         compares = likes[0].dtype == torch.bool and len(operands) == 2
@@ -58,17 +66,19 @@ def _call_meta(op: Op, args: tuple[Any, ...]) -> Any:
     return op(*(x for p, x in named if not p.is_keyword), **keywords)
 
 
-def _operand(value: Any, dtype: DType, constants: dict[str, Array], *, rounds: bool) -> Any:
-    """A number is fed, so that one compiled kernel serves all its values."""
+def _operand(value: Any, dtype: DType, constants: dict[str, Array] | None, *, rounds: bool) -> Any:
+    """A number that is fed lets one compiled kernel serve all its values."""
     if value is None or isinstance(value, Variable):
         return None if value is None else value._as(dtype)
-    name = f"number{len(constants)}"
     with np.errstate(all="ignore"):
-        constants[name] = np.array(value).astype(dtype if rounds else compute_type(dtype))
-    return data(name, (), constants[name].dtype)
+        number = np.array(value).astype(dtype if rounds else compute_type(dtype))
+    if constants is None:
+        return ops.fill_constant(value=number.item(), dtype=number.dtype)
+    constants[name := f"number{len(constants)}"] = number
+    return data(name, (), number.dtype)
 
 
-def leaves(tree: Any, kind: type) -> list[Any]:
+def leaves(tree: Any, kind: type | tuple[type, ...]) -> list[Any]:
     if isinstance(tree, kind):
         return [tree]
     return (
@@ -76,7 +86,7 @@ def leaves(tree: Any, kind: type) -> list[Any]:
     )
 
 
-def replace(tree: Any, kind: type, values: Iterator[Any]) -> Any:
+def replace(tree: Any, kind: type | tuple[type, ...], values: Iterator[Any]) -> Any:
     if isinstance(tree, kind):
         return next(values)
     if isinstance(tree, list | tuple):

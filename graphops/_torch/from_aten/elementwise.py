@@ -89,6 +89,33 @@ converters(
     },
     promoted=(0, 1),
 )
+converters(
+    {
+        "add.Scalar": lambda x, y, alpha: ops.add(x, _times(y, alpha)),
+        "sub.Scalar": lambda x, y, alpha: ops.subtract(x, _times(y, alpha)),
+        "rsub.Scalar rsub.Tensor": lambda x, y, alpha: ops.subtract(y, _times(x, alpha)),
+        "mul.Scalar": ops.multiply,
+        "div.Scalar div.Scalar_mode": _divide,
+        "remainder.Scalar": ops.remainder,
+    },
+    promoted=(0, 1),
+    in_graphs=True,
+)
+# As decomposed, these have gradients that are NaN for large inputs, or that round more often.
+converters(
+    {
+        "elu": lambda x, alpha, scale, inner: (
+            ops.selu(x, scale=scale, alpha=alpha)
+            if inner == 1
+            else scale * ops.where(x > 0, x, ops.elu(x * inner, alpha=alpha))
+        ),
+        "celu": lambda x, alpha: ops.celu(x, alpha=alpha),
+        "log_sigmoid": ops.log_sigmoid,
+        "square": ops.square,
+    },
+    promoted=(0,),
+    in_graphs=True,
+)
 
 
 def _clamp(x: Variable, low: Variable | None, high: Variable | None) -> Variable:

@@ -1,13 +1,14 @@
 """Joining tensors, and indexing by tensors."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from ... import formula as f
 from ... import ops
 from ..._program.variable import Variable
-from .table import converters
+from ..._errors import Unsupported
+from .table import Size, converters, sizes_of
 
 
 def _concat(xs: list[Variable], dim: int) -> Any:
@@ -39,10 +40,18 @@ class _Selection(NamedTuple):
     layout: list[int]
 
 
+def _broadcast_sizes(xs: list[Variable]) -> list[Size]:
+    if all(-1 not in x.shape for x in xs):
+        return [*f.broadcast_shapes(*(x.shape for x in xs))]
+    return sizes_of(reduce(ops.add, xs))
+
+
 def _select(x: Variable, indices: Indices) -> _Selection:
     indexed = {axis: index for axis, index in enumerate(indices) if index is not None}
     others = [axis for axis in range(x.ndim) if axis not in indexed]
-    shape = f.broadcast_shapes(*(index.shape for index in indexed.values()))
+    if any(index.dtype == f.bool_ for index in indexed.values()):
+        raise Unsupported("indexing by a mask, which gives a shape that depends on the data")
+    shape = _broadcast_sizes([*indexed.values()])
     lead = min(indexed) if max(indexed) - min(indexed) < len(indexed) else 0
     rest = list(range(len(shape), len(shape) + len(others)))
     return _Selection(
@@ -65,14 +74,14 @@ def _index(x: Variable, indices: Indices) -> Any:
 def _index_put(x: Variable, indices: Indices, values: Variable, adds: bool) -> Any:
     order, leading, layout = _select(x, indices)
     x = ops.transpose(x, axis=order)
-    picked = (*leading[0].shape, *x.shape[len(leading) :])
+    picked = (*sizes_of(leading[0]), *sizes_of(x)[len(leading) :])
     if values.ndim > len(picked):
         values = ops.squeeze(values, axes=range(values.ndim - len(picked)))
     values = _transposed_back(ops.expand(values, shape=[picked[i] for i in layout]), layout)
     return _transposed_back(ops.index_put(x, leading, values, accumulate=adds), order)
 
 
-def _coordinates(index: Variable, dim: int, size: int) -> list[Variable]:
+def _coordinates(index: Variable, dim: int, size: Size) -> list[Variable]:
     """The element that each entry of a gather's or scatter's index stands for."""
     # PyTorch refuses a negative entry, so it is moved out of reach of counting from the end.
     index = ops.where(index < 0, index - size, index)
@@ -89,7 +98,7 @@ def _with_an_axis(x: Variable) -> Any:
 
 def _gather(x: Variable, dim: int, index: Variable, sparse_grad: bool) -> Any:
     x, index = _with_an_axis(x), _with_an_axis(index)
-    return _index(x, _coordinates(index, dim, x.shape[dim]))
+    return _index(x, _coordinates(index, dim, sizes_of(x)[dim]))
 
 
 def _scatter(x: Variable, dim: int, index: Variable, source: Any, adds: bool = False) -> Any:
@@ -98,10 +107,10 @@ def _scatter(x: Variable, dim: int, index: Variable, source: Any, adds: bool = F
         return x
     if isinstance(source, Variable):
         axes, starts = range(index.ndim), [0] * index.ndim
-        source = ops.slice(_with_an_axis(source), axes=axes, starts=starts, ends=index.shape)
+        source = ops.slice(_with_an_axis(source), axes=axes, starts=starts, ends=sizes_of(index))
     else:
         source = ops.fill_constant(value=source, dtype=x.dtype)
-    return _index_put(x, _coordinates(index, dim, x.shape[dim]), source, adds)
+    return _index_put(x, _coordinates(index, dim, sizes_of(x)[dim]), source, adds)
 
 
 def _search(
@@ -125,4 +134,23 @@ converters(
         "scatter_add": partial(_scatter, adds=True),
         "searchsorted.Tensor searchsorted.Scalar": _search,
     }
+)
+
+
+def _put(x: Variable, indices: Indices, values: Variable, adds: bool) -> Any:
+    """`x[mask] = 0` needs no shape that depends on the data."""
+    mask, *others = indices
+    if mask is None or mask.dtype != f.bool_ or others or values.ndim:
+        return _index_put(x, indices, values, adds)
+    mask = ops.unsqueeze(mask, axes=range(mask.ndim, x.ndim))
+    return ops.where(mask, x + values if adds else values, x)
+
+
+converters(
+    {
+        "_unsafe_index.Tensor": _index,
+        "index_put _unsafe_index_put": _put,
+        "index_select": lambda x, dim, index: ops.index_select(x, _with_an_axis(index), dim=dim),
+    },
+    in_graphs=True,
 )

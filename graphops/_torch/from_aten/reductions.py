@@ -9,7 +9,7 @@ import torch
 from ... import formula as f
 from ... import ops
 from ..._program.variable import Variable
-from .table import converters, own_dtype, unrounded
+from .table import converters, own_dtype, sizes_of, unrounded
 
 
 def _reducing(builder: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,9 +78,22 @@ def _norm(x: Variable, ord: float, dims: list[int]) -> Any:
 
 def _variance(x: Variable, dim: list[int] | None, correction: float | None, keepdim: bool) -> Any:
     x, axes = unrounded(x), f.axes_of(dim or None, x.ndim)
-    count = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    sizes = sizes_of(x)
+    count = math.prod(sizes[axis] for axis in axes) - (1 if correction is None else correction)
     deviations = x - ops.reduce_mean(x, dim=axes, keep_dim=True)
-    return ops.sum(ops.square(deviations), dim=axes) / max(count, 0)
+    return ops.sum(ops.square(deviations), dim=axes) / (count * (count > 0))
 
 
 converters({"var.correction": _variance})
+converters(
+    {
+        "sum": _reducing(ops.sum),
+        "mean": _reducing(ops.reduce_mean),
+        "softmax.int": lambda x, dim, dtype: ops.softmax(x, axis=dim),
+        "log_softmax.int": lambda x, dim, dtype: ops.log_softmax(x, axis=dim),
+        "logsumexp": lambda x, dims, keepdim: ops.logsumexp(x, axis=dims),
+    },
+    promoted=(0,),
+    in_graphs=True,
+)
+converters({"sort": lambda x, dim, down: ops.argsort(x, axis=dim, descending=down)}, in_graphs=True)

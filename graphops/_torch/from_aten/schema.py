@@ -4,8 +4,11 @@ import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from torch._decomp import decomposition_table
 
 Op: TypeAlias = Any
+# The `out=` form of a factory takes these from its target.
+_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 
 class Parameter(NamedTuple):
@@ -39,3 +42,33 @@ def parameters(op: Op) -> list[Parameter]:
         Parameter(x.name, str(x.type), x.default_value, x.kwarg_only, x.is_out)
         for x in op._schema.arguments
     ]
+
+
+@functools.cache
+def functional_form(op: Op) -> Op:
+    """The form of the op that returns new tensors, or the op itself."""
+    packet = name_of(op).partition(".")[0]
+    base = packet.replace("__i", "__", 1) if packet.startswith("__") else packet.removesuffix("_")
+    if base == packet and not any(p.is_out for p in parameters(op)):
+        return op
+    for other in (*overloads(f"{base}_functional"), *overloads(base)):
+        if not any(p.is_out for p in parameters(other)) and _inputs(other) == _inputs(op):
+            return other
+    return op
+
+
+def _inputs(op: Op) -> list[str]:
+    given = (p for p in parameters(op) if not (p.is_out or (p.is_keyword and p.name in _OPTIONS)))
+    return [p.type for p in given]
+
+
+def decomposition(op: Op) -> Any:
+    """A function that computes the op by calling simpler ones, or None."""
+    if op._can_decompose():
+        return op.decompose
+    # The table's functions call `prims`, each of which knows its op in ATen.
+    return decomposition_table.get(op) or getattr(op, "impl_aten", None)
+
+
+def is_in_place(op: Op) -> bool:
+    return bool(op._schema.is_mutable)

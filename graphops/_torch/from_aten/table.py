@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -14,6 +14,16 @@ from ..._program.variable import Variable
 from ..arrays import DTYPES
 from .schema import Op, find_op
 
+# A Variable where the feed decides it.
+Size: TypeAlias = Any
+
+
+class Like(NamedTuple):
+    """The type that PyTorch gives a result."""
+
+    shape: list[Size]
+    dtype: DType
+
 
 @dataclass(frozen=True)
 class Converter:
@@ -21,16 +31,20 @@ class Converter:
 
     PyTorch's meta function checks the arguments and gives each result's dtype and layout, unless
     the converter `infers` them itself. The `promoted` arguments first take the dtype that the op
-    computes in.
+    computes in. One that is `typed` takes the Like of its result before the arguments.
     """
 
     op: Op
     build: Callable[..., Any]
     promoted: tuple[int, ...]
     infers: bool
+    typed: bool
 
 
+# These can be a device's kernels.
 CONVERTERS: dict[str, Converter] = {}
+# These are for whole graphs: views, factories, and ops that PyTorch splits up before a device.
+GRAPH_CONVERTERS: dict[str, Converter] = {}
 
 
 def converters(
@@ -38,11 +52,18 @@ def converters(
     *,
     promoted: tuple[int, ...] = (),
     infers: bool = False,
+    typed: bool = False,
+    in_graphs: bool = False,
 ) -> None:
     """A key holds one or more names."""
+    table = GRAPH_CONVERTERS if in_graphs or typed else CONVERTERS
     for names, build in builds.items():
         for name in names.split():
-            CONVERTERS[name] = Converter(find_op(name), build, promoted, infers)
+            table[name] = Converter(find_op(name), build, promoted, infers, typed)
+
+
+def sizes_of(x: Variable) -> list[Size]:
+    return [ops.shape(x)[axis] if size < 0 else size for axis, size in enumerate(x.shape)]
 
 
 def own_dtype(dtype: torch.dtype) -> DType:
@@ -67,3 +88,9 @@ def derived(forward: Callable[..., Any], inputs: int = 1) -> Callable[..., Any]:
         return tuple(results) if inputs > 1 else results[0]
 
     return build
+
+
+def detached(x: Variable) -> Any:
+    y = ops.assign(x)
+    y.stop_gradient = True
+    return y
