@@ -1,6 +1,7 @@
 """graphops ops inside PyTorch, and PyTorch functions under the graphops checker."""
 
 from ._torch.checking import check_function
+from ._torch.kernels.check import assert_kernel, check_kernel
 from ._torch.library import custom_op
 
-__all__ = ["check_function", "custom_op"]
+__all__ = ["assert_kernel", "check_function", "check_kernel", "custom_op"]

@@ -19,7 +19,7 @@ from .._reports.findings import Findings
 from .._reports.known import DEFAULT_FILE, add_known_failures, read_known_failures
 from ..testing._calls.progress import Progress
 from ..testing._calls.report import Report, Result, outcome
-from .isolation import Event, Found, Planned, in_process, isolated
+from ..testing._isolation import Event, Found, Planned, in_process, isolated
 from .plan import add_selection, covers, options_of, plan
 
 # Reports are rewritten this often, so that even a run that is killed outright leaves them.

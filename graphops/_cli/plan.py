@@ -2,30 +2,24 @@
 
 import argparse
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._declare.registry import find_op
 from .._device.custom import collecting_rejections
 from .._dtypes import as_dtype
 from .._errors import BadValue
 from .._reports.known import KnownFailure
-from .._reports.setting import Setting, setting_of
+from .._reports.setting import setting_of
 from .._runtime.place import Place
 from ..testing._cases.select import select_cases
-from ..testing._check import Job, jobs_for
+from ..testing._check import jobs_for
+from ..testing._isolation import Plan
 from ..testing._options import Options
+from .kernel_files import kernel_plan
 from .targets import is_built_in, load
 
 # Any other place may be a device that two processes cannot open.
 SHAREABLE_PLACES = ("cpu", "reference")
-
-
-class Plan(NamedTuple):
-    jobs: list[Job]
-    # About the kernels that could not be registered.
-    errors: list[str]
-    setting: Setting
-    is_shareable: bool
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +27,10 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("targets", nargs="*", metavar="OP | FILE.py", help="by default, all ops")
     add("--place", help="where the kernels run (default: the place that a file defines, or cpu)")
+    add("--reference", metavar="REF.py", help="a PyTorch model in KernelBench's form; it is run")
+    add("--kernel", metavar="NEW.py", help="the ModelNew to hold to --reference; it is run")
+    add("--device", help="PyTorch's device for --kernel (default: its accelerator, or cpu)")
+    add("--contiguous", action="store_true", help="give --kernel only contiguous tensors")
     add("--dtype", action="append", help="only this dtype; may be repeated")
     add("--case", action="append", help="only the cases with this id or wildcard; may be repeated")
     add("--seed", type=int, default=0, help="the seed of the data (default: 0)")
@@ -82,6 +80,10 @@ def options_of(arguments: argparse.Namespace, *, fail_fast: bool) -> Options:
 
 def plan(arguments: argparse.Namespace, options: Options) -> Plan:
     """Among several ops, a selection leaves out those that it does not fit."""
+    if arguments.reference or arguments.kernel:
+        return kernel_plan(arguments, options)
+    if arguments.device or arguments.contiguous:
+        raise BadValue("--device and --contiguous go with --reference and --kernel")
     with collecting_rejections() as rejections:
         targets = load(arguments.targets)
         place = targets.place(arguments.place)

@@ -60,7 +60,7 @@ def load(targets: Sequence[str]) -> Targets:
     before, defined_before = all_ops(), set(defined)
     places, classes = [], []
     for path in (Path(target) for target in targets if target.endswith(".py")):
-        for variable, value in _run(path).items():
+        for variable, value in run_file(path).items():
             if isinstance(value, Place):
                 inner = _unwrapped(value)
                 inner._defined_in = inner._defined_in or str(path.absolute())
@@ -80,7 +80,7 @@ def is_built_in(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in ("graphops", "graphops_codegen")
 
 
-def _run(path: Path) -> dict[str, Any]:
+def run_file(path: Path) -> dict[str, Any]:
     """Run a file as Python would, beside its neighbours, but not as `__main__`."""
     if not path.is_file():
         raise BadValue(f"there is no file {path}")

@@ -47,6 +47,15 @@ class OpDef:
         return inspect.getdoc(self.body) or ""
 
     @property
+    def caveat(self) -> str:
+        """What a report must say of the formula that a kernel was held to."""
+        return (
+            ""
+            if self.reference
+            else "the op has no reference, so its formula itself is not checked"
+        )
+
+    @property
     def differentiable_inputs(self) -> list[Slot]:
         """Empty if the op has no gradient."""
         return self._differentiable(self.inputs) if self._differentiable(self.outputs) else []

@@ -26,6 +26,8 @@ class Slot:
     is_intermediate: bool = False
     is_list: bool = False
     is_optional: bool = False
+    # The checker's probes leave its values and its layout as the case has them.
+    is_fixed: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):

@@ -49,6 +49,16 @@ def recording(effects: Effects) -> Iterator[None]:
         _current.reset(token)
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For a body that builds a Program of its own."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def tracing() -> bool:
     return _current.get() is not None
 

@@ -199,6 +199,10 @@ class Place(ABC):
         """The op's slots whose gradients the place's gradient kernel neither takes nor gives."""
         return ()
 
+    def _peer(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
+        """What the user's own specification gives in these dtypes, if it can be run."""
+        return None
+
     def _files(self, op_type: str) -> list[str]:
         """The files that another process must load to have the kernels of this op."""
         return [self._defined_in] if self._defined_in else []

@@ -1,5 +1,7 @@
 """Seeing a CPU tensor as a NumPy array and back, in the same memory."""
 
+from typing import Any
+
 import torch
 
 from .. import _dtypes
@@ -16,6 +18,12 @@ def dtype_of(tensor: torch.Tensor) -> DType:
     if tensor.dtype not in DTYPES:
         raise BadDType(f"unsupported dtype {tensor.dtype}; the dtypes are {names(TORCH_DTYPES)}")
     return DTYPES[tensor.dtype]
+
+
+def dtype_names(given: Any) -> list[Any]:
+    """From one dtype or several, of which PyTorch's become their names."""
+    listed = [given] if isinstance(given, str | torch.dtype) else given
+    return [str(x).removeprefix("torch.") if isinstance(x, torch.dtype) else x for x in listed]
 
 
 def to_array(tensor: torch.Tensor) -> Array:

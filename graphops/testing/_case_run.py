@@ -1,5 +1,6 @@
 """One check of one case."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,9 @@ from ._cases.values import ONE_SIGNED
 from ._gradients.rule import QUICK, judge_rule
 from ._options import Options
 from ._oracle.compare import Verdict
+
+# Under a budget, the seconds after which a case gets no further probes.
+HURRIED_PROBES = 0.5
 
 
 class CaseRun:
@@ -63,7 +67,10 @@ class CaseRun:
         return [self.invocation.graph(wanted) for wanted in self.requests]
 
     def judge(self) -> Verdict:
-        verdict = self._judge_rule() if self.check in RULE_CHECKS else self._judge_kernel()
+        if self.check in RULE_CHECKS:
+            verdict = self._judge_rule()
+        else:
+            verdict = Verdict(note=self._op.caveat) | self._judge_kernel()
         return verdict.strictly() if self.options.strict else verdict
 
     def _judge_rule(self) -> Verdict:
@@ -80,18 +87,20 @@ class CaseRun:
         place, invocation, verdict = self.place, self.invocation, Verdict()
         if self.check == "forward" and self.instance.reference is not None:
             verdict = judge_body(invocation, self.instance.reference)
-        elif self._op.reference is None:
-            verdict = Verdict(note="the op has no reference, so its formula itself is not checked")
         if self._lacking:
             verdict |= Verdict(note=f"the place has no {' or '.join(self._lacking)} to check")
         repeats = REPEATS.get(self.case.id, 1) if place.buffer_kernel(invocation.call) else 1
+        is_hurried = self.options.budget and self.case.id != "sample0"
         if repeats > 1:
-            verdict |= Verdict(note=f"{self.case.id} is repeated {repeats} times, to find races")
+            times = f"{'up to ' if is_hurried else ''}{repeats} times"
+            verdict |= Verdict(note=f"{self.case.id} is repeated {times}, to find races")
+        seconds = HURRIED_PROBES if is_hurried else math.inf
         for wanted, runner in zip(self.requests, self.runners):
             if verdict.problem:
                 break
             try:
-                results = probe(place, invocation, wanted, runner, repeats, self.options.in_place)
+                in_place = self.options.in_place
+                results = probe(place, invocation, wanted, runner, repeats, in_place, seconds)
             except Fault as fault:
                 return fault.verdict
             except NotImplementedError:

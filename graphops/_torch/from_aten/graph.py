@@ -20,6 +20,8 @@ from .schema import Op, decomposition, functional_form, is_in_place, name_of, pa
 from .sizes import Sizes, fixed
 from .table import Converter, Like, detached, own_dtype
 
+# The key under which a node may have the line that made it.
+LINE = "graphops_line"
 # Of decompositions within decompositions. Those of two ops may call each other for ever.
 MAX_DEPTH = 24
 # They run a part of the graph with gradients or autocast switched. The arguments are the
@@ -53,13 +55,16 @@ def _is_aliased(written: Any, op: Op) -> bool:
     return is_rewritten and _is_aliased(written.args[0], written.target)
 
 
-def add_graph(module: Any, inputs: Sequence[Any]) -> list[Any]:
-    """The graph's outputs, given a Variable for each of its inputs that is a tensor."""
+def add_graph(exported: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The user's outputs, given a Variable for each input of the graph that is a tensor."""
     importer = _Importer()
-    for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
+    for node, x in zip(exported.graph.find_nodes(op="placeholder"), inputs, strict=True):
         if isinstance(x, Variable):
             importer.sizes.learn(x, node.meta["val"])
-    return importer.run(module, inputs)
+    outputs = zip(
+        importer.run(exported.graph_module, inputs), exported.graph_signature.output_specs
+    )
+    return [y for y, spec in outputs if spec.kind.name == "USER_OUTPUT"]
 
 
 class _Importer(TorchDispatchMode):  # type: ignore[misc]
@@ -68,7 +73,7 @@ class _Importer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.sizes = Sizes()
-        # The Variable of each of PyTorch's fake tensors, which is kept so that its id stays its own.
+        # The Variable of each fake tensor, which is kept so that its id stays its own.
         self._variables: dict[int, tuple[torch.Tensor, Variable]] = {}
         self._depth = 0
 
@@ -181,6 +186,8 @@ def _has_shape(y: Variable, like: torch.Tensor) -> bool:
 
 def _where(node: Any) -> str:
     """The innermost line outside the libraries."""
+    if line := node.meta.get("custom", {}).get(LINE):
+        return f" at {line}"
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     own = [x for x in frames if not re.search(r"[/\\](torch|graphops)[/\\]", x[0])]
     return f" at {':'.join(own[-1])}" if own else ""

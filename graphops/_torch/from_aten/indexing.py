@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ... import formula as f
 from ... import ops
-from ..._program.variable import Variable
 from ..._errors import Unsupported
+from ..._program.variable import Variable
 from .table import Size, converters, sizes_of
 
 

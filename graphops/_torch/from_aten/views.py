@@ -1,6 +1,6 @@
 """Views, copies and factories. In a Program a view is a value like any other."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from ... import formula as f
@@ -44,7 +44,7 @@ def _select(x: Variable, dim: int, index: Size) -> Any:
 def _split(likes: list[Like], x: Variable, *args: Any) -> Any:
     dim = args[-1]
     edges = [0, *accumulate(like.shape[dim] for like in likes)]
-    return [_slice(x, dim, start, end) for start, end in zip(edges, edges[1:])]
+    return [_slice(x, dim, start, end) for start, end in pairwise(edges)]
 
 
 def _unfold(like: Like, x: Variable, dim: int, size: int, step: int) -> Any:

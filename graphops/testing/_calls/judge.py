@@ -1,9 +1,9 @@
 """Verdicts on what a kernel, a reference or a person gave as an op's results."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from operator import or_
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from .._oracle.flushing import computes, is_flushed, or_zero
 from .._oracle.imprecise import calibrated, keeping_finite
 from .._oracle.kinks import Subgradients, has_kinks
 from .._oracle.oracle import SLACK, Oracle, as_declared
+from .._oracle.peer import LIKE_THE_REFERENCE, as_loose_as
 from .._oracle.precision import STANDARD, Precision
 from .._oracle.reach import non_finite, reached
 from .._oracle.steps import half_steps
@@ -79,18 +80,56 @@ def judge_results(
 ) -> Verdict:
     """The verdict on what a place gave for a call."""
     oracle = oracle_for(invocation, precision_of(place, invocation))
-    return judge_kernel(answers(invocation, results), oracle, invocation.feeds, complete=complete)
+    given, feeds = answers(invocation, results), invocation.feeds
+
+    def peer() -> list[Answer]:
+        theirs = place._peer(invocation.call, invocation.arrays)
+        return answers(invocation, {slot: theirs[slot] for slot in results}) if theirs else []
+
+    return judge_kernel(given, oracle, feeds, complete=complete, peer=peer)
 
 
 def judge_kernel(
-    given: Sequence[Answer], oracle: Oracle, feeds: Mapping[Tensor, Array], *, complete: bool = True
+    given: Sequence[Answer],
+    oracle: Oracle,
+    feeds: Mapping[Tensor, Array],
+    *,
+    complete: bool = True,
+    peer: Callable[[], list[Answer]] = list,
 ) -> Verdict:
-    """Hold every element to its bound. `complete` says that no input's gradient is left out."""
+    """Hold every element to its bound. `complete` says that no input's gradient is left out.
+
+    `peer` gives the answers of the user's own specification, as it runs in these dtypes.
+    """
     for name, y, got, _ in given:
         if (got.shape, got.dtype) != (y.shape, y.dtype):
             wanted = f"{y.dtype}{list(y.shape)}"
             return Verdict(f"{name} is {got.dtype}{list(got.shape)}, expected {wanted}")
     biases = [Bias(answer.name, answer.got.dtype) for answer in given]
+    standard = oracle
+    oracle, sharp, loose, verdict = _comparisons(given, oracle, complete, biases)
+    if _any_wrong(loose) and (theirs := peer()):
+        their_loose = _comparisons(theirs, standard, complete, [None] * len(theirs))[2]
+        loose = [*map(partial(_beside_peer, oracle), given, loose, theirs, their_loose)]
+        verdict |= Verdict(note="" if _any_wrong(loose) else LIKE_THE_REFERENCE)
+    graded = [
+        _graded(answer, first, second, feeds) | Verdict(_one_sided(answer, bias, oracle))
+        for answer, first, second, bias in zip(given, sharp, loose, biases)
+    ]
+    verdict = reduce(or_, [verdict, *graded])
+    if not verdict.problem and any(x.grade == "imprecise" and not x.is_evidence for x in graded):
+        verdict = replace(verdict, is_evidence=False)
+    elif not verdict.is_evidence and _is_constant([answer.output for answer in given]):
+        verdict = replace(verdict, is_evidence=True)
+    if oracle.precision and (note := "; ".join(_allowances(oracle.precision, oracle.outputs))):
+        verdict |= Verdict(note=note)
+    return verdict
+
+
+def _comparisons(
+    given: Sequence[Answer], oracle: Oracle, complete: bool, biases: Sequence[Bias | None]
+) -> tuple[Oracle, list[Comparison], list[Comparison], Verdict]:
+    """The oracle that fits, the comparisons for accurate and for imprecise kernels, and notes."""
     sharp = [_compare(answer, oracle, bias=bias) for answer, bias in zip(given, biases)]
     verdict = Verdict()
     if _any_wrong(sharp) and (choices := other_choices([answer[1:] for answer in given], oracle)):
@@ -108,18 +147,17 @@ def judge_kernel(
         ]
         loose, at_rounded_kinks = _allowing_subgradients(given, loose, oracle, complete, bounds)
         at_kinks |= at_rounded_kinks
-    graded = [
-        _graded(answer, first, second, feeds) | Verdict(_one_sided(answer, bias, oracle))
-        for answer, first, second, bias in zip(given, sharp, loose, biases)
-    ]
-    verdict = reduce(or_, [verdict, at_kinks, *graded])
-    if not verdict.problem and any(x.grade == "imprecise" and not x.is_evidence for x in graded):
-        verdict = replace(verdict, is_evidence=False)
-    elif not verdict.is_evidence and _is_constant([answer.output for answer in given]):
-        verdict = replace(verdict, is_evidence=True)
-    if oracle.precision and (note := "; ".join(_allowances(oracle.precision, oracle.outputs))):
-        verdict |= Verdict(note=note)
-    return verdict
+    return oracle, sharp, loose, verdict | at_kinks
+
+
+def _beside_peer(
+    oracle: Oracle, answer: Answer, own: Comparison, peer: Answer, theirs: Comparison
+) -> Comparison:
+    if own.wrong is None or theirs.wrong is None:
+        return own
+    held = _held_to(oracle.whole(unrounded(answer.output)), answer.output, answer.wrt)
+    widened, is_alike = as_loose_as(peer.got, theirs.wrong, held, answer.got)
+    return _compare_whole(answer, widened, ~own.wrong | is_alike)
 
 
 def _allowances(precision: Precision, outputs: Sequence[Tensor]) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """Running a foreign kernel in ways that expose its use of memory, and its state."""
 
+import math
+import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, combinations
+from itertools import chain, combinations, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,10 +58,11 @@ def probe(
     runner: Runner | None = None,
     repeats: int = 1,
     in_place: bool = False,
+    seconds: float = math.inf,
 ) -> BySlot[Array]:
     """The place's results. Raises if a foreign kernel misuses memory or keeps state."""
     if kernel := place.buffer_kernel(invocation.call):
-        return Probe(place, kernel, invocation, wanted, repeats, in_place).results()
+        return Probe(place, kernel, invocation, wanted, repeats, in_place).results(seconds)
     return run(place, invocation, wanted, runner)
 
 
@@ -94,21 +97,22 @@ class Probe:
         op = invocation.definition
         # The inputs that can take other values. Those of a gradient must agree with saved outputs.
         own = op.upstream.values() if isinstance(op, GradientDef) else None
-        slots = own or [slot for slot in op.inputs if slot.dtypes is None]
+        slots = own or [slot for slot in op.inputs if slot.dtypes is None and not slot.is_fixed]
         self.free = [slot.name for slot in slots if slot.name in invocation.arrays]
 
-    def results(self) -> BySlot[Array]:
+    def results(self, seconds: float) -> BySlot[Array]:
         """The results of the plain call, for the caller to judge."""
-        invocation, buffers = self.invocation, self.buffers()
+        invocation, buffers, deadline = self.invocation, self.buffers(), time.monotonic() + seconds
         first = buffers.run(invocation.arrays)
-        for variation in self._same_call(buffers, first):
+        in_time = partial(takewhile, lambda _: time.monotonic() < deadline)
+        for variation in in_time(self._same_call(buffers, first)):
             got = variation.run(variation.circumstance)
             if not self._same(got, first):
                 self._blame(
                     variation, got, self._judge(invocation, first) | self._judge(invocation, got)
                 )
         others = self._other_memory(first, buffers.written)
-        for variation in chain(self._refilled(buffers, first), others):
+        for variation in in_time(chain(self._refilled(buffers, first), others)):
             try:
                 got = variation.run(variation.circumstance)
             except NotImplementedError:
@@ -177,7 +181,9 @@ class Probe:
             yield from new_values(f"with one tensor as {a} and {b}", buffers, {b: arrays[a]})
         layout: Layout
         if self.kernel.strided:
-            sides = [*invocation.inputs], [slot for slot in invocation.outputs if slot in written]
+            fixed = {slot.name for slot in invocation.definition.inputs if slot.is_fixed}
+            loose = [slot for slot in invocation.inputs if slot not in fixed]
+            sides = loose, [slot for slot in invocation.outputs if slot in written]
             is_large = sum(x.size for x in members(arrays)) >= LARGE
             for layout in ("transposed", "stepped"):
                 # Inputs and outputs take turns, or a flat loop over equal layouts would be right.

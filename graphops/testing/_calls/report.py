@@ -301,7 +301,7 @@ def _describe(results: Sequence[Result]) -> str:
     # The case "*" stands for a dtype that the place does not claim.
     if lacking := [r for r in results if r.status == "not implemented" and r.case != "*"]:
         lines.append(f"beyond the device: {reasons(lacking)}")
-    notes = (r.note for r in results if r.check in KERNEL_CHECKS and r.status != "fail")
+    notes = (r.note for r in results if r.check in KERNEL_CHECKS)
     parts = dict.fromkeys(part for note in notes for part in note.split("; "))
     lines += [f"note: {part}" for part in parts if part]
     lines += _failure_lines([result for result in results if result.status == "fail"])

@@ -46,7 +46,7 @@ def select_cases(
 
 def _ids_for(op: OpDef, shape: Any) -> Iterator[str]:
     """On the first sample that takes it, with those of its rank first."""
-    given, problems = _as_mapping(op, shape), []
+    given, problems = as_mapping(op, shape), []
     words = [f"{key}={_spelt(value)}" for key, value in given.items()]
     slots = [slot.name for slot in op.inputs]
 
@@ -67,7 +67,7 @@ def _ids_for(op: OpDef, shape: Any) -> Iterator[str]:
     raise BadValue(f"op {op.type} does not take the shape {','.join(words)}: {problems[0]}")
 
 
-def _as_mapping(op: OpDef, shape: Any) -> dict[str, int | tuple[int, ...]]:
+def as_mapping(op: OpDef, shape: Any) -> dict[str, int | tuple[int, ...]]:
     """From `(4, 4096)`, a list of such, `{"X": (4, 4096), "K": 64}`, or the same as text."""
     slots, given = [slot.name for slot in op.inputs], shape
     if isinstance(shape, str):

@@ -37,7 +37,7 @@ class Support:
     def nearest(self, op: OpDef, sample: Sample, sizes: Sizes) -> Sizes:
         """Each size rounded up to a supported one, or else down."""
         limits = self.by_name(op, sample) if self.limits else {}
-        return {k: _nearest(limits[k], x) if k in limits else x for k, x in sizes.items()}
+        return {k: nearest(limits[k], x) if k in limits else x for k, x in sizes.items()}
 
     def objection(self, op: OpDef, sample: Sample) -> str:
         """Why a sample in plain numbers is not supported, if it is not."""
@@ -57,7 +57,7 @@ def _labelled(op: OpDef, sample: Sample) -> dict[str, int]:
     return numbers
 
 
-def _nearest(values: Sequence[int], size: int) -> int:
+def nearest(values: Sequence[int], size: int) -> int:
     return values[min(bisect_left(values, size), len(values) - 1)]
 
 

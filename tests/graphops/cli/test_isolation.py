@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphops._cli import isolation, main
+from graphops._cli import main
+from graphops.testing import _isolation as isolation
 
 DEVICE = """
 import ctypes

@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from graphops._cli import isolation, main
+from graphops._cli import main
+from graphops.testing import _isolation as isolation
 from graphops.testing import check_op
 from graphops.testing._calls import progress
 from graphops.testing._check import Job

@@ -1,13 +1,14 @@
 """Running checks in child processes, so that a kernel that crashes or hangs fails only its case.
 
 So does one that raises a device's error: after a bad address, CUDA refuses all calls of a process.
-The parent loads neither the user's files nor the place, so no driver is ever live across a fork.
+The command loads the user's files and the place in the child, so no driver is live across a fork.
 """
 
 import faulthandler
 import multiprocessing
 import signal
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -18,17 +19,24 @@ from multiprocessing.context import ForkContext, SpawnContext
 from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
-from .._reports.setting import Setting
 from .._runtime.place import usable_cores
-from ..testing._calls.report import Result
-from ..testing._calls.watch import Watcher, watcher
-from ..testing._check import Job
-from .plan import Plan
+from ._calls.report import Result
+from ._calls.watch import Watcher, watcher
+from ._check import Job
 
 # Each one costs the whole time-out, so after this many the rest of a kernel's cases are skipped.
 HANGS_PER_JOB = 2
 # What a job is given once the run's budget is spent.
 LEAST_SECONDS = 1e-3
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    # About the kernels that could not be registered.
+    errors: list[str]
+    # What the run is made with, as its reports state it.
+    setting: dict[str, list[str]]
+    is_shareable: bool
 
 
 class Planned(NamedTuple):
@@ -38,7 +46,7 @@ class Planned(NamedTuple):
     # The numbers of the jobs that have a kernel to run, and so need time.
     busy: set[int]
     errors: list[str]
-    setting: Setting
+    setting: dict[str, list[str]]
     is_shareable: bool
 
     @staticmethod
@@ -81,7 +89,7 @@ class _Task:
 
     def events(self, jobs: list[Job]) -> Iterator[Event]:
         job = jobs[self.job]
-        job = replace(job, options=replace(job.options, budget=self.budget))
+        job = replace(job, options=replace(job.options, budget=self.budget or job.options.budget))
         if self.done:
             rest = (case.id for case in job.cases if case.id not in self.done)
             job = replace(job, options=replace(job.options, cases=tuple(rest)))
@@ -197,7 +205,10 @@ class _Child:
         self._process = context.Process(
             target=_work, args=(planner, theirs, inherited, timeout, is_first)
         )
-        self._process.start()
+        # OpenMP's threads belong to the thread that used them, and its child would wait for them.
+        starter = threading.Thread(target=self._process.start)
+        starter.start()
+        starter.join()
         theirs.close()
 
     def assign(self, task: _Task) -> None:

@@ -1,0 +1,1 @@
+"""Checking a PyTorch kernel against a PyTorch reference, with no op declared."""
