@@ -3,5 +3,6 @@
 from ._torch.checking import check_function
 from ._torch.kernels.check import assert_kernel, check_kernel
 from ._torch.library import custom_op
+from ._torch.models import import_model
 
-__all__ = ["assert_kernel", "check_function", "check_kernel", "custom_op"]
+__all__ = ["assert_kernel", "check_function", "check_kernel", "custom_op", "import_model"]

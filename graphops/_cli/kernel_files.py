@@ -23,12 +23,9 @@ def load_problem(arguments: argparse.Namespace) -> "Problem":
     from .._torch.kernels.files import Problem
 
     reference, kernel = Path(arguments.reference), Path(arguments.kernel)
-    return Problem(
-        reference.stem,
-        *_defined(reference, "Model", "get_inputs", "get_init_inputs"),
-        kernel.stem,
-        *_defined(kernel, "ModelNew"),
-    )
+    model, get_inputs, get_init = _defined(reference, "Model", "get_inputs", "get_init_inputs")
+    [new] = _defined(kernel, "ModelNew")
+    return Problem(reference.stem, model, get_inputs, get_init, kernel.stem, new)
 
 
 def _defined(path: Path, *names: str) -> list[Any]:

@@ -7,7 +7,7 @@ from io import StringIO
 from typing import Any
 
 import torch
-from torch.fx.traceback import annotate
+from torch.fx.traceback import annotate, preserve_node_meta
 from torch.overrides import TorchFunctionMode
 
 from .._errors import Unsupported
@@ -26,7 +26,7 @@ class _NotingLines(TorchFunctionMode):  # type: ignore[misc]
 def export(function: Callable[..., Any], args: tuple[Any, ...], **options: Any) -> Any:
     class Function(torch.nn.Module):  # type: ignore[misc]
         def forward(self, *args: Any) -> Any:
-            with _NotingLines():
+            with preserve_node_meta(), _NotingLines():
                 return function(*args)
 
     module = function if isinstance(function, torch.nn.Module) else Function()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace as changed
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from .table import Converter, Like, detached, own_dtype
 
 # The key under which a node may have the line that made it.
 LINE = "graphops_line"
+_LIBRARIES = Path(torch.__file__).parent, Path(ops.__file__).parent
 # Of decompositions within decompositions. Those of two ops may call each other for ever.
 MAX_DEPTH = 24
 # They run a part of the graph with gradients or autocast switched. The arguments are the
@@ -189,5 +191,5 @@ def _where(node: Any) -> str:
     if line := node.meta.get("custom", {}).get(LINE):
         return f" at {line}"
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [x for x in frames if not re.search(r"[/\\](torch|graphops)[/\\]", x[0])]
+    own = [x for x in frames if not any(Path(x[0]).is_relative_to(y) for y in _LIBRARIES)]
     return f" at {':'.join(own[-1])}" if own else ""

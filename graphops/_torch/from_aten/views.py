@@ -31,10 +31,10 @@ def _moved(x: Variable, a: int, b: int) -> Any:
 
 
 def _slice(x: Variable, dim: int, start: Size, end: Size, step: int = 1) -> Any:
-    ends = {"starts": [0 if start is None else start], "ends": [_END if end is None else end]}
+    starts, ends = [0 if start is None else start], [_END if end is None else end]
     if step == 1:
-        return ops.slice(x, axes=[dim], **ends)
-    return ops.strided_slice(x, axes=[dim], strides=[step], **ends)
+        return ops.slice(x, axes=[dim], starts=starts, ends=ends)
+    return ops.strided_slice(x, axes=[dim], strides=[step], starts=starts, ends=ends)
 
 
 def _select(x: Variable, dim: int, index: Size) -> Any:

@@ -99,7 +99,7 @@ class Problem:
 
 def _sliced(model: Any, examples: list[Any], work: int, given: Mapping[str, Any]) -> list[Any]:
     """Halving a number cannot cut a batch of 64 and leave 64 channels, but this can."""
-    signature = Signature(model, examples)
+    signature = Signature(model, examples, model)
     reference = WideReference(signature)
 
     def work_at(shapes: Shapes) -> float:
@@ -180,7 +180,7 @@ class _Cutter:
         self._cutting.cuts = cuts
         with torch.device("meta"):
             model = self._problem.built(self._problem.model, cuts, "meta")
-            signature = Signature(model, self._problem.inputs(self._cutting, "meta"))
+            signature = Signature(model, self._problem.inputs(self._cutting, "meta"), model)
         reference, shapes = WideReference(signature), signature.shapes
         if not cuts:
             self._reads_data = reference.reads_data

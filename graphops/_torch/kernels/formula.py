@@ -1,10 +1,8 @@
 """A reference as the body of an op: exported, imported as a Program, and made one formula."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 import torch
 
@@ -21,6 +19,7 @@ from ..._program.program import Program, data, program_guard
 from ..arrays import TORCH_DTYPES, dtype_of, to_array
 from ..exporting import export, stored_inputs
 from ..from_aten.graph import add_graph
+from .as_written import AS_WRITTEN
 from .signature import Signature
 
 PROGRAMS_KEPT = 256
@@ -110,8 +109,8 @@ def _applied(op: Operator, inputs: BySlot[Tensor], tested: DType) -> BySlot[Tens
             slot: [f.astype(x, tested) if x.dtype == f.float32 else x for x in xs]
             for slot, xs in inputs.items()
         }
-    if documented := _DOCUMENTED.get(op.type):
-        return op._definition.call(documented, inputs, op.attrs)
+    if formula := AS_WRITTEN.get(op.type):
+        return op._definition.call(partial(formula, op._definition.body), inputs, op.attrs)
     return op._definition.unrounded(inputs, op.attrs)
 
 
@@ -124,13 +123,3 @@ def _cast(x: Tensor, dtype: DType, tested: DType) -> Tensor:
     return (
         x if x.dtype == tested and dtype == f.float32 and is_narrow(tested) else f.astype(x, dtype)
     )
-
-
-def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
-    if approximate:
-        return 0.5 * x * (1 + f.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + f.erf(x * math.sqrt(0.5)))
-
-
-# The declared op is more accurate than the formula that PyTorch documents, which kernels follow.
-_DOCUMENTED: dict[str, Callable[..., Any]] = {"gelu": _gelu}

@@ -148,7 +148,7 @@ class Sensitivity:
             effects.reads_values = True
             found = self._shapes(dict(zip(self._names, map(effects.reader, inputs))))
         else:
-            found = (sketch := self._reference.sketch(shapes)) and sketch.outputs
+            found = sketch.outputs if (sketch := self._reference.sketch(shapes)) else None
         if not found:
             raise BadValue("the reference does not take these inputs")
         forward, args = _Function(self._forward), tuple(inputs)

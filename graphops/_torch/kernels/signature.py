@@ -52,8 +52,8 @@ def state_of(function: Any) -> dict[str, torch.Tensor]:
 class Signature:
     """`dtype` is the examples' own: that of the first float among them."""
 
-    def __init__(self, reference: Any, examples: Sequence[Any], candidate: Any = None) -> None:
-        for role, function in {"reference": reference, "candidate": candidate or reference}.items():
+    def __init__(self, reference: Any, examples: Sequence[Any], candidate: Any) -> None:
+        for role, function in {"reference": reference, "candidate": candidate}.items():
             if not callable(function):
                 raise BadType(f"the {role} must be a function or a module, got {function!r:.60}")
         self.reference = reference
@@ -77,7 +77,7 @@ class Signature:
             )
             for name, x in (given | state).items()
         ]
-        shared = {SELF + x for x in matches(reference, candidate or reference).values()}
+        shared = {SELF + x for x in matches(reference, candidate).values()}
         self.inputs = [
             replace(x, is_shared=False, has_gradient=False)
             if x.name in state.keys() - shared

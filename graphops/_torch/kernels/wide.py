@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from ..._dtypes import Array, float64, is_float
+from ..._errors import BadType
 from ..._ir.dims import Shape
 from ..arrays import to_array, to_tensor
 from ..from_aten.convert import leaves
@@ -147,6 +148,9 @@ class WideReference:
                 )
                 for x in self.signature.inputs
             }
-        mode.sketch.outputs = [tuple(y.shape) for y in self(tensors, mode)]
+        results = self(tensors, mode)
+        for y in (y for y in results if not isinstance(y, torch.Tensor)):
+            raise BadType(f"the reference gives {type(y).__name__}, not a tensor")
+        mode.sketch.outputs = [tuple(y.shape) for y in results]
         mode.sketch.work = max(mode.sketch.work, *map(math.prod, shapes.values()))
         return mode.sketch
