@@ -33,6 +33,8 @@ class Model:
         self.scope = scope
         self.inputs = self._names("inputs", inputs)
         self.outputs = self._names("outputs", outputs)
+        # For an importer to set: by input, the name of each of its sizes, or "".
+        self._size_names: dict[str, tuple[str, ...]] = {}
         self._executor = lru_cache(PLACES_KEPT)(Executor)
 
     def _names(self, role: str, variables: Sequence[Variable | str]) -> list[str]:

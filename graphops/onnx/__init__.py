@@ -1,5 +1,6 @@
 """ONNX models as Programs."""
 
-from .. import _onnx  # noqa: F401
+from .._onnx.from_onnx import import_model
+from . import backend
 
-__all__: list[str] = []
+__all__ = ["backend", "import_model"]
