@@ -32,6 +32,7 @@ MODULES = (
     ".initializer",
     ".nn",
     ".onnx",
+    ".onnx.backend",
     ".optimizer",
     ".optimizer.lr",
     ".testing",

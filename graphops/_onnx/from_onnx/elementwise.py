@@ -1,7 +1,6 @@
 """Arithmetic, comparisons, activations and casts."""
 
 import math
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -14,7 +13,6 @@ from ..._program.variable import Variable
 from .dtypes import Coded, dtype_of, type_of
 from .sizes import known, widened
 from .table import converter, converters
-
 
 _SAME_NAME = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor HardSwish IsNaN Log

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from ..._dtypes import Array, DType
-from ..._errors import BadPath, BadValue, GraphOpsError, OutOfMemory
+from ..._errors import BadPath, BadValue, OutOfMemory
 from ..._saving.folder import MissingFile
 from .dtypes import CODES, OWN, numpy_dtype
 from .wire import MAX_MESSAGE_DEPTH, OWN_FILE
