@@ -1088,6 +1088,38 @@ def sum(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False,
     Appends the op `reduce_sum`, and returns Out.
     """
 
+def distribute_fpn_proposals(fpn_rois: _Operand, rois_num: _Operand | None = None, *, min_level: int, max_level: int, refer_level: int, refer_scale: int, pixel_offset: bool = True, out: _Targets = None) -> tuple[list[Variable], list[Variable], Variable]:
+    """Share boxes out among the levels of a feature pyramid, keeping their order.
+
+    A box's level is refer_level + floor(log2(sqrt(area) / refer_scale + 1e-6)), or the nearest that
+    exists. Each level gets its boxes, and how many are each image's. RestoreIndex is each box's
+    row among those of all the levels. `pixel_offset` adds one to the sides.
+
+    Appends the op `distribute_fpn_proposals`, and returns MultiFpnRois, MultiLevelRoIsNum, RestoreIndex.
+    """
+
+def prior_box(input: _Operand, image: _Operand, *, min_sizes: Sequence[float] | float, max_sizes: Sequence[float] | float = (), aspect_ratios: Sequence[float] | float = (), variances: Sequence[float] | float = (0.1, 0.1, 0.2, 0.2), flip: bool = True, clip: bool = True, step_w: float = 0.0, step_h: float = 0.0, offset: float = 0.5, min_max_aspect_ratios_order: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+    """SSD's default boxes [H, W, priors, 4] for the feature map Input, as fractions of the Image.
+
+    Each of `min_sizes` gives a square, a box of that area for each of the other `aspect_ratios`
+    (and its inverse, with `flip`), and a square of area min_size * max_size, which
+    `min_max_aspect_ratios_order` puts second. Cell i has its centre at (i + offset) * step. If a
+    step is 0, the cells span the Image. Variances repeats `variances` for every box.
+
+    Appends the op `prior_box`, and returns Boxes, Variances.
+    """
+
+def roi_align(x: _Operand, rois: _Operand, rois_num: _Operand | None = None, *, pooled_height: int = 1, pooled_width: int = 1, spatial_scale: float = 1.0, sampling_ratio: int = -1, aligned: bool = False, out: _Targets = None) -> Variable:
+    """Cut each region of the images X into bins, and average points read between the pixels.
+
+    ROIs are (left, top, right, bottom) / `spatial_scale`, and RoisNum says how many are each
+    image's. A bin has `sampling_ratio` points along a side, or else one for each pixel or part of
+    one; a region can then be at most 8 times the image's size. Points more than a pixel outside
+    read 0. `aligned` regions move back half a pixel, and others are at least one pixel in size.
+
+    Appends the op `roi_align`, and returns Out.
+    """
+
 def bicubic_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Variable = 0, out_d: int | Variable = 0, scale: Sequence[float] | float = (), interp_method: Literal['bicubic'] = 'bicubic', align_corners: bool = True, align_mode: Literal[0, 1] = 1, data_layout: Literal['NCHW', 'NHWC'] = 'NCHW', out: _Targets = None) -> Variable:
     """Resize images as `bilinear_interp` does, by cubic convolution over 16 pixels with a = -0.75.
 
@@ -1125,6 +1157,15 @@ def trilinear_interp(x: _Operand, *, out_h: int | Variable = 0, out_w: int | Var
     """`bilinear_interp` for volumes. NCHW and NHWC stand for their 5-d forms.
 
     Appends the op `trilinear_interp_v2`, and returns Out.
+    """
+
+def resnet_basic_block(x: _Operand, filter1: _Operand, scale1: _Operand, bias1: _Operand, mean1: _Operand, var1: _Operand, filter2: _Operand, scale2: _Operand, bias2: _Operand, mean2: _Operand, var2: _Operand, filter3: _Operand | None = None, scale3: _Operand | None = None, bias3: _Operand | None = None, mean3: _Operand | None = None, var3: _Operand | None = None, *, stride1: int = 1, stride2: int = 1, stride3: int = 1, padding1: int = 0, padding2: int = 0, padding3: int = 0, dilation1: int = 1, dilation2: int = 1, dilation3: int = 1, group: int = 1, momentum: float = 0.9, epsilon: float = 1e-05, data_format: Literal['NCHW'] = 'NCHW', has_shortcut: bool = False, use_global_stats: bool = False, is_test: bool = False, trainable_statistics: bool = False, act_type: Literal['relu'] = 'relu', out: _Targets = None) -> tuple[Variable, Variable, Variable, Variable, Variable, Variable, Variable, Variable, Variable, Variable, Variable, Variable, Variable | None, Variable | None, Variable | None, Variable | None, Variable | None]:
+    """relu(layer2(relu(layer1(X))) + X), where a layer is `conv2d` and then `batch_norm`.
+
+    With `has_shortcut`, layer3(X) is added in place of X. Each layer also gives its convolution
+    and its statistics, and Conv2Input is what the second one reads.
+
+    Appends the op `resnet_basic_block`, and returns Y, Conv2Input, Conv1, SavedMean1, SavedInvstd1, Mean1Out, Var1Out, Conv2, SavedMean2, SavedInvstd2, Mean2Out, Var2Out, Conv3, SavedMean3, SavedInvstd3, Mean3Out, Var3Out.
     """
 
 def concat(x: Sequence[_Operand], *, axis: int = 0, out: _Targets = None) -> Variable:
@@ -1315,6 +1356,42 @@ def logit(x: _Operand, *, eps: float = 1e-06, out: _Targets = None) -> Variable:
     """log(X / (1 - X)), with X limited to [eps, 1 - eps]. With eps = 0, X is not limited.
 
     Appends the op `logit`, and returns Out.
+    """
+
+def generate_proposals(scores: _Operand, bbox_deltas: _Operand, im_shape: _Operand, anchors: _Operand, variances: _Operand, *, pre_nms_topN: int = 6000, post_nms_topN: int = 1000, nms_thresh: float = 0.5, min_size: float = 0.1, eta: float = 1.0, pixel_offset: bool = True, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
+    """Faster R-CNN's proposals: each image's boxes, best first, their scores, and their number.
+
+    The `pre_nms_topN` best Anchors [H, W, A, 4] by Scores [N, A, H, W] are moved and scaled by
+    Variances * BboxDeltas [N, 4 * A, H, W], and cut to the (height, width) in ImShape. Those with a
+    side below `min_size` or 1 are dropped. If `nms_thresh` is positive, `post_nms_topN` of the rest
+    are chosen as in `multiclass_nms`. A count of 0 means all, and an image with no box left gets
+    one of zeros. With `pixel_offset`, a box includes the pixels at its right and bottom edges.
+
+    Appends the op `generate_proposals_v2`, and returns RpnRois, RpnRoiProbs, RpnRoisNum.
+    """
+
+def multiclass_nms(bboxes: _Operand, scores: _Operand, rois_num: _Operand | None = None, *, score_threshold: float, nms_top_k: int, keep_top_k: int, nms_threshold: float = 0.3, normalized: bool = True, nms_eta: float = 1.0, background_label: int = 0, out: _Targets = None) -> tuple[Variable, Variable, Variable]:
+    """`nms` for each image and class but the background: rows of (class, score, *box).
+
+    It takes the `nms_top_k` best boxes that score above `score_threshold`, and then keeps each
+    image's `keep_top_k` best; -1 means all. Of equal scores the earlier is the better. Each kept
+    box scales an `nms_threshold` above 0.5 by `nms_eta`. Unless `normalized`, a box includes the
+    pixels at its right and bottom edges.
+
+    With BBoxes [N, M, 4] and Scores [N, C, M], rows go by image, class and rank. With BBoxes
+    [M, C, 4], Scores [M, C] and each image's RoisNum, they go by image, class and box. Index is
+    the row of the flattened BBoxes, and NmsRoisNum counts each image's rows.
+
+    Appends the op `multiclass_nms3`, and returns Out, Index, NmsRoisNum.
+    """
+
+def nms(boxes: _Operand, *, iou_threshold: float = 1.0, out: _Targets = None) -> Variable:
+    """Non-maximum suppression of Boxes [count, 4], which come best first: the int64 rows to keep.
+
+    A box is (left, top, right, bottom). It is dropped if its intersection over union with a box
+    kept before it exceeds `iou_threshold`. One that is empty or not finite overlaps nothing.
+
+    Appends the op `nms`, and returns KeepBoxesIdxs.
     """
 
 def coalesce_tensor(input: Sequence[_Operand], *, dtype: DTypeLike = 'float32', copy_data: bool = False, set_constant: bool = False, constant: bool | int | float = 0.0, use_align: bool = True, align_size: int = -1, user_defined_size_of_dtype: int = -1, out: _Targets = None) -> tuple[list[Variable], Variable]:

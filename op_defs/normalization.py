@@ -340,7 +340,7 @@ def batch_norm(
 
 
 @batch_norm.reference
-def _(
+def reference_batch_norm(
     x: Array, scale: Array | None, bias: Array | None, mean: Array, variance: Array, **attrs: Any
 ) -> tuple[Array, ...]:
     channel = 1 if attrs["data_layout"] == "NCHW" else -1

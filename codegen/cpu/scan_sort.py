@@ -1,22 +1,25 @@
-"""Scans, scatters and sorts: serial along their axis, parallel across the others."""
+"""Scans, scatters, sorts and suppression: serial along their axis, parallel across the others."""
 
 from functools import cache
 
-from graphops.backend import Argsort, Scatter, compute_type
+from graphops.backend import Argsort, Scatter, Suppress, compute_type
 from graphops.formula import DType, is_float
 
 from ..c_expr import cast, memory_type, reducer
 from ..rendering import reindented, render
 from ..schedule.layout import Axis, stride_class, volume
-from ..schedule.steps import AxisStep
+from ..schedule.steps import SUPPRESS_OPERANDS, AxisStep
 from .launch import Launch, tiled
 
 TILE = 128
 _SORT_ENTRY_BYTES = 16
+_KEPT_BOX_BYTES = 40
 
 
 def launch_axis_step(step: AxisStep) -> Launch:
     primitive, count = step.primitive, len(step.operands)
+    if isinstance(primitive, Suppress):
+        return _suppress(step)
     is_sort = isinstance(primitive, Argsort)
     outer, lanes, tile = step.kept, Axis(1, (0,) * count), 1
     if step.kept and step.kept[-1].strides[-1] == 1 and not is_sort:
@@ -37,6 +40,28 @@ def launch_axis_step(step: AxisStep) -> Launch:
         work=volume(step.kept) * max(step.axis.extent, step.length) * work,
         scratch_bytes=2 * step.axis.extent * _SORT_ENTRY_BYTES * is_sort,
     )
+
+
+def _suppress(step: AxisStep) -> Launch:
+    count, length = len(step.operands), step.axis.extent
+    walk = tiled(step.kept, 1, 1, count)
+    return Launch(
+        _suppress_source(step.dtypes),
+        step.operands,
+        (0,) * count,
+        step.axis.strides,
+        [length],
+        [walk],
+        tasks=volume(walk),
+        work=step.volume * length * 8,
+        scratch_bytes=length * _KEPT_BOX_BYTES,
+    )
+
+
+@cache
+def _suppress_source(dtypes: tuple[DType, ...]) -> str:
+    types, names = [*map(memory_type, dtypes)], [*SUPPRESS_OPERANDS]
+    return reindented(render("cpu/templates/suppress.c.j2", names=names, types=types, T=types[0]))
 
 
 @cache

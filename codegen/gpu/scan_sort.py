@@ -1,16 +1,16 @@
-"""Scans, sorts and scatters. Their threads share nothing, and none needs an atomic."""
+"""Scans, sorts, scatters and suppression. None needs an atomic."""
 
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from graphops.backend import Argsort, Scan, Scatter, compute_type
+from graphops.backend import Argsort, Scan, Scatter, Suppress, compute_type
 from graphops.formula import DType, float64, int64, is_float
 
 from ..c_expr import TYPES, cast, memory_type, reducer
 from ..rendering import render
 from ..schedule.layout import Axis, Operand, ceil_div, contiguous, merged, volume
-from ..schedule.steps import AxisStep
+from ..schedule.steps import SUPPRESS_OPERANDS, AxisStep
 from .launch import Launch, launch, temporary, walk
 from .loop_source import identity
 from .target import BLOCK, Target
@@ -28,6 +28,8 @@ def launch_axis_step(target: Target, step: AxisStep) -> list[Launch]:
     if isinstance(primitive, Argsort):
         x, out = step.operands
         return _sort(target, x, out, step.kept, step.axis, primitive.descending)[0]
+    if isinstance(primitive, Suppress):
+        return [_suppress(target, step)]
     assert isinstance(primitive, Scatter)
     return _scatter(target, step, primitive.combiner)
 
@@ -193,3 +195,12 @@ def _scatter(target: Target, step: AxisStep, combiner: str) -> list[Launch]:
         start=identity(combiner, dtype),
     )
     return [*launches, collect]
+
+
+def _suppress(target: Target, step: AxisStep) -> Launch:
+    names = SUPPRESS_OPERANDS
+    lines, sizes = walk("p", names, step.kept)
+    sizes |= {"steps": step.axis.extent, **_steps(names, step.axis)}
+    body = _body("suppress", p=lines, threads=BLOCK, T=TYPES[_dtype(step.operands[-1])])
+    operands = dict(zip(names, step.operands))
+    return launch(target, body, operands, sizes, written=["out"], blocks=volume(step.kept))

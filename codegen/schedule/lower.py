@@ -28,6 +28,7 @@ from graphops.backend import (
     Scan,
     Scatter,
     Shape,
+    Suppress,
     Unsupported,
     View,
     identity,
@@ -70,7 +71,8 @@ class BufferValue(Scheduled):
 
 
 FUSABLE = (Map, Cast, Reduce, Gather)
-KNOWN = (*FUSABLE, Const, Iota, Reshape, View, Fold, Concat, Contract, Scan, Scatter, Argsort)
+ALONG_AN_AXIS = (Scan, Scatter, Argsort, Suppress)
+KNOWN = (*FUSABLE, *ALONG_AN_AXIS, Const, Iota, Reshape, View, Fold, Concat, Contract)
 # In elements. Past this, as in a convolution's gradient, each tap is added as it is computed.
 LARGEST_STORED_WINDOWS = 1 << 18
 

@@ -13,7 +13,6 @@ from graphops.backend import (
     Input,
     Iota,
     Scan,
-    Scatter,
     members,
     padded,
     topological_order,
@@ -23,7 +22,7 @@ from graphops.formula import Tensor
 from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame
 from .loops import as_loop
-from .lower import BufferValue, Lowering, Strided, address, copy_of, is_whole
+from .lower import ALONG_AN_AXIS, BufferValue, Lowering, Strided, address, copy_of, is_whole
 from .steps import AxisStep, Loop, MatMul, Step
 
 # What may run between the updates of a step, in elements, beside a few passes over the parameters.
@@ -141,7 +140,7 @@ def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
         a, b = (x.shape for x in node.args)
         shape = tuple(map(max, a, b))
         return MatMul(operands, *(frame(shape, strides, axes) for axes in primitive.roles(a, b)))
-    assert isinstance(primitive, Scan | Argsort | Scatter)
+    assert isinstance(primitive, ALONG_AN_AXIS)
     shape, axis = padded(node.args[0].shape, node.ndim), primitive.axis
     kept = frame(shape, strides, [each for each in range(node.ndim) if each != axis])
     extent, steps = shape[axis], tuple(own[axis] for own in strides)

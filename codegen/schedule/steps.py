@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphops.backend import Argsort, Map, Scan, Scatter
+from graphops.backend import Argsort, Map, Scan, Scatter, Suppress
 from graphops.formula import DType, Scalar
 
 from .layout import Axis, Buffer, Operand, volume
 
 READS = ("load", "position", "gather")
+SUPPRESS_OPERANDS = ("left", "top", "right", "bottom", "limits", "eligible", "out")
 
 
 class Value(NamedTuple):
@@ -131,12 +132,12 @@ def runs_along_rows(loop: Loop) -> bool:
 
 @dataclass
 class AxisStep(Step):
-    """A scan, sort or scatter along one axis, on which `length` elements of the result are read.
+    """A primitive that is serial along one axis, on which `length` results are read.
 
     A reverse scan's operands start at their last element, and its strides are negated.
     """
 
-    primitive: Scan | Argsort | Scatter
+    primitive: Scan | Argsort | Scatter | Suppress
     kept: list[Axis]
     axis: Axis
     length: int

@@ -24,6 +24,8 @@ from .profile import KernelRun
 # Not a string, so that no variable can have this name.
 RNG_KEY: Any = object()
 PLANS_KEPT = 64
+# A size that takes less work than this does not repay kernels of its own, and is left to NumPy.
+COMPILED_READ_COST = 1 << 20
 _TYPE = attrgetter("shape", "dtype")
 
 
@@ -82,9 +84,7 @@ class Partition:
         read: list[bytes] = []
 
         def reader(x: Tensor) -> Array:
-            held = dict(zip(inputs, values))
-            leaves = [node for node in topological_order([x]) if isinstance(node.primitive, Input)]
-            [value] = evaluate([x], {leaf: self.place.download(held[leaf]) for leaf in leaves})
+            value = self._value(x, dict(zip(inputs, values)), ("size", *types, *read))
             read.append(value.tobytes())
             return value
 
@@ -109,6 +109,18 @@ class Partition:
             ]
             calls.append(Call(op._definition, arguments, results, attrs, effects, op._origin))
         return Graph(inputs, [tensors[x] for x in self.outputs], calls, self.reusable), read
+
+    def _value(self, x: Tensor, held: dict[Tensor, Any], key: object) -> Array:
+        """What a size is read from. `key` stands for the graph of `x`."""
+        nodes = topological_order([x])
+        leaves = [node for node in nodes if isinstance(node.primitive, Input)]
+        cost = sum(node.primitive.cost(node) for node in nodes if node.args)
+        if self.place.is_stepwise or cost < COMPILED_READ_COST:
+            return evaluate([x], {leaf: self.place.download(held[leaf]) for leaf in leaves})[0]
+        cell = self._plans(key)
+        if not cell:
+            cell.append(self.place.compile(Graph(leaves, [x])))
+        return self.place.download(cell[0]([held[leaf] for leaf in leaves])[0])
 
 
 def _require_built_ranks(op: Operator, results: BySlot[Tensor]) -> None:

@@ -50,6 +50,7 @@ from .._ir.primitives.scalars import (
     where,
 )
 from .._ir.tensor import Tensor
+from ._boxes import non_max_suppression
 from ._checks import checked_index, read, require, require_nonzero
 from ._indexing import argsort, put_along_axis, scatter_add, take, take_along_axis
 from ._random import uniform
@@ -142,6 +143,7 @@ __all__ = [
     "minimum",
     "moveaxis",
     "narrow",
+    "non_max_suppression",
     "overlap_add",
     "pad",
     "prod",

@@ -12,6 +12,7 @@ from ..._dtypes import Array, DType, convert, float32
 from ..._ir.dims import Shape
 from ..._ir.effects import Effects
 from ..._ir.evaluate import evaluate
+from ..._ir.primitives.boxes import Suppress
 from ..._ir.primitives.reductions import Contract
 from ..._ir.tensor import Tensor, placeholder, topological_order
 from ..._runtime.place import verify
@@ -40,9 +41,9 @@ def usual_dtype(op: OpDef) -> DType:
 def work_of(nodes: list[Tensor]) -> float:
     if len(nodes) > MAX_NODES:
         return math.inf
-    # The oracle's matrix products go to BLAS.
-    products = (x.primitive.cost(x) / 16 for x in nodes if isinstance(x.primitive, Contract))
-    return max((*products, *(x.size for x in nodes)), default=0)
+    # These do more work than they have elements, but each step of it is cheap.
+    heavy = (x for x in nodes if isinstance(x.primitive, Contract | Suppress))
+    return max((*(x.primitive.cost(x) / 16 for x in heavy), *(x.size for x in nodes)), default=0)
 
 
 def outline(op: OpDef, sample: Sample, dtype: DType | None = None) -> Outline | None:
@@ -77,7 +78,12 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
     def feeds(end: int) -> dict[Tensor, Array]:
         return {x: _filled(spec, end) for x, (_, spec) in zip(members(inputs), specs)}
 
-    effects = Effects(lambda x: evaluate([x], feeds(1))[0])
+    def read(x: Tensor) -> Array:
+        # A call that is too much work is turned down whatever its outputs' sizes.
+        is_small = work_of(topological_order([x])) <= MAX_WORK
+        return evaluate([x], feeds(1))[0] if is_small else np.ones(x.shape, x.dtype)
+
+    effects = Effects(read)
     outputs = members(op.trace(inputs, op.parse_attrs(typed_attrs(op, sample, dtype)), effects))
     nodes = topological_order([*outputs, *members(inputs)])
     work = math.inf if len(outputs) > MAX_OUTPUTS else work_of(nodes)

@@ -85,6 +85,11 @@ def convolution(x, weights):
     return f.contract(windows[:, None], weights[None, :, :, :, None], [2, 3])
 
 
+def suppression(corners, eligible):
+    boxes = f.concat([corners[..., :2], corners[..., :2] + corners[..., 2:] + 3], -1)
+    return f.non_max_suppression(boxes, 0.5 - f.arange(boxes.shape[-2]) / 1024, eligible)
+
+
 QUICK = {
     "packed map": (lambda x, y: f.cast(x * y, x.dtype), whole(9, 264, dtype="float16"), whole(264)),
     "transpose": (lambda x: flipped(x) + f.iota((96, 40), 0), whole(40, 96, dtype="int64")),
@@ -97,6 +102,7 @@ QUICK = {
     "scan": (lambda x: f.cumsum(x, 1, reverse=True), whole(2, 1000, 3)),
     "sort": (lambda x: f.argsort(x, 1, descending=True), whole(3, 150, 2)),
     "scatter": (lambda x, i: f.scatter_add(x, i, 0, 11), whole(70, 5), indices(70, 1, below=9)),
+    "suppression": (suppression, whole(2, 300, 4), whole(300) > -3),
     "product": (product, whole(2, 70, 300, dtype="int32"), whole(300, 65, dtype="int32")),
 }  # fmt: skip
 THOROUGH = {
@@ -116,6 +122,7 @@ THOROUGH = {
     "very long scan": (lambda x: f.cumsum(x, 0), whole(70_001, dtype="int64")),
     "running product": (lambda x: f.cumprod(x, 0), np.array([0] + [1e30] * 999, "float32")),
     "sort of edges": (lambda x: f.argsort(x, 0), np.tile(edges(f.float32), 40)),
+    "suppression of edges": (suppression, np.resize(edges(f.float32), (99, 4)), np.array(True)),
     "sort of bools": (lambda x: f.argsort(x, 0, descending=True), whole(100) > 0),
     "short scatter": (lambda x, i: f.scatter_add(x, i, 1, 4), whole(3, 9), indices(3, 9, below=4)),
     "last write wins": (
