@@ -161,6 +161,17 @@ def thresholded_relu(x: _Operand, *, threshold: float = 1.0, value: float = 0.0,
     Appends the op `thresholded_relu`, and returns Out.
     """
 
+def rotary_embedding(q: _Operand, k: _Operand | None = None, v: _Operand | None = None, sin: _Operand | None = None, cos: _Operand | None = None, position_ids: _Operand | None = None, *, use_neox_rotary_style: bool = True, time_major: bool = False, rotary_emb_base: float = 10000.0, out: _Targets = None) -> tuple[Variable, Variable | None, Variable | None]:
+    """q, k and v of shape [B, S, heads, D], each pair (a, b) made (a cos - b sin, b cos + a sin).
+
+    As in Paddle, the "neox" style pairs neighbours, and the other pairs the two halves of D.
+    sin and cos, [P, D] or [B or 1, P, 1, D], have a value for each element and position. Without
+    them, pair i turns by position * base ** (-2i / D). position_ids, [B, S], default to 0, 1, ...
+    With `time_major`, q, k and v are [S, B, heads, D].
+
+    Appends the op `fused_rotary_position_embedding`, and returns out_q, out_k, out_v.
+    """
+
 def scaled_dot_product_attention(q: _Operand, k: _Operand, v: _Operand, mask: _Operand | None = None, *, is_causal: bool = False, scale: float | None = None, out: _Targets = None) -> Variable:
     """softmax(scale * Q @ K^T + Mask) @ V, for Q [..., L, E], K [..., S, E] and V [..., S, F].
 
@@ -639,10 +650,22 @@ def bmm(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
     Appends the op `bmm`, and returns Out.
     """
 
+def cross(x: _Operand, y: _Operand, *, dim: int | None = None, out: _Targets = None) -> Variable:
+    """The cross products of the vectors along `dim`, by default the first axis of size 3.
+
+    Appends the op `cross`, and returns Out.
+    """
+
 def diag(x: _Operand, *, offset: int = 0, padding_value: bool | int | float = 0.0, out: _Targets = None) -> Variable:
     """A matrix's diagonal, or the matrix that has a vector as its diagonal.
 
     Appends the op `diag_v2`, and returns Out.
+    """
+
+def diag_embed(input: _Operand, *, offset: int = 0, dim1: int = -2, dim2: int = -1, out: _Targets = None) -> Variable:
+    """Zeros whose diagonal over the axes `dim1` and `dim2` is the last axis of Input.
+
+    Appends the op `diag_embed`, and returns Out.
     """
 
 def diagonal(input: _Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1, out: _Targets = None) -> Variable:
@@ -651,10 +674,16 @@ def diagonal(input: _Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1
     Appends the op `diagonal`, and returns Out.
     """
 
-def inverse(input: _Operand, *, out: _Targets = None) -> Variable:
-    """The inverse of each matrix of up to 1024 rows. A pivot of exactly zero is an error.
+def dot(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
+    """sum(X * Y) over the last axis, for two vectors or for the rows of two matrices.
 
-    Appends the op `inverse`, and returns Output.
+    Appends the op `dot`, and returns Out.
+    """
+
+def kron(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
+    """The Kronecker product: a block of Y, scaled, for each element of X.
+
+    Appends the op `kron`, and returns Out.
     """
 
 def matmul(x: _Operand, y: _Operand, *, trans_x: bool = False, trans_y: bool = False, out: _Targets = None) -> Variable:
@@ -667,6 +696,12 @@ def mul(x: _Operand, y: _Operand, *, x_num_col_dims: int = 1, y_num_col_dims: in
     """The matrix product of X and Y, whose first `*_num_col_dims` axes count as their rows.
 
     Appends the op `mul`, and returns Out.
+    """
+
+def trace(input: _Operand, *, offset: int = 0, axis1: int = 0, axis2: int = 1, out: _Targets = None) -> Variable:
+    """The sum of the diagonal of two axes.
+
+    Appends the op `trace`, and returns Out.
     """
 
 def tril_triu(x: _Operand, *, diagonal: int | Variable = 0, lower: bool = False, out: _Targets = None) -> Variable:
@@ -887,6 +922,37 @@ def pool3d(x: _Operand, *, pooling_type: Literal['max', 'avg'], ksize: Sequence[
     Appends the op `pool3d`, and returns Out.
     """
 
+def dequantize_linear(x: _Operand, scale: _Operand, zero_point: _Operand | None = None, *, quant_axis: int = 0, block_shape: Sequence[int] | int = (), scale_is_step: bool = False, bit_length: int = 8, qmin: int | None = None, qmax: int | None = None, out: _Targets = None) -> Variable:
+    """(X - ZeroPoint) * Scale / qmax, in Scale's dtype: the inverse of `quantize_linear`.
+
+    With `scale_is_step` there is no division. qmin has no effect.
+
+    Appends the op `dequantize_linear`, and returns Y.
+    """
+
+def quantize_linear(x: _Operand, scale: _Operand, zero_point: _Operand | None = None, *, quant_axis: int = 0, block_shape: Sequence[int] | int = (), scale_is_step: bool = False, bit_length: int = 8, qmin: int | None = None, qmax: int | None = None, round_type: Literal[0, 1] = 0, out_dtype: DTypeLike | None = None, out: _Targets = None) -> Variable:
+    """round(X / Scale * qmax) + ZeroPoint, limited to [qmin, qmax], in X's dtype or `out_dtype`.
+
+    Scale is the value that becomes qmax, as in Paddle. With `scale_is_step` it is the one that
+    becomes 1, as in ONNX and PyTorch. Scale and ZeroPoint have one value, or one for each index of
+    `quant_axis`, or one for each block of `block_shape` on the last axes.
+
+    The limits default to those of `bit_length` bits, or of float8. For a float8 `out_dtype`, or a
+    qmax of 448 or 57344, rounding is to that format. Halves go to even; with `round_type` 1 they
+    go away from zero, and no value falls below -qmax.
+
+    Appends the op `quantize_linear`, and returns Y.
+    """
+
+def scaled_matmul(x: _Operand, y: _Operand, scale_x: _Operand, scale_y: _Operand, bias: _Operand | None = None, *, block_size: int = 128, out_dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+    """(X * ScaleX) @ (Y * ScaleY) + Bias, for int8 or float8 matrices, summed in float32.
+
+    Along each axis of its matrix, a scale has one value, or one for each element, or one for each
+    `block_size` of them.
+
+    Appends the op `scaled_matmul`, and returns Out.
+    """
+
 def dropout(x: _Operand, *, dropout_prob: float = 0.5, is_test: bool = False, dropout_implementation: Literal['downgrade_in_infer', 'upscale_in_train'] = 'downgrade_in_infer', fix_seed: bool = False, seed: int = 0, out: _Targets = None) -> tuple[Variable, Variable]:
     """Zero each element with probability p = `dropout_prob`. Mask is 1 (uint8) where X is kept.
 
@@ -1006,18 +1072,6 @@ def any(x: _Operand, *, dim: Sequence[int] | int = (0,), keep_dim: bool = False,
     """Whether any element over `dim` is non-zero. NaN is true, and an empty axis gives False.
 
     Appends the op `reduce_any`, and returns Out.
-    """
-
-def cumprod(x: _Operand, *, dim: int, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
-    """Running products along `dim`. With `exclusive`, each leaves out its own element.
-
-    Appends the op `cumprod`, and returns Out.
-    """
-
-def cumsum(x: _Operand, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
-    """Running sums along `axis`. With `exclusive`, each leaves out its own element.
-
-    Appends the op `cumsum`, and returns Out.
     """
 
 def foreach_norm(xs: Sequence[_Operand], *, ord: float = 2.0, dtype: DTypeLike | None = None, out: _Targets = None) -> list[Variable]:
@@ -1168,6 +1222,36 @@ def resnet_basic_block(x: _Operand, filter1: _Operand, scale1: _Operand, bias1: 
     Appends the op `resnet_basic_block`, and returns Y, Conv2Input, Conv1, SavedMean1, SavedInvstd1, Mean1Out, Var1Out, Conv2, SavedMean2, SavedInvstd2, Mean2Out, Var2Out, Conv3, SavedMean3, SavedInvstd3, Mean3Out, Var3Out.
     """
 
+def cummax(x: _Operand, *, axis: int = -1, dtype: DTypeLike = 'int64', out: _Targets = None) -> tuple[Variable, Variable]:
+    """The largest value so far along `axis`, and its latest position. NaN wins.
+
+    Appends the op `cummax`, and returns out, indices.
+    """
+
+def cummin(x: _Operand, *, axis: int = -1, dtype: DTypeLike = 'int64', out: _Targets = None) -> tuple[Variable, Variable]:
+    """The smallest value so far along `axis`, and its latest position. NaN wins.
+
+    Appends the op `cummin`, and returns out, indices.
+    """
+
+def cumprod(x: _Operand, *, dim: int, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
+    """Running products along `dim`. With `exclusive`, each leaves out its own element.
+
+    Appends the op `cumprod`, and returns Out.
+    """
+
+def cumsum(x: _Operand, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
+    """Running sums along `axis`. With `exclusive`, each leaves out its own element.
+
+    Appends the op `cumsum`, and returns Out.
+    """
+
+def logcumsumexp(x: _Operand, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False, out: _Targets = None) -> Variable:
+    """log(cumsum(exp(X))) along `axis`, without overflow or underflow.
+
+    Appends the op `logcumsumexp`, and returns Out.
+    """
+
 def concat(x: Sequence[_Operand], *, axis: int = 0, out: _Targets = None) -> Variable:
     """Join tensors along an axis that they have.
 
@@ -1308,6 +1392,44 @@ def unstack(x: _Operand, *, axis: int = 0, num: int = 0, out: _Targets = None) -
     Appends the op `unstack`, and returns Y.
     """
 
+def cholesky(x: _Operand, *, upper: bool = False, out: _Targets = None) -> Variable:
+    """The lower triangle L with L @ L^T = X, or with `upper` its transpose, for up to 4096 rows.
+
+    X is taken as (X + X^T) / 2, so its gradient is symmetric. It must be positive definite.
+
+    Appends the op `cholesky`, and returns Out.
+    """
+
+def det(input: _Operand, *, out: _Targets = None) -> Variable:
+    """The determinant of each matrix of up to 4096 rows.
+
+    A singular matrix gives 0, but its gradient, which needs the inverse, is an error.
+
+    Appends the op `determinant`, and returns Out.
+    """
+
+def inverse(input: _Operand, *, out: _Targets = None) -> Variable:
+    """The inverse of each matrix of up to 4096 rows. A pivot of exactly zero is an error.
+
+    Appends the op `inverse`, and returns Output.
+    """
+
+def solve(x: _Operand, y: _Operand, *, out: _Targets = None) -> Variable:
+    """The Out with X @ Out = Y, for up to 4096 rows. A pivot of exactly zero is an error.
+
+    Y holds vectors if it has one axis, or X's shape without the last. Leading axes broadcast.
+
+    Appends the op `solve`, and returns Out.
+    """
+
+def triangular_solve(x: _Operand, y: _Operand, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False, out: _Targets = None) -> Variable:
+    """The Out with T @ Out = Y, where T is a triangle of X, or the transpose of that triangle.
+
+    With `unitriangular`, T's diagonal is ones. A zero on it is an error. Leading axes broadcast.
+
+    Appends the op `triangular_solve`, and returns Out.
+    """
+
 def argmax(x: _Operand, *, axis: int = -1, keepdims: bool = False, flatten: bool = False, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
     """The first position of the largest value, or of a NaN, along `axis` or in the flattened X.
 
@@ -1326,6 +1448,28 @@ def argsort(x: _Operand, *, axis: int = -1, descending: bool = False, stable: bo
     A device's kernel must keep that order only with `stable`.
 
     Appends the op `argsort`, and returns Out, Indices.
+    """
+
+def bincount(x: _Operand, weights: _Operand | None = None, *, minlength: int = 0, out: _Targets = None) -> Variable:
+    """How often each number from 0 on occurs in the vector X, or the sum of its Weights.
+
+    The result reaches X's largest value, or `minlength`. Integer Weights give float64.
+
+    Appends the op `bincount`, and returns Out.
+    """
+
+def kthvalue(x: _Operand, *, k: int | Variable = 1, axis: int = -1, keepdim: bool = False, out: _Targets = None) -> tuple[Variable, Variable]:
+    """The `k`th smallest value along `axis`, counting from 1, and its position.
+
+    Appends the op `kthvalue`, and returns Out, Indices.
+    """
+
+def searchsorted(sorted_sequence: _Operand, values: _Operand, *, out_int32: bool = False, right: bool = False, out: _Targets = None) -> Variable:
+    """Where each value belongs in its rising row: before equal ones, or after them with `right`.
+
+    A vector serves all the values. Otherwise the two agree in every axis but the last.
+
+    Appends the op `searchsorted`, and returns Out.
     """
 
 def topk(x: _Operand, *, k: int | Variable = 1, axis: int = -1, largest: bool = True, sorted: bool = True, out: _Targets = None) -> tuple[Variable, Variable]:

@@ -1,14 +1,14 @@
-"""Matrix products, inverses, triangles and diagonals."""
+"""Products of matrices and of vectors, triangles and diagonals."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from graphops import draw, op, sample, size
 from graphops import formula as f
+from graphops import op, sample, size
 from graphops.formula import Array, Scalar, Tensor
 
-LARGEST_INVERSE = 1024
 B, M, K, N = size("B", 2), size("M", 5), size("K", 7), size("N", 3)
 
 
@@ -144,51 +144,62 @@ def _(input: Array, vec1: Array, vec2: Array, *, beta: Scalar, alpha: Scalar) ->
     return outer + scalar(beta) * input if beta else outer
 
 
-def _well_conditioned(noise: Array) -> Array:
-    """The large entries lie off the diagonal, so that rows must be swapped."""
-    rows, columns = (1, 1, *noise.shape)[-2:]
-    large = 2 * rows * np.roll(np.eye(rows, columns), 1, axis=0)
-    return noise + large.reshape(noise.shape[-2:])
+@op(
+    inputs=["X", "Y"],
+    dtypes=f.NUMBERS,
+    samples=[sample((M, K), (M, K)), sample((K,), (K,))],
+)
+def dot(x: Tensor, y: Tensor) -> Tensor:
+    """sum(X * Y) over the last axis, for two vectors or for the rows of two matrices."""
+    f.require(
+        x.ndim in (1, 2) and f.shapes_agree(x.shape, y.shape),
+        f"expected vectors or matrices of one shape, got {list(x.shape)} and {list(y.shape)}",
+    )
+    return f.sum(x * y, -1)
+
+
+dot.reference(lambda x, y: np.einsum("...i,...i", x, y))
 
 
 @op(
-    inputs="Input",
-    outputs="Output",
-    samples=[
-        sample(draw((M, M), -1, 1, then=_well_conditioned)),
-        sample(draw((B, N, N), -1, 1, then=_well_conditioned)),
-    ],
+    inputs=["X", "Y"],
+    dtypes=f.NUMBERS,
+    samples=[sample((M, 3), (M, 3), dim=-1), sample((B, 3, K), (B, 3, K))],
 )
-def inverse(input: Tensor) -> Tensor:
-    """The inverse of each matrix of up to 1024 rows. A pivot of exactly zero is an error."""
-    f.require(
-        input.ndim >= 2 and input.shape[-1] == input.shape[-2],
-        f"expected square matrices, got shape {list(input.shape)}",
-    )
-    n = input.shape[-1]
-    f.require(n <= LARGEST_INVERSE, f"a matrix can have up to {LARGEST_INVERSE} rows, got {n}")
-    if not f.surely(n > 0):
-        return input
-
-    # Gauss-Jordan elimination of [Input | I] with partial pivoting. Finished columns are dropped.
-    row = f.iota(input.shape, -2)
-    identity = f.astype(row == f.iota(input.shape, -1), input.dtype)
-    work = f.concat([input, f.broadcast_to(identity, input.shape)], -1)
-    for k in range(n):
-        best = k + f.argmax(abs(work[..., k:, :1]), -2, keepdims=True)
-        work = f.take_along_axis(work, f.where(row == k, best, f.where(row == best, k, row)), -2)
-        pivot = work[..., k : k + 1, :1]
-        f.require(pivot != 0, "the matrix is singular")
-        scaled = work[..., k : k + 1, 1:] / pivot
-        work = f.where(row == k, scaled, work[..., 1:] - work[..., :1] * scaled)
-
-    def gradient(g: Tensor, y: Tensor) -> Tensor:
-        return -f.matmul(transposed(y), f.matmul(g, transposed(y)))
-
-    return f.custom_gradient(work, (input, gradient))
+def cross(x: Tensor, y: Tensor, *, dim: int | None = None) -> Tensor:
+    """The cross products of the vectors along `dim`, by default the first axis of size 3."""
+    shapes = f"{list(x.shape)} and {list(y.shape)}"
+    f.require(f.shapes_agree(x.shape, y.shape), f"X and Y must have one shape, got {shapes}")
+    if dim is None:
+        # A size that is not known yet might be the first 3, which does not change the shape.
+        threes = [axis for axis, n in enumerate(x.shape) if not f.surely(n != 3)]
+        f.require(bool(threes), f"no axis has size 3 in {shapes}")
+        dim = threes[0]
+    axis = f.axis_of(dim, x.ndim)
+    f.require(x.ndim > 0 and x.shape[axis] == 3, f"axis {dim} must have size 3 in {shapes}")
+    a, b = ([f.narrow(each, axis, i, 1) for i in range(3)] for each in (x, y))
+    parts = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return f.reshape(f.concat(parts, axis), x.shape)
 
 
-inverse.reference(lambda input: np.linalg.inv(input))
+cross.reference(lambda x, y, *, dim: np.cross(x, y, axis=x.shape.index(3) if dim is None else dim))
+
+
+@op(
+    inputs=["X", "Y"],
+    dtypes=f.NUMBERS,
+    samples=[sample((B, M), (N, size("L", 4))), sample((N,), (B, size("L", 4), M))],
+)
+def kron(x: Tensor, y: Tensor) -> Tensor:
+    """The Kronecker product: a block of Y, scaled, for each element of X."""
+    rank = max(x.ndim, y.ndim)
+    outer, inner = ((1,) * (rank - each.ndim) + each.shape for each in (x, y))
+    left = f.reshape(x, [size for n in outer for size in (n, 1)])
+    right = f.reshape(y, [size for n in inner for size in (1, n)])
+    return f.reshape(left * right, [m * n for m, n in zip(outer, inner)])
+
+
+kron.reference(np.kron)
 
 
 @op(
@@ -208,6 +219,16 @@ def _(x: Array, *, diagonal: int, lower: bool) -> Array:
     return np.tril(x, diagonal) if lower else np.triu(x, diagonal)
 
 
+def _on_diagonal(vectors: Tensor, offset: int, background: Scalar) -> Tensor:
+    values = f.pad(vectors, [(0, abs(offset))])
+    position = f.arange(values.shape[-1])
+    return f.where(
+        position - position[:, None] == offset,
+        values[..., None] if offset >= 0 else values[..., None, :],
+        f.full((), background, vectors.dtype),
+    )
+
+
 @op(
     type="diag_v2",
     dtypes=f.ALL,
@@ -219,13 +240,7 @@ def diag(x: Tensor, *, offset: int = 0, padding_value: Scalar = 0.0) -> Tensor:
     f.require(x.ndim <= 2, f"expected a vector or a matrix, got shape {list(x.shape)}")
     if x.ndim == 2:
         return f.diagonal(x, offset)
-    values = f.pad(f.reshape(x, [-1]), [(0, abs(offset))])
-    position = f.arange(values.size)
-    return f.where(
-        position - position[:, None] == offset,
-        values[:, None] if offset >= 0 else values,
-        f.full((), padding_value, x.dtype),
-    )
+    return _on_diagonal(f.reshape(x, [-1]), offset, padding_value)
 
 
 @diag.reference
@@ -251,3 +266,44 @@ def diagonal(input: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) 
 @diagonal.reference
 def _(input: Array, *, offset: int, axis1: int, axis2: int) -> Array:
     return np.diagonal(input, offset, axis1, axis2)
+
+
+@op(
+    inputs="Input",
+    dtypes=f.NUMBERS,
+    samples=[sample((5, 7)), sample((4, 3, 5), offset=-1, axis1=2, axis2=0)],
+    special={"offset": [2, 9]},
+)
+def trace(input: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The sum of the diagonal of two axes."""
+    return f.sum(f.diagonal(input, offset, axis1, axis2), -1)
+
+
+@trace.reference
+def _(input: Array, *, offset: int, axis1: int, axis2: int) -> Any:
+    return np.trace(input, offset, axis1, axis2, input.dtype)
+
+
+@op(
+    inputs="Input",
+    dtypes=f.ALL,
+    samples=[sample((3, 7)), sample((2, 3, 4), offset=-1, dim1=2, dim2=0)],
+    special={"offset": [2]},
+)
+def diag_embed(input: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Zeros whose diagonal over the axes `dim1` and `dim2` is the last axis of Input."""
+    f.require(input.ndim > 0, "Input needs an axis")
+    rank = input.ndim + 1
+    rows, columns = f.axis_of(dim1, rank), f.axis_of(dim2, rank)
+    f.require(rows != columns, f"a diagonal needs two different axes, got {dim1} and {dim2}")
+    matrices = _on_diagonal(input, offset, 0)
+    order = [axis for axis in range(rank) if axis not in (rows, columns)] + [rows, columns]
+    return f.transpose(matrices, [order.index(axis) for axis in range(rank)])
+
+
+@diag_embed.reference
+def _(input: Array, *, offset: int, dim1: int, dim2: int) -> Array:
+    n = input.shape[-1] + abs(offset)
+    matrices = np.zeros((*input.shape[:-1], n, n), input.dtype)
+    matrices[..., np.eye(n, k=offset, dtype=bool)] = input
+    return np.moveaxis(matrices, (-2, -1), (dim1, dim2))

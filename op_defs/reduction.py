@@ -1,4 +1,4 @@
-"""Reductions, vector norms and running totals."""
+"""Reductions and vector norms."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -293,57 +293,3 @@ def squared_l2_norm(x: Tensor) -> Tensor:
 
 
 squared_l2_norm.reference(lambda x: np.array([np.vdot(x, x)]))
-
-
-def _running(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
-    rows = np.moveaxis(np.atleast_1d(x), axis, 0)[:: -1 if reverse else 1]
-    start = np.full((1, *rows.shape[1:]), ufunc.identity, x.dtype)
-    totals = ufunc.accumulate(np.concatenate([start, rows]) if exclusive else rows, 0, x.dtype)
-    return np.moveaxis(totals[: len(rows)][:: -1 if reverse else 1], 0, axis).reshape(x.shape)
-
-
-@op(
-    dtypes=f.NUMBERS,
-    samples=[
-        sample((3, 7)),
-        sample((2, 5, 4), axis=1, reverse=True),
-        sample((5, 3), axis=0, exclusive=True),
-        sample((3, 4), flatten=True, exclusive=True, reverse=True),
-    ],
-)
-def cumsum(
-    x: Tensor,
-    *,
-    axis: int = -1,
-    flatten: bool = False,
-    exclusive: bool = False,
-    reverse: bool = False,
-) -> Tensor:
-    """Running sums along `axis`. With `exclusive`, each leaves out its own element."""
-    if flatten:
-        x, axis = f.reshape(x, (x.size,)), 0
-    return f.cumsum(x, axis, reverse=reverse, exclusive=exclusive)
-
-
-@cumsum.reference
-def _(x: Array, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Array:
-    return _running(np.add, x.ravel() if flatten else x, 0 if flatten else axis, exclusive, reverse)
-
-
-@op(
-    dtypes=f.NUMBERS,
-    samples=[
-        sample((3, 7), dim=-1),
-        sample((2, 5, 4), dim=1, reverse=True),
-        sample((5, 3), dim=0, exclusive=True),
-        sample((3, 4), dim=1, exclusive=True, reverse=True),
-    ],
-)
-def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    """Running products along `dim`. With `exclusive`, each leaves out its own element."""
-    return f.cumprod(x, dim, reverse=reverse, exclusive=exclusive)
-
-
-@cumprod.reference
-def _(x: Array, *, dim: int, exclusive: bool, reverse: bool) -> Array:
-    return _running(np.multiply, x, dim, exclusive, reverse)

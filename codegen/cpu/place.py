@@ -9,8 +9,9 @@ from graphops.backend import BadValue, Graph, KernelRun, Runner, usable_cores
 
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
-from ..schedule.steps import AxisStep, Loop, MatMul, Step
+from ..schedule.steps import AxisStep, Loop, MatMul, MatrixStep, Step
 from .compiler import find_compiler, named
+from .elimination import launch_matrix_step
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import launch_matmul
@@ -75,6 +76,8 @@ class CPUPlace(Place):
             return launch_loop(step)
         if isinstance(step, AxisStep):
             return launch_axis_step(step)
+        if isinstance(step, MatrixStep):
+            return launch_matrix_step(step)
         assert isinstance(step, MatMul)
         return launch_matmul(step, self.threads)
 

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphops.backend import convert
+from graphops.backend import compute_type, convert
 from graphops.formula import DType, Scalar, is_float
 
-from ..c_expr import TYPES, memory_type
+from ..c_expr import TYPES, cast, memory_type
 from ..rendering import reindented, render
-from ..schedule.layout import Axis, Buffer, Operand, stride_class, volume
+from ..schedule.layout import Axis, Buffer, Operand, ceil_div, contiguous, stride_class, volume
 from .target import BLOCK, Target
 
 
@@ -111,6 +111,43 @@ def launch(
     pointers = [operands[name] for name in buffers]
     values = [*used.values(), *(_bits(*x) for x in scalars)]
     return Launch(source, pointers, values, blocks, threads)
+
+
+@cache
+def rendered(template: str, **context: Any) -> str:
+    return render(f"gpu/templates/{template}.j2", **context)
+
+
+def pointwise(
+    target: Target,
+    template: str,
+    operands: dict[str, Operand],
+    walked: Sequence[str],
+    axes: Sequence[Axis],
+    sizes: dict[str, int],
+    **context: Any,
+) -> Launch:
+    """A thread for each point `p` of the axes, which have a stride for each name in `walked`."""
+    points, own = walk("p", walked, axes)
+    body = rendered(template, p=points, threads=BLOCK, **context)
+    written = [name for name in operands if name.startswith("out")]
+    blocks = ceil_div(volume(axes), BLOCK)
+    return launch(target, body, operands, sizes | own, written=written, blocks=blocks)
+
+
+def dtype_of(operand: Operand) -> DType:
+    assert operand.buffer
+    return operand.buffer.dtype
+
+
+def widened(operand: Operand) -> str:
+    return cast("{}", dtype_of(operand), compute_type(dtype_of(operand)))
+
+
+def with_dense(axes: Sequence[Axis], unit: int) -> list[Axis]:
+    """The axes with one more operand, which has `unit` elements for each of their points."""
+    dense = contiguous(tuple(axis.extent for axis in axes))
+    return [Axis(extent, (*strides, s * unit)) for (extent, strides), s in zip(axes, dense)]
 
 
 def temporary(size: int, dtype: DType) -> Operand:

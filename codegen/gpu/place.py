@@ -26,8 +26,9 @@ from graphops.formula import DType
 from ..schedule.layout import Buffer
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
-from ..schedule.steps import AxisStep, Loop, MatMul, Step
+from ..schedule.steps import AxisStep, Loop, MatMul, MatrixStep, Step
 from .columns import launch_together
+from .elimination import launch_matrix_step
 from .launch import Launch
 from .loop import launch_loop
 from .matmul import Gemm, launch_matmul
@@ -54,6 +55,8 @@ def schedule(target: Target, graph: Graph) -> tuple[Plan, list[list[Launch | Gem
             launches.append([*launch_loop(target, step)])
         elif isinstance(step, AxisStep):
             launches.append([*launch_axis_step(target, step)])
+        elif isinstance(step, MatrixStep):
+            launches.append([*launch_matrix_step(target, step)])
         else:
             assert isinstance(step, MatMul)
             launches.append([*launch_matmul(target, step)])

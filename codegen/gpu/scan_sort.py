@@ -1,17 +1,24 @@
 """Scans, sorts, scatters and suppression. None needs an atomic."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 from graphops.backend import Argsort, Scan, Scatter, Suppress, compute_type
-from graphops.formula import DType, float64, int64, is_float
+from graphops.formula import float64, int64, is_float
 
-from ..c_expr import TYPES, cast, memory_type, reducer
-from ..rendering import render
-from ..schedule.layout import Axis, Operand, ceil_div, contiguous, merged, volume
+from ..c_expr import TYPES, memory_type, reducer
+from ..schedule.layout import Axis, Operand, ceil_div, merged, volume
 from ..schedule.steps import SUPPRESS_OPERANDS, AxisStep
-from .launch import Launch, launch, temporary, walk
+from .launch import (
+    Launch,
+    dtype_of,
+    launch,
+    pointwise,
+    rendered,
+    temporary,
+    walk,
+    widened,
+    with_dense,
+)
 from .loop_source import identity
 from .target import BLOCK, Target
 
@@ -34,43 +41,6 @@ def launch_axis_step(target: Target, step: AxisStep) -> list[Launch]:
     return _scatter(target, step, primitive.combiner)
 
 
-@cache
-def _body(template: str, **context: Any) -> str:
-    return render(f"gpu/templates/{template}.j2", **context)
-
-
-def _pointwise(
-    target: Target,
-    template: str,
-    operands: dict[str, Operand],
-    walked: Sequence[str],
-    axes: Sequence[Axis],
-    sizes: dict[str, int],
-    **context: Any,
-) -> Launch:
-    """A thread for each point `p` of the axes, which have a stride for each name in `walked`."""
-    points, own = walk("p", walked, axes)
-    body = _body(template, p=points, threads=BLOCK, **context)
-    written = [name for name in operands if name.startswith("out")]
-    blocks = ceil_div(volume(axes), BLOCK)
-    return launch(target, body, operands, sizes | own, written=written, blocks=blocks)
-
-
-def _dtype(operand: Operand) -> DType:
-    assert operand.buffer
-    return operand.buffer.dtype
-
-
-def _widen(operand: Operand) -> str:
-    return cast("{}", _dtype(operand), compute_type(_dtype(operand)))
-
-
-def _with_dense(axes: Sequence[Axis], unit: int) -> list[Axis]:
-    """The axes with one more operand, which has `unit` elements for each of their points."""
-    dense = contiguous(tuple(axis.extent for axis in axes))
-    return [Axis(extent, (*strides, s * unit)) for (extent, strides), s in zip(axes, dense)]
-
-
 def _in_order_of(operand: int, axes: Sequence[Axis]) -> list[Axis]:
     """Neighbouring threads then write neighbouring elements."""
     return sorted((x for x in axes if x.extent > 1), key=lambda x: -abs(x.strides[operand]))
@@ -79,24 +49,25 @@ def _in_order_of(operand: int, axes: Sequence[Axis]) -> list[Axis]:
 def _scan(
     target: Target, combiner: str, operands: list[Operand], lines: list[Axis], axis: Axis
 ) -> list[Launch]:
-    """Long sums go in runs: the runs' totals are scanned, and each run starts from the last.
+    """Long lines go in runs: the runs' totals are scanned, and each run starts from the last.
 
     Products stay serial, because a run's product may overflow where the running one does not.
     """
     names = ["factor", "x", "out"][-len(operands) :]
-    dtype = _dtype(operands[-1])
+    dtype = dtype_of(operands[-1])
     total = float64 if is_float(dtype) and target.has_float64 else dtype
-    serial = combiner != "sum" or axis.extent <= 4 * RUN or volume(lines) >= target.threads // 8
+    serial = combiner in ("prod", "linear") or axis.extent <= 4 * RUN
+    serial |= volume(lines) >= target.threads // 8
     run = axis.extent if serial else SCAN_RUN
     runs = ceil_div(axis.extent, run)
 
     # Two more offsets: the run's total, and its first step.
-    axes = [Axis(extent, (*strides, 0)) for extent, strides in _with_dense(lines, runs)]
+    axes = [Axis(extent, (*strides, 0)) for extent, strides in with_dense(lines, runs)]
     axes.append(Axis(runs, (*(s * run for s in axis.strides), 1, run)))
     totals, carried = (temporary(volume(axes), total) for _ in range(2))
 
     def each_run(part: str) -> Launch:
-        return _pointwise(
+        return pointwise(
             target,
             "scan",
             dict(zip(names, operands), out_totals=totals, carried=carried),
@@ -104,7 +75,7 @@ def _scan(
             _in_order_of(len(names) - 1, axes),
             {"steps": axis.extent, "run": run, **_steps(names, axis)},
             part=part,
-            widen=tuple(map(_widen, operands[:-1])),
+            widen=tuple(map(widened, operands[:-1])),
             T=TYPES[total],
             combiner=combiner,
         )
@@ -112,7 +83,7 @@ def _scan(
     if serial:
         return [each_run("whole")]
     dense_lines = merged([Axis(volume(lines), (runs, runs))])
-    middle = _scan(target, "sum", [totals, carried], dense_lines, Axis(runs, (1, 1)))
+    middle = _scan(target, combiner, [totals, carried], dense_lines, Axis(runs, (1, 1)))
     return [each_run("totals"), *middle, each_run("rest")]
 
 
@@ -124,14 +95,14 @@ def _sort(
     target: Target, x: Operand, out: Operand, lines: list[Axis], axis: Axis, descending: bool
 ) -> tuple[list[Launch], Operand]:
     """A merge sort in which each element finds its own rank. Also gives the keys, line by line."""
-    steps, dtype = axis.extent, compute_type(_dtype(x))
+    steps, dtype = axis.extent, compute_type(dtype_of(x))
     how = reducer("max", dtype)
     [key] = (each for each, name in TYPES.items() if name == how.part)
     size = volume(lines) * steps
     # Adding zero makes the two zeros equal.
-    to_key = how.enter.format(f"{_widen(x)} + 0") if is_float(dtype) else "{}"
+    to_key = how.enter.format(f"{widened(x)} + 0") if is_float(dtype) else "{}"
     # Two more offsets: the line among the keys, and the element's step.
-    axes = [Axis(extent, (*strides, 0)) for extent, strides in _with_dense(lines, steps)]
+    axes = [Axis(extent, (*strides, 0)) for extent, strides in with_dense(lines, steps)]
     axes.append(Axis(steps, (0, 0, 0, 1)))
 
     launches, earlier = [], {"x": x}
@@ -147,7 +118,7 @@ def _sort(
             "descending": -descending,
         }
         launches.append(
-            _pointwise(
+            pointwise(
                 target,
                 "sort",
                 {**earlier, "out_keys": keys, "out": positions},
@@ -170,7 +141,7 @@ def _scatter(target: Target, step: AxisStep, combiner: str) -> list[Launch]:
     lines, launches = step.kept, list[Launch]()
     if steps > RUN:
         distinct = [axis for axis in lines if axis.strides[1]]
-        own = _with_dense([Axis(extent, strides[1:2]) for extent, strides in distinct], steps)
+        own = with_dense([Axis(extent, strides[1:2]) for extent, strides in distinct], steps)
         operands["positions"] = positions = temporary(volume(own) * steps, int64)
         along = Axis(steps, (index_step, 1))
         launches, operands["index"] = _sort(target, index, positions, own, along, False)
@@ -180,8 +151,8 @@ def _scatter(target: Target, step: AxisStep, combiner: str) -> list[Launch]:
     # One more offset: the index that the element stands for.
     axes = [Axis(extent, (*strides, 0)) for extent, strides in lines]
     axes.append(Axis(step.length, (0, 0, out_step, 1)))
-    dtype = _dtype(out)
-    collect = _pointwise(
+    dtype = dtype_of(out)
+    collect = pointwise(
         target,
         "scatter",
         operands,
@@ -189,7 +160,7 @@ def _scatter(target: Target, step: AxisStep, combiner: str) -> list[Launch]:
         _in_order_of(2, axes),
         {"steps": steps, "x_step": x_step, "index_step": index_step},
         is_sorted=steps > RUN,
-        widen=_widen(x),
+        widen=widened(x),
         T=memory_type(dtype),
         combiner=combiner,
         start=identity(combiner, dtype),
@@ -201,6 +172,6 @@ def _suppress(target: Target, step: AxisStep) -> Launch:
     names = SUPPRESS_OPERANDS
     lines, sizes = walk("p", names, step.kept)
     sizes |= {"steps": step.axis.extent, **_steps(names, step.axis)}
-    body = _body("suppress", p=lines, threads=BLOCK, T=TYPES[_dtype(step.operands[-1])])
+    body = rendered("suppress", p=lines, threads=BLOCK, T=TYPES[dtype_of(step.operands[-1])])
     operands = dict(zip(names, step.operands))
     return launch(target, body, operands, sizes, written=["out"], blocks=volume(step.kept))

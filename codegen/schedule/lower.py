@@ -17,6 +17,7 @@ from graphops.backend import (
     Const,
     Contract,
     CustomGradient,
+    Elimination,
     Fold,
     Gather,
     Input,
@@ -72,7 +73,7 @@ class BufferValue(Scheduled):
 
 FUSABLE = (Map, Cast, Reduce, Gather)
 ALONG_AN_AXIS = (Scan, Scatter, Argsort, Suppress)
-KNOWN = (*FUSABLE, *ALONG_AN_AXIS, Const, Iota, Reshape, View, Fold, Concat, Contract)
+KNOWN = (*FUSABLE, *ALONG_AN_AXIS, Const, Iota, Reshape, View, Fold, Concat, Contract, Elimination)
 # In elements. Past this, as in a convolution's gradient, each tap is added as it is computed.
 LARGEST_STORED_WINDOWS = 1 << 18
 

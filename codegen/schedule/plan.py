@@ -9,6 +9,7 @@ from graphops.backend import (
     Argsort,
     Const,
     Contract,
+    Elimination,
     Graph,
     Input,
     Iota,
@@ -23,7 +24,7 @@ from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame
 from .loops import as_loop
 from .lower import ALONG_AN_AXIS, BufferValue, Lowering, Strided, address, copy_of, is_whole
-from .steps import AxisStep, Loop, MatMul, Step
+from .steps import AxisStep, Loop, MatMul, MatrixStep, Step
 
 # What may run between the updates of a step, in elements, beside a few passes over the parameters.
 TAIL_WORK = 1 << 24
@@ -140,6 +141,11 @@ def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
         a, b = (x.shape for x in node.args)
         shape = tuple(map(max, a, b))
         return MatMul(operands, *(frame(shape, strides, axes) for axes in primitive.roles(a, b)))
+    if isinstance(primitive, Elimination):
+        sizes = node.args[-1].shape
+        rows, columns = (Axis(sizes[i], tuple(own[i] for own in strides)) for i in (-2, -1))
+        batch = frame(node.shape, strides, range(node.ndim - 2))
+        return MatrixStep(operands, primitive, batch, rows, columns)
     assert isinstance(primitive, ALONG_AN_AXIS)
     shape, axis = padded(node.args[0].shape, node.ndim), primitive.axis
     kept = frame(shape, strides, [each for each in range(node.ndim) if each != axis])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphops.backend import Argsort, Map, Scan, Scatter, Suppress
+from graphops.backend import Argsort, Elimination, Map, Scan, Scatter, Suppress
 from graphops.formula import DType, Scalar
 
 from .layout import Axis, Buffer, Operand, volume
@@ -148,6 +148,27 @@ class AxisStep(Step):
 
     def __str__(self) -> str:
         return f"{type(self.primitive).__name__.lower()} {volume(self.kept)} x {self.axis.extent}"
+
+
+@dataclass
+class MatrixStep(Step):
+    """An elimination. Its `columns` are those of the last argument, and its result is dense."""
+
+    primitive: Elimination
+    batch: list[Axis]
+    rows: Axis
+    columns: Axis
+
+    @property
+    def kind(self) -> str:
+        return type(self.primitive).__name__.lower()
+
+    @property
+    def volume(self) -> int:
+        return volume([*self.batch, self.rows, self.rows, self.columns])
+
+    def __str__(self) -> str:
+        return f"{self.kind} {volume(self.batch)} x [{self.rows.extent}, {self.columns.extent}]"
 
 
 @dataclass

@@ -80,7 +80,11 @@ class Draw:
     then: Callable[[Array], Array] | None = None
 
     def finished(self, values: Array) -> Array:
-        return convert(np.asarray(self.then(values)), values.dtype) if self.then else values
+        if self.then is None:
+            return values
+        # Every input is also tried with no axis, which functions such as `np.sort` refuse.
+        shaped = np.reshape(self.then(np.atleast_1d(values)), values.shape)
+        return convert(shaped, values.dtype)
 
 
 @entry_point

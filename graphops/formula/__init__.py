@@ -52,13 +52,16 @@ from .._ir.primitives.scalars import (
 from .._ir.tensor import Tensor
 from ._boxes import non_max_suppression
 from ._checks import checked_index, read, require, require_nonzero
-from ._indexing import argsort, put_along_axis, scatter_add, take, take_along_axis
+from ._indexing import argsort, put_along_axis, scatter_add, searchsorted, take, take_along_axis
+from ._matrices import lu, solve_triangular
 from ._random import uniform
 from ._reductions import (
     all,
     any,
     argmax,
     argmin,
+    cummax,
+    cummin,
     cumprod,
     cumsum,
     matmul,
@@ -66,6 +69,7 @@ from ._reductions import (
     mean,
     min,
     prod,
+    recurrence,
     sum,
 )
 from ._shapes import (
@@ -113,6 +117,8 @@ __all__ = [
     "contract",
     "copysign",
     "cos",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
     "custom_gradient",
@@ -135,6 +141,7 @@ __all__ = [
     "larger",
     "log",
     "log1p",
+    "lu",
     "matmul",
     "max",
     "maximum",
@@ -149,17 +156,20 @@ __all__ = [
     "prod",
     "put_along_axis",
     "read",
+    "recurrence",
     "require",
     "require_nonzero",
     "reshape",
     "result_type",
     "rint",
     "scatter_add",
+    "searchsorted",
     "shapes_agree",
     "sigmoid",
     "sign",
     "sin",
     "smaller",
+    "solve_triangular",
     "sqrt",
     "squeeze",
     "stop_gradient",

@@ -1,13 +1,13 @@
 """Indexing by tensors. An index outside [0, size) raises IndexError when the op runs."""
 
 from .._dtypes import bool_, int64
-from .._ir.dims import axis_of, broadcast_shapes, with_size
+from .._ir.dims import axis_of, broadcast_shapes, known, padded, with_size
 from .._ir.primitives.indexing import Argsort, gather, scatter
 from .._ir.primitives.movement import broadcast_to, reshape
-from .._ir.primitives.scalars import maximum, where
+from .._ir.primitives.scalars import maximum, minimum, where
 from .._ir.tensor import Tensor
 from ._checks import checked_index, require
-from ._shapes import iota
+from ._shapes import full, iota
 
 
 def _aligned_axis(x: Tensor, index: Tensor, axis: int) -> int:
@@ -61,3 +61,23 @@ def argsort(x: Tensor, axis: int = -1, *, descending: bool = False, stable: bool
     if x.ndim == 0:
         return iota((), 0)
     return Tensor(Argsort(axis, descending, stable), (x,), x.shape, int64)
+
+
+def searchsorted(rows: Tensor, values: Tensor, *, right: bool = False) -> Tensor:
+    """How many elements of a rising last axis lie below each value, or with `right` not above it.
+
+    The other axes broadcast, and NaN is the largest value.
+    """
+    require(rows.ndim > 0, "cannot search a 0-d tensor")
+    shape = broadcast_shapes((*rows.shape[:-1], 1), values.shape)
+    rows, length = reshape(rows, padded(rows.shape, len(shape))), rows.shape[-1]
+    count = full(shape, 0, int64)
+    # A binary search, which decides one bit of the count at each step.
+    for bit in reversed(range(length.bit_length() if known(length) else 0)):
+        trial = count + (1 << bit)
+        edge = gather(rows, minimum(trial, length) - 1, rows.ndim - 1)
+        is_before = (
+            (edge <= values) | (values != values) if right else (edge == edge) & ~(edge >= values)
+        )
+        count = where(is_before & (trial <= length), trial, count)
+    return reshape(count, ()) if values.ndim == 0 and rows.ndim == 1 else count

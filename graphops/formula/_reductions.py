@@ -1,12 +1,18 @@
 """Reductions, scans and matrix products."""
 
-from typing import Literal
-
-from .._dtypes import bool_, int64
-from .._ir.dims import Axes, axes_of, axis_of, padded, surely
-from .._ir.primitives.movement import reshape
-from .._ir.primitives.reductions import Combiner, contract, identity, reduce, scan, shift
-from .._ir.primitives.scalars import cast, where
+from .._dtypes import bool_, int64, is_float
+from .._ir.dims import Axes, axes_of, axis_of, broadcast_shapes, padded, surely
+from .._ir.primitives.movement import broadcast_to, reshape
+from .._ir.primitives.reductions import (
+    Combiner,
+    contract,
+    identity,
+    linear_scan,
+    reduce,
+    scan,
+    shift,
+)
+from .._ir.primitives.scalars import astype, cast, result_type, where
 from .._ir.tensor import Tensor
 from ._checks import require
 from ._shapes import iota, squeeze
@@ -76,9 +82,25 @@ def cumprod(x: Tensor, axis: int, *, reverse: bool = False, exclusive: bool = Fa
     return _running("prod", x, axis, reverse, exclusive)
 
 
-def _running(
-    combiner: Literal["sum", "prod"], x: Tensor, axis: int, reverse: bool, exclusive: bool
-) -> Tensor:
+def cummax(x: Tensor, axis: int) -> Tensor:
+    """NaN wins, and the latest of tied elements gets the gradient."""
+    return scan("max", x, axis)
+
+
+def cummin(x: Tensor, axis: int) -> Tensor:
+    """NaN wins, and the latest of tied elements gets the gradient."""
+    return scan("min", x, axis)
+
+
+def recurrence(a: Tensor, b: Tensor, axis: int) -> Tensor:
+    """`y[i] = a[i] * y[i - 1] + b[i]` along `axis`, with `y[0] = b[0]`. The two broadcast."""
+    shape, dtype = broadcast_shapes(a.shape, b.shape), result_type(a, b)
+    require(len(shape) > 0 and is_float(dtype), "a recurrence needs floats with an axis")
+    a, b = (broadcast_to(astype(x, dtype), shape) for x in (a, b))
+    return linear_scan(a, b, axis_of(axis, len(shape)))
+
+
+def _running(combiner: Combiner, x: Tensor, axis: int, reverse: bool, exclusive: bool) -> Tensor:
     axis = axis_of(axis, x.ndim)
     result = scan(combiner, reshape(x, x.shape or (1,)), axis, reverse)
     if exclusive:

@@ -52,16 +52,6 @@ def test_a_product_over_no_terms_is_zero(place):
     assert_array_equal(out, np.zeros((2, 3)), strict=True)
 
 
-def test_inverse_pivots_past_a_tiny_entry(place):
-    out = go.run_op("inverse", {"Input": [[1e-20, 1.0], [1.0, 1.0]]}, place=place)["Output"]
-    assert_allclose(out, [[-1, 1], [1, -1e-20]], rtol=1e-6)
-
-
-def test_inverse_refuses_a_singular_matrix(place):
-    with pytest.raises(ValueError, match="op inverse: the matrix is singular"):
-        go.run_op("inverse", {"Input": [[1.0, 2.0], [2.0, 4.0]]}, place=place)
-
-
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [
@@ -90,6 +80,15 @@ def test_a_query_that_sees_no_key_gives_zeros_and_no_gradient(place):
     assert_allclose(grads["Q@GRAD"], 0, atol=1e-15)
 
 
+@pytest.mark.parametrize(("neox", "turned"), [(True, [-2, 1, -4, 3]), (False, [-3, -4, 1, 2])])
+def test_each_batch_is_rotated_by_its_own_table(neox, turned, place):
+    q = np.tile([1.0, 2, 3, 4], (2, 1, 1, 1))
+    sin = np.ones_like(q) * np.reshape([0, 1], (2, 1, 1, 1))
+    inputs, attrs = {"q": q, "sin": sin, "cos": 1 - sin}, {"use_neox_rotary_style": neox}
+    out = go.run_op("fused_rotary_position_embedding", inputs, attrs, place)["out_q"]
+    assert out.reshape(2, 4).tolist() == [[1, 2, 3, 4], turned]
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -99,8 +98,13 @@ def test_a_query_that_sees_no_key_gives_zeros_and_no_gradient(place):
         (lambda x: ops.addr(*[x(2).astype("int8")] * 3, alpha=300), "300 does not fit in int8"),
         (lambda x: ops.matmul(x(2, 3), x(4, 5)), r"\[2, 3\] and \[4, 5\]"),
         (lambda x: ops.bmm(x(1, 2, 3), x(2, 3, 4)), r"\[B, M, K\]"),
-        (lambda x: ops.inverse(x(2, 3)), "square"),
-        (lambda x: ops.inverse(x(2000, 2000)), "up to 1024 rows"),
+        (lambda x: ops.dot(x(2, 3), x(3)), "one shape"),
+        (lambda x: ops.cross(x(2, 4), x(2, 4)), "no axis has size 3"),
+        (lambda x: ops.diag_embed(x(2), dim1=1), "two different axes"),
+        (lambda x: ops.rotary_embedding(x(1, 2, 3, 5)), "even size"),
+        (lambda x: ops.rotary_embedding(x(1, 2, 3, 4), sin=x(2, 4)), "together"),
+        (lambda x: ops.rotary_embedding(x(1, 2, 3, 4), sin=x(2, 2), cos=x(2, 2)), r"\[P, 4\]"),
+        (lambda x: ops.rotary_embedding(x(1, 2, 3, 4), sin=x(1, 4), cos=x(1, 4)), "2 positions"),
         (lambda x: ops.einsum([x(2, 3), x(4, 5)], equation="ij,jk"), r"axis j .* \[3, 4\]"),
         (lambda x: ops.einsum([x(2, 3)], equation="ij->k"), "axes of the operands"),
         (lambda x: ops.einsum([x(2, 3)], equation="ijk"), "rank 2"),

@@ -52,3 +52,18 @@ def test_topk_over_an_unknown_batch(place, main):
 def test_bad_input(op, x, attrs, message):
     with pytest.raises(go.GraphOpsError, match=message):
         go.run_op(op, {"X": x}, attrs, "reference")
+
+
+@pytest.mark.parametrize(("right", "expected"), [(False, [0, 1, 3, 4, 0]), (True, [0, 3, 4, 5, 1])])
+def test_searchsorted_at_ties_and_at_the_ends(right, expected, place):
+    inputs = {
+        "SortedSequence": np.float32([0, 2, 2, np.inf, np.nan]),
+        "Values": np.float32([-np.inf, 2, np.inf, np.nan, -0.0]),
+    }
+    assert go.run_op("searchsorted", inputs, {"right": right}, place)["Out"].tolist() == expected
+
+
+@pytest.mark.parametrize(("x", "message"), [([3, -1], "negative"), ([2**60], "too large")])
+def test_bincount_refuses_what_it_cannot_count(x, message, place):
+    with pytest.raises(go.GraphOpsError, match=message):
+        go.run_op("bincount", {"X": np.int64(x)}, place=place)

@@ -199,19 +199,17 @@ class Scan(AlongAxis):
     """Running results along an axis.
 
     "linear" takes two arguments and computes `y[i] = a[i] * y[i - 1] + b[i]`, with `y[0] = b[0]`.
-    The gradients of a running product and of itself are of that form.
+    The gradients of itself, and of a running product or extreme, are of that form.
     """
 
-    combiner: Literal["sum", "prod", "linear"]
+    combiner: Combiner | Literal["linear"]
     reverse: bool
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         direction = -1 if self.reverse else 1
         *a, b = (np.moveaxis(arg, self.axis, 0)[::direction] for arg in args)
         if self.combiner == "linear":
-            y = b.astype(_accumulator(b))
-            for i in range(1, len(y)):
-                y[i] += a[0][i] * y[i - 1]
+            y = _recurrence(a[0], b.astype(_accumulator(b)))
         else:
             y = UFUNCS[self.combiner].accumulate(b, 0, _accumulator(b))
         return np.moveaxis(y[::direction], 0, self.axis).astype(b.dtype)
@@ -220,8 +218,13 @@ class Scan(AlongAxis):
         axis, back = self.axis, not self.reverse
         if self.combiner == "sum":
             return scan("sum", g, axis, back)
-        factors = shift(node.args[0], axis, back, 0)
-        carried = Tensor(Scan(axis, "linear", back), (factors, g), node.shape, node.dtype)
+        x = node.args[0]
+        if self.combiner in ("max", "min"):
+            # Each record collects the cotangents up to the next one.
+            is_record = (x == node) | (x != x)
+            is_kept = astype(~is_record, g.dtype)
+            return where(is_record, linear_scan(shift(is_kept, axis, back, 0), g, axis, back), 0)
+        carried = linear_scan(shift(x, axis, back, 0), g, axis, back)
         if position == 1:
             return carried
         return carried * shift(node, axis, self.reverse, int(self.combiner == "prod"))
@@ -231,6 +234,9 @@ class Scan(AlongAxis):
             return sum_error(node, args, format)
         if self.combiner == "prod":
             return _product_error(self, node, value, args[0], format)
+        if self.combiner != "linear":
+            largest = Tensor(replace(self, combiner="max"), (), node.shape, float64)
+            return None if is_exact(args) else applied(largest)(args[0].radius)
         a, b = args
         run, factors = applied(node), np.abs(a.value) + a.radius
         size = run(factors, np.abs(b.value))
@@ -239,7 +245,23 @@ class Scan(AlongAxis):
         return format.unless_overflow(error, size)
 
 
-def scan(combiner: Literal["sum", "prod"], x: Tensor, axis: int, reverse: bool = False) -> Tensor:
+def _recurrence(a: Array, y: Array) -> Array:
+    """In place, along the first axis. For a few lines, Python's floats are faster than NumPy's."""
+    if y.size > 12 * len(y) or not y.size:
+        for i in range(1, len(y)):
+            y[i] += a[i] * y[i - 1]
+        return y
+    for line in np.ndindex(y.shape[1:]):
+        factors, (last, *terms) = a[1:, *line].tolist(), y[:, *line].tolist()
+        y[1:, *line] = [last := factor * last + term for factor, term in zip(factors, terms)]
+    return y
+
+
+def linear_scan(a: Tensor, b: Tensor, axis: int, reverse: bool = False) -> Tensor:
+    return Tensor(Scan(axis, "linear", reverse), (a, b), b.shape, b.dtype)
+
+
+def scan(combiner: Combiner, x: Tensor, axis: int, reverse: bool = False) -> Tensor:
     _check_combinable(combiner, x.dtype)
     axis = axis_of(axis, x.ndim)
     return Tensor(Scan(axis, combiner, reverse), (x,), x.shape, x.dtype) if x.ndim else x

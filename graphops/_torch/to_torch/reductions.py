@@ -47,17 +47,37 @@ def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     return from_int64(y, x.dtype)
 
 
+_IDENTITIES: dict[Function, float] = {
+    torch.cumsum: 0,
+    torch.cumprod: 1,
+    torch.logcumsumexp: -math.inf,
+}
+
+
 def _scan(function: Function, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     y = torch.atleast_1d(x.flip(axis) if reverse else x)
     if exclusive and x.numel():
-        start = torch.full_like(y.narrow(axis, 0, 1), function is torch.cumprod)
+        start = torch.full_like(y.narrow(axis, 0, 1), _IDENTITIES[function])
         y = torch.cat([start, y.narrow(axis, 0, y.shape[axis] - 1)], axis)
     y = function(y, axis).flip(axis) if reverse else function(y, axis)
     return from_int64(y if x.ndim else y.squeeze(0), x.dtype)
 
 
-def _cumsum(x: Tensor, *, axis: int, flatten: bool, **order: bool) -> Tensor:
-    return _scan(torch.cumsum, x.flatten() if flatten else x, 0 if flatten else axis, **order)
+def _running(function: Function, x: Tensor, *, axis: int, flatten: bool, **order: bool) -> Tensor:
+    return _scan(function, x.flatten() if flatten else x, 0 if flatten else axis, **order)
+
+
+def _extremes(function: Function, x: Tensor, *, axis: int, dtype: Any) -> tuple[Tensor, Tensor]:
+    values, indices = function(x, axis)
+    return values, from_int64(indices, TORCH_DTYPES[dtype])
+
+
+def _bincount(x: Tensor, weights: Tensor | None, *, minlength: int) -> Tensor:
+    counts = torch.bincount(x, weights, minlength)
+    if weights is None:
+        return counts
+    # It sums other weights than float32 in float64, and gives int64 if there are none.
+    return counts.to(weights.dtype if weights.is_floating_point() else torch.float64)
 
 
 def _position(function: Function) -> Function:
@@ -79,6 +99,28 @@ def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: int, y_num_col_dims: int) -> T
     return product.unflatten(1, y.shape[y_num_col_dims:]).unflatten(0, x.shape[:x_num_col_dims])
 
 
+def _dot(x: Tensor, y: Tensor) -> Any:
+    x, y = alike(x, y)
+    return x.dot(y) if x.ndim == 1 else torch.bmm(x[:, None], y[..., None])[:, 0, 0]
+
+
+def _cross(x: Tensor, y: Tensor, *, dim: int | None) -> Any:
+    return torch.linalg.cross(*alike(x, y), dim=x.shape.index(3) if dim is None else dim)
+
+
+def _trace(x: Tensor, *, offset: int, axis1: int, axis2: int) -> Tensor:
+    return from_int64(x.diagonal(offset, axis1, axis2).sum(-1), x.dtype)
+
+
+def _triangular_solve(
+    x: Tensor, y: Tensor, *, upper: bool, transpose: bool, unitriangular: bool
+) -> Any:
+    x, y = alike(x.mT if transpose else x, y)
+    return torch.linalg.solve_triangular(
+        x, y, upper=upper != transpose, unitriangular=unitriangular
+    )
+
+
 def _einsum(operands: list[Tensor], *, equation: str) -> Any:
     operands, einsum = alike(*operands), partial(torch.einsum, equation)
     y = in_steps(einsum)(operands) if len(operands) > 2 else einsum(operands)
@@ -89,6 +131,19 @@ def _addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float, alpha: floa
     input, vec1, vec2 = alike(input, vec1, vec2)
     kind = float if input.is_floating_point() else int
     return torch.addr(input, vec1, vec2, beta=kind(beta), alpha=kind(alpha))
+
+
+def _scaled_matmul(
+    x: Tensor, y: Tensor, rows: Tensor, columns: Tensor, bias: Tensor | None, **attrs: Any
+) -> Any:
+    only_if(x.is_floating_point() and y.is_floating_point(), "a scaled product of int8")
+    is_per_tensor = rows.numel() == columns.numel() == 1
+    is_per_row = rows.shape == (len(x), 1) and columns.shape == (1, y.shape[1])
+    only_if(is_per_tensor or is_per_row, "these scales")
+    dtype = TORCH_DTYPES[attrs["out_dtype"]]
+    only_if(bias is None or (bias.dtype, bias.shape) == (dtype, y.shape[1:]), "such a bias")
+    # On a GPU it needs the columns of Y to be dense.
+    return torch._scaled_mm(x, y.T.contiguous().T, rows, columns, bias, out_dtype=dtype)
 
 
 def _attention(
@@ -124,7 +179,10 @@ ROWS: Rows = {
         xs, ord, TORCH_DTYPES.get(dtype)
     ),
     "squared_l2_norm": in_steps(lambda x: x.square().sum()[None]),
-    "cumsum": _cumsum,
+    "cumsum": partial(_running, torch.cumsum),
+    "logcumsumexp": partial(_running, torch.logcumsumexp),
+    "cummax": partial(_extremes, torch.cummax),
+    "cummin": partial(_extremes, torch.cummin),
     "cumprod": lambda x, dim, **order: _scan(torch.cumprod, x, dim, **order),
     "arg_max": _position(torch.argmax),
     "arg_min": _position(torch.argmin),
@@ -132,12 +190,25 @@ ROWS: Rows = {
         dim=axis, descending=descending, stable=True
     ),
     "top_k_v2": lambda x, k, axis, largest, sorted: x.topk(k, axis, largest),
+    "kthvalue": lambda x, k, axis, keepdim: x.kthvalue(k, axis, keepdim),
+    "searchsorted": lambda *xs, **attrs: torch.searchsorted(*alike(*xs), **attrs),
+    "bincount": _bincount,
     "addmm": lambda *xs, Beta, Alpha: torch.addmm(*alike(*xs), beta=Beta, alpha=Alpha),
     "addr": _addr,
     "bmm": lambda *xs: torch.bmm(*alike(*xs)),
+    "cholesky": torch.linalg.cholesky,
+    "cross": _cross,
+    "determinant": torch.linalg.det,
+    "diag_embed": torch.diag_embed,
+    "dot": _dot,
     "einsum": _einsum,
+    "kron": lambda *xs: torch.kron(*alike(*xs)),
+    "solve": lambda *xs: torch.linalg.solve(*alike(*xs)),
+    "trace": _trace,
+    "triangular_solve": _triangular_solve,
     "inverse": torch.linalg.inv,
     "matmul_v2": _matmul,
     "mul": _mul,
+    "scaled_matmul": _scaled_matmul,
     "scaled_dot_product_attention": _attention,
 }

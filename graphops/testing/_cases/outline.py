@@ -13,6 +13,7 @@ from ..._ir.dims import Shape
 from ..._ir.effects import Effects
 from ..._ir.evaluate import evaluate
 from ..._ir.primitives.boxes import Suppress
+from ..._ir.primitives.matrices import Elimination
 from ..._ir.primitives.reductions import Contract
 from ..._ir.tensor import Tensor, placeholder, topological_order
 from ..._runtime.place import verify
@@ -43,7 +44,9 @@ def work_of(nodes: list[Tensor]) -> float:
         return math.inf
     # These do more work than they have elements, but each step of it is cheap.
     heavy = (x for x in nodes if isinstance(x.primitive, Contract | Suppress))
-    return max((*(x.primitive.cost(x) / 16 for x in heavy), *(x.size for x in nodes)), default=0)
+    work = [x.primitive.cost(x) / 16 for x in heavy]
+    work += [x.primitive.cost(x) / 4 for x in nodes if isinstance(x.primitive, Elimination)]
+    return max((*work, *(x.size for x in nodes)), default=0)
 
 
 def outline(op: OpDef, sample: Sample, dtype: DType | None = None) -> Outline | None:

@@ -12,7 +12,7 @@ from ..._ir.autodiff import CustomGradient
 from ..._ir.dims import padded
 from ..._ir.primitives.bases import Arithmetic, Elementwise, applied
 from ..._ir.primitives.movement import Movement, reshape
-from ..._ir.primitives.reductions import Contract, Reduce, contract
+from ..._ir.primitives.reductions import Contract, Reduce, Scan, contract
 from ..._ir.primitives.scalars import Const, Map, div, mul
 from ..._ir.rewrite import is_narrowing
 from ..._ir.rounding import Format, ValueWithError, format_of
@@ -113,7 +113,7 @@ def _shaken(value: Array, by: Array, short: Format, salt: int) -> Array:
 def rounds(node: Tensor) -> bool:
     """Whether the node makes new floats, and does not just move or select them."""
     match node.primitive:
-        case Map(ulps=0) | Reduce(combiner="max" | "min"):
+        case Map(ulps=0) | Reduce(combiner="max" | "min") | Scan(combiner="max" | "min"):
             return False
         case Arithmetic() | Const():
             return is_float(node.dtype) and not is_narrowing(node)

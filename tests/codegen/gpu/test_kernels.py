@@ -90,6 +90,19 @@ def suppression(corners, eligible):
     return f.non_max_suppression(boxes, 0.5 - f.arange(boxes.shape[-2]) / 1024, eligible)
 
 
+def exactly_factored(count, n):
+    """Shuffled rows of L @ U, where no step of the elimination rounds."""
+    lower = np.tril(whole(count, n, n, low=-1, high=2), -1) / 2 + np.eye(n, dtype="float32")
+    upper = np.triu(whole(count, n, n), 1) + 2 * np.eye(n, dtype="float32")
+    return np.random.default_rng(0).permutation(lower @ upper, axis=1)
+
+
+def eliminations(a, x):
+    order, factors = f.lu(a)
+    upper = f.where(f.iota(a.shape, -2) <= f.iota(a.shape, -1), factors, 0)
+    return [order, abs(factors), abs(f.solve_triangular(factors, f.matmul(upper, x), lower=False))]
+
+
 QUICK = {
     "packed map": (lambda x, y: f.cast(x * y, x.dtype), whole(9, 264, dtype="float16"), whole(264)),
     "transpose": (lambda x: flipped(x) + f.iota((96, 40), 0), whole(40, 96, dtype="int64")),
@@ -103,6 +116,7 @@ QUICK = {
     "sort": (lambda x: f.argsort(x, 1, descending=True), whole(3, 150, 2)),
     "scatter": (lambda x, i: f.scatter_add(x, i, 0, 11), whole(70, 5), indices(70, 1, below=9)),
     "suppression": (suppression, whole(2, 300, 4), whole(300) > -3),
+    "elimination": (eliminations, exactly_factored(2, 19), whole(19, 3)),
     "product": (product, whole(2, 70, 300, dtype="int32"), whole(300, 65, dtype="int32")),
 }  # fmt: skip
 THOROUGH = {
@@ -120,6 +134,7 @@ THOROUGH = {
     "odd rows and columns": (rows_and_columns, whole(700, 3), whole(3)),
     "columns of another row": (lambda x: f.sum(x * f.sum(x, 1), 0), whole(64, 64)),
     "very long scan": (lambda x: f.cumsum(x, 0), whole(70_001, dtype="int64")),
+    "running extremes": (lambda x: [f.cummax(x, 0), f.cummin(x, 0)], whole(5000, high=9999)),
     "running product": (lambda x: f.cumprod(x, 0), np.array([0] + [1e30] * 999, "float32")),
     "sort of edges": (lambda x: f.argsort(x, 0), np.tile(edges(f.float32), 40)),
     "suppression of edges": (suppression, np.resize(edges(f.float32), (99, 4)), np.array(True)),
