@@ -91,7 +91,10 @@ def run(check, stem: Path) -> None:
 
 def summarise(results: Path) -> None:
     own, faulty, plain = (
-        {x.stem.partition("_")[0]: json.loads(x.read_text()) for x in results.glob(f"*_{kind}.json")}
+        {
+            x.stem.partition("_")[0]: json.loads(x.read_text())
+            for x in results.glob(f"*_{kind}.json")
+        }
         for kind in ("own", "faulty", "allclose")
     )
 

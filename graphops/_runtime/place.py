@@ -99,6 +99,16 @@ class BufferKernel(Protocol):
         """The arrays that it gave back, with None for each output that it filled."""
 
 
+class Peer(Protocol):
+    """The user's own specification of a place's kernel, run as that kernel is."""
+
+    def results(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
+        """None if it fails."""
+
+    def errs_on_last_layout(self) -> bool:
+        """Whether the strides of the kernel's last call change its results too."""
+
+
 class Place(ABC):
     """Where ops run. By default its arrays are NumPy's, and it runs every op."""
 
@@ -109,6 +119,7 @@ class Place(ABC):
     _defined_in = ""
     # The checked case in which its device stopped working, if it has.
     _stopped_in = ""
+    _peer: Peer | None = None
     # Whether its random ops have a generator that is not graphops'.
     _draws_its_own = False
     # For reports: the names and versions of libraries that it runs in another process.
@@ -198,10 +209,6 @@ class Place(ABC):
     def _without_gradient(self, op_type: str) -> Collection[str]:
         """The op's slots whose gradients the place's gradient kernel neither takes nor gives."""
         return ()
-
-    def _peer(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
-        """What the user's own specification gives in these dtypes, if it can be run."""
-        return None
 
     def _files(self, op_type: str) -> list[str]:
         """The files that another process must load to have the kernels of this op."""

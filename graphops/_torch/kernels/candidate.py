@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from ..._ir.dims import Shape
 from ..._runtime.place import Call
 from ..arrays import to_array, to_tensor
 from ..untrusted import UntrustedPlace
+from .agreement import agrees, joined
 from .signature import Signature
 
 NO_BACKWARD = "has no backward pass, as its results have no grad_fn"
@@ -42,12 +44,45 @@ class FunctionPlace(UntrustedPlace):
         return {slot.name: [y] for slot, y in zip(op.outputs, results)}
 
 
+class _Reference(FunctionPlace):
+    """`last` is the candidate's latest call."""
+
+    last: tuple[Call, BySlot[torch.Tensor]]
+
+    def results(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
+        return self._on(call, arrays, lambda x: to_tensor(x.copy()).to(self.device))
+
+    def errs_on_last_layout(self) -> bool:
+        """As the gradient of PyTorch's own batch norm does, for some views with an axis of one."""
+
+        def same_view(x: torch.Tensor) -> torch.Tensor:
+            storage = x.untyped_storage().clone()
+            return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+
+        strided = self._on(*self.last, same_view)
+        dense = self._on(*self.last, lambda x: x.clone(memory_format=torch.contiguous_format))
+        if not (strided and dense):
+            return False
+        return not agrees(joined(members(strided)), joined(members(dense)))
+
+    def _on(
+        self, call: Call, inputs: BySlot[Any], copy: Callable[..., Any]
+    ) -> BySlot[Array] | None:
+        try:
+            results = self._run(call, {slot: [*map(copy, xs)] for slot, xs in inputs.items()})
+        except PlaceError:
+            return None
+        return {slot: [*map(to_array, results[slot])] for slot in call.outputs}
+
+
 class Candidate(FunctionPlace):
+    _peer: _Reference
+
     def __init__(
         self, name: str, function: Any, signature: Signature, in_place: bool, strided: bool
     ) -> None:
         super().__init__(name, function, signature, in_place, strided)
-        self._reference = FunctionPlace("the reference", signature.reference, signature, True)
+        self._peer = _Reference("the reference", signature.reference, signature, in_place=True)
         # The shortest time so far, by kernel and shapes.
         self._seconds: dict[str, dict[tuple[Shape, ...], float]] = {}
 
@@ -60,7 +95,7 @@ class Candidate(FunctionPlace):
         return outputs
 
     def _run(self, call: Call, inputs: BySlot[torch.Tensor]) -> BySlot[torch.Tensor]:
-        start = time.perf_counter()
+        start, self._peer.last = time.perf_counter(), (call, inputs)
         try:
             results = super()._run(call, inputs)
         except PlaceError as error:
@@ -82,14 +117,6 @@ class Candidate(FunctionPlace):
         times = self._seconds.get(call.op_type, {}).items()
         guesses = (time * max(map(growth, shapes, _shapes(call))) for shapes, time in times)
         return min(guesses, default=0) > SLOWEST_CALL
-
-    def _peer(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
-        tensors = {k: [to_tensor(x.copy()).to(self.device) for x in xs] for k, xs in arrays.items()}
-        try:
-            results = self._reference._run(call, tensors)
-        except PlaceError:
-            return None
-        return {slot: [*map(to_array, results[slot])] for slot in call.outputs}
 
 
 def _shapes(call: Call) -> tuple[Shape, ...]:

@@ -20,12 +20,12 @@ from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.declarations import checked_flushes, checked_ulps
 from ..._runtime.place import Call, Place
 from .._oracle.bias import Bias, rounded_in_turn, shared_steps
-from .._oracle.compare import Comparison, Verdict, allowed, unrounded
+from .._oracle.compare import LIKE_THE_REFERENCE, Comparison, Verdict, allowed, unrounded
 from .._oracle.flushing import computes, is_flushed, or_zero
 from .._oracle.imprecise import calibrated, keeping_finite
 from .._oracle.kinks import Subgradients, has_kinks
 from .._oracle.oracle import SLACK, Oracle, as_declared
-from .._oracle.peer import LIKE_THE_REFERENCE, as_loose_as
+from .._oracle.peer import as_loose_as, is_alike
 from .._oracle.precision import STANDARD, Precision
 from .._oracle.reach import non_finite, reached
 from .._oracle.steps import half_steps
@@ -83,7 +83,7 @@ def judge_results(
     given, feeds = answers(invocation, results), invocation.feeds
 
     def peer() -> list[Answer]:
-        theirs = place._peer(invocation.call, invocation.arrays)
+        theirs = place._peer and place._peer.results(invocation.call, invocation.arrays)
         return answers(invocation, {slot: theirs[slot] for slot in results}) if theirs else []
 
     return judge_kernel(given, oracle, feeds, complete=complete, peer=peer)
@@ -156,8 +156,11 @@ def _beside_peer(
     if own.wrong is None or theirs.wrong is None:
         return own
     held = _held_to(oracle.whole(unrounded(answer.output)), answer.output, answer.wrt)
-    widened, is_alike = as_loose_as(peer.got, theirs.wrong, held, answer.got)
-    return _compare_whole(answer, widened, ~own.wrong | is_alike)
+    is_valid = ~own.wrong | (theirs.wrong & is_alike(answer.got, peer.got, held))
+    # What the peer makes of a NaN is a convention, and no measure of its rounding.
+    if not non_finite(oracle.feeds):
+        held = as_loose_as(peer.got, theirs.wrong, held)
+    return _compare_whole(answer, held, is_valid)
 
 
 def _allowances(precision: Precision, outputs: Sequence[Tensor]) -> Iterator[str]:

@@ -128,6 +128,8 @@ class Probe:
     def _blame(self, variation: Variation, got: BySlot[Array], verdict: Verdict) -> None:
         if verdict.problem:
             is_steady = self._same(variation.run(variation.circumstance), got)
+            if self.place._peer and self.place._peer.errs_on_last_layout():
+                return
             cause = (variation.cause or variation.circumstance) if is_steady else UNSTEADY
             count = sum(map(unwritten, members(variation.plain), members(got)))
             unset = f"; {count:,} of the outputs' elements were never written" if count else ""

@@ -13,6 +13,7 @@ from ..._ir.tensor import Tensor
 from .oracle import SLACK, Index
 
 MAP_SHAPE = (16, 32)
+LIKE_THE_REFERENCE = "some results miss their bounds, but by no more than the reference's own do"
 
 Grade: TypeAlias = Literal["accurate", "imprecise", "non-finite", "wrong"]
 # From best to worst.
@@ -79,11 +80,12 @@ class Verdict:
         """With imprecision as a failure."""
         if self.grade != "imprecise" or self.problem or self.mismatch is None:
             return self
-        problem = (
-            f"imprecise by up to {self.ulps:.3g} ulps, as when intermediate values are rounded to "
-            f"half precision: {self.mismatch.described('misses the bound for float32 arithmetic')}"
+        cause = "when intermediate values are rounded to half precision"
+        cause = "the reference itself is" if LIKE_THE_REFERENCE in self.note else cause
+        finding = self.mismatch.described("misses the bound for float32 arithmetic")
+        return replace(
+            self, problem=f"imprecise by up to {self.ulps:.3g} ulps, as {cause}: {finding}"
         )
-        return replace(self, problem=problem)
 
     def __or__(self, other: "Verdict") -> "Verdict":
         first = max(self, other, key=lambda x: (bool(x.problem), GRADES.index(x.grade)))

@@ -7,25 +7,24 @@ from ..._ir.rounding import ValueWithError
 from .compare import outside
 from .oracle import SLACK
 
-LIKE_THE_REFERENCE = "some results miss their bounds, but by no more than the reference's own do"
+
+def is_alike(got: Array, peer: Array, held: ValueWithError) -> Array:
+    """Where `got` would be within its bound, were the peer's value the right one."""
+    theirs = peer.astype(float64)
+    radius = np.where(np.isfinite(theirs) & np.isfinite(held.radius), held.radius, 0)
+    return np.asarray((got == peer) | ~outside(got, ValueWithError(theirs, radius)))
 
 
-def as_loose_as(
-    peer: Array, misses: Array, held: ValueWithError, got: Array
-) -> tuple[ValueWithError, Array]:
-    """The bounds widened by what the peer `misses` them by, and where `got` misses as it does.
+@np.errstate(all="ignore")
+def as_loose_as(peer: Array, misses: Array, held: ValueWithError) -> ValueWithError:
+    """The bounds, widened by as much as the peer `misses` them.
 
     One element that cancels must not loosen all the others, so both the factor and the amount
     are limited.
     """
-    with np.errstate(all="ignore"):
-        theirs, radius = peer.astype(float64), held.radius
-        errors = np.abs(theirs - held.value)
-        is_measured = misses & np.isfinite(errors) & (radius > 0)
-        factor, amount = (
-            SLACK * np.max(x, initial=0, where=is_measured) for x in (errors / radius, errors)
-        )
-        widened = np.fmax(radius, np.minimum(factor * radius, amount))
-        near = np.where(np.isfinite(theirs) & np.isfinite(radius), radius, 0)
-        is_alike = misses & ((got == peer) | ~outside(got, ValueWithError(theirs, near)))
-    return ValueWithError(held.value, widened), is_alike
+    errors, radius = np.abs(peer.astype(float64) - held.value), held.radius
+    is_measured = misses & np.isfinite(errors) & (radius > 0)
+    factor, amount = (
+        SLACK * np.max(x, initial=0, where=is_measured) for x in (errors / radius, errors)
+    )
+    return ValueWithError(held.value, np.fmax(radius, np.minimum(factor * radius, amount)))

@@ -107,11 +107,21 @@ def test_a_cast_to_less_than_the_tested_dtype_is_a_value():
 
 
 def test_an_error_that_the_reference_shares_is_imprecise():
-    # PyTorch's kernel folds the mean into the bias, which loses the digits of what is near it.
-    reference, x = nn.GroupNorm(2, 6), torch.randn(4, 6, 33)
-    reference.eps, options = 1e-12, {"cases": "constant", "backward": False, "isolate": False}
-    report = check_kernel(reference, reference, x, **options)
-    assert report.ok, report
+    class Sloppy(torch.autograd.Function):
+        """Its formula is exact, as a traced op's is, but its float32 kernel is not."""
+
+        @staticmethod
+        def forward(ctx, x):
+            return x * (1 + 1e-4 * (x.dtype == torch.float32 and not torch.compiler.is_exporting()))
+
+    x, options = torch.randn(4, 33), {"backward": False, **FEW}
+    report = check_kernel(lambda x: x * 1.00015, Sloppy, x, **options)
+    assert report.ok and grades(report) == {"imprecise"}
+    assert "no more than the reference's own" in str(report)
+    assert grades(check_kernel(lambda x: x * 1.0003, Sloppy, x, **options)) == {"wrong"}
+    assert grades(check_kernel(torch.clone, Sloppy, x, **options)) == {"accurate"}
+    strict = check_kernel(Sloppy, Sloppy, x, strict=True, **options)
+    assert "as the reference itself is" in strict.failures[0].reason
 
 
 def test_tied_sizes_vary_together_and_the_others_apart():
@@ -360,3 +370,14 @@ def test_the_assertion_shows_the_report():
     assert_kernel(softmax, softmax, torch.randn(3, 4), **FEW)
     with pytest.raises(AssertionError, match=r"softmax on lambda: fail[\s\S]*2 times the right"):
         assert_kernel(lambda x: 2 * softmax(x), softmax, torch.randn(3, 4), **FEW)
+
+
+def test_a_view_that_the_reference_gets_wrong_too_is_not_held_against_a_kernel():
+    def norm(x):
+        return F.instance_norm(x[:, None, None]).squeeze(1).squeeze(1)
+
+    x, g = torch.randn(2, 64, requires_grad=True), torch.randn(2, 64)
+    dense, strided = (torch.autograd.grad(norm(x), x, each)[0] for each in (g, g.T.contiguous().T))
+    if torch.allclose(dense, strided, atol=1e-3):
+        pytest.skip("this PyTorch's batch norm takes such a view")
+    assert check_kernel(norm, norm, x, **FEW).ok
