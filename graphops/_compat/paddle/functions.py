@@ -6,13 +6,13 @@ Each entry has Paddle's parameters and defaults, without the trailing `name`.
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ... import ops, optimizer
-from ..._dtypes import FLOATS, INDICES, is_float, names
+from ..._dtypes import FLOATS, INDICES, DType, names
 from ..._errors import BadDType, BadType, BadValue, unknown_name
 from ..._paddle.names import KEYWORDS
 from ..._program.parameters import create_parameter
@@ -27,6 +27,11 @@ _TENSORS = re.compile(
 )
 # Elsewhere Paddle refuses an array or a number for a tensor, where graphops takes it.
 _TAKE_CONSTANTS = {"paddle.assign", "paddle.pow"}
+# Paddle's functions of these names take fewer dtypes than their ops.
+_DTYPES = {
+    **dict.fromkeys(["add_n", "clip"], (*FLOATS, *INDICES)),
+    **dict.fromkeys(["nn.functional.relu", "nn.functional.tanh"], FLOATS),
+}
 
 
 def _exposed(prefix: str, functions: Mapping[str, Function]) -> dict[str, Function]:
@@ -52,6 +57,8 @@ def _api(path: str, function: Function) -> Function:
                 unsupported(f"a tensor as {parameter} in {path}")
             if is_tensor and path not in _TAKE_CONSTANTS and _has_constant(value):
                 raise BadDType(f"{path}: {parameter} must be a Variable, got {value!r:.40}")
+            if is_tensor and (dtypes := _DTYPES.get(path.removeprefix("paddle."))):
+                _require_dtypes(f"{path}: {parameter}", value, dtypes)
         try:
             result = function(*args, **kwargs)
         except (BadType, BadValue) as error:
@@ -62,6 +69,12 @@ def _api(path: str, function: Function) -> Function:
         return ops.assign(result, out=result.block.program.global_block()._unique_name(name))
 
     return call
+
+
+def _require_dtypes(role: str, value: Any, dtypes: Sequence[DType]) -> None:
+    for x in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(x, Variable) and x.dtype not in dtypes:
+            raise BadDType(f"{role} must be one of {names(dtypes)}, got {x.dtype}")
 
 
 def _has_variable(value: Any) -> bool:
@@ -102,19 +115,6 @@ def _reduction(name: str) -> Function:
     )
 
 
-def _floats(x: Any) -> Any:
-    if isinstance(x, Variable) and not is_float(x.dtype):
-        raise BadDType(f"x must be one of {names(FLOATS)}, got {x.dtype}")
-    return x
-
-
-def _wide(inputs: Any) -> Any:
-    for x in inputs if isinstance(inputs, list | tuple) else [inputs]:
-        if isinstance(x, Variable) and x.dtype not in (*FLOATS, *INDICES):
-            raise BadDType(f"inputs must be one of {names((*FLOATS, *INDICES))}, got {x.dtype}")
-    return inputs
-
-
 def _cast(x: Any, dtype: Any) -> Any:
     return x if dtype is None else ops.cast(x, out_dtype=dtype_or_default(dtype))
 
@@ -127,6 +127,8 @@ def _assign(x: Any, output: Variable | None = None) -> Any:
     if isinstance(x, Variable):
         return ops.assign(x, out=output)
     array = np.asarray(x)
+    if np.iscomplexobj(array):
+        unsupported("complex tensors")
     values = array.ravel().tolist()
     return ops.assign_value(shape=array.shape, values=values, dtype=array.dtype, out=output)
 
@@ -239,7 +241,7 @@ _TENSOR: dict[str, Function] = {
     **{name: _binary(name) for name in _BINARY.split()},
     **{name: _method(name) for name in _METHODS.split()},
     **{name: _reduction(name) for name in ("all", "amax", "amin", "any", "max", "min", "prod")},
-    "add_n": lambda inputs: ops.add_n(_wide(inputs)),
+    "add_n": lambda inputs: ops.add_n(inputs),
     "assign": _assign,
     "cast": _cast,
     "concat": lambda x, axis=0: ops.concat(x, axis=axis),
@@ -280,11 +282,11 @@ _ACTIVATIONS: dict[str, Any] = {
     ),
     "leaky_relu": lambda x, negative_slope=0.01: ops.leaky_relu(x, alpha=negative_slope),
     "log_softmax": lambda x, axis=-1, dtype=None: ops.log_softmax(_cast(x, dtype), axis=axis),
-    "relu": lambda x: ops.relu(_floats(x)),
+    "relu": _unary("relu"),
     "softmax": lambda x, axis=-1, dtype=None: ops.softmax(_cast(x, dtype), axis=axis),
     "softplus": lambda x, beta=1, threshold=20: ops.softplus(x, beta=beta, threshold=threshold),
     "softshrink": lambda x, threshold=0.5: ops.softshrink(x, lambda_=threshold),
-    "tanh": lambda x: ops.tanh(_floats(x)),
+    "tanh": _unary("tanh"),
 }
 _LAYERS = """CELU ELU GELU Hardsigmoid Hardswish LeakyReLU LogSigmoid LogSoftmax Mish ReLU ReLU6
     Sigmoid Silu Softmax Softplus Softshrink Swish Tanh"""

@@ -305,6 +305,15 @@ class TestByHand(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "does not match"):
             self.run_it(x + x, x=X)
 
+    def test_functions_take_paddles_dtypes(self):
+        x = paddle.ones([1], "int8")
+        self.assertRaisesRegex(TypeError, "must be one of", paddle.add_n, [x, x])
+        self.assertRaisesRegex(TypeError, "must be one of", paddle.clip, x, 0, 1)
+
+    @expect("skipped", "complex")
+    def test_complex_values(self):
+        paddle.assign(np.array([1j]))
+
     def test_setitem_leaves_its_argument(self):
         x = paddle.ones([3])
         assert self.run_it(paddle.static.setitem(x, 1, 5.0) + x) == [2, 6, 2]
@@ -377,6 +386,16 @@ class Fed(XPUOpTestWrapper):
             paddle.static.Executor(NPU).run(feed={"x": X.astype(self.in_type)}, fetch_list=[x])
 
 
+class Doubled(XPUOpTestWrapper):
+    @expect("skipped", "not written for bool")
+    class TestDoubled(XPUOpTest):
+        def test(self):
+            x = X.astype(self.in_type)
+            self.op_type, self.inputs, self.outputs = "assign", {"X": x}, {"Out": 2.0 * x}
+            self.check_output()
+
+
+create_test_class(globals(), Doubled, "bool")
 create_test_class(globals(), Collective, "float32")
 create_test_class(globals(), Logical, "int32")
 create_test_class(globals(), Logical, "float32")
