@@ -231,11 +231,14 @@ def index_put(
     """x after `x[*indices] = value`, for masks and integer indices. They and `value` broadcast.
 
     Of several values for one element the last wins, or with `accumulate` all are added to it.
+    With a mask that picks nothing, `value` may have any shape.
     """
     by_axis: list[Tensor] = []
     for index in indices:
         by_axis += _where_true(index, x, len(by_axis)) if index.dtype == f.bool_ else [index]
     shape = f.broadcast_shapes(*(index.shape for index in by_axis))
+    if any(index.dtype == f.bool_ for index in indices) and f.surely(math.prod(shape) == 0):
+        return x
     columns = [f.broadcast_to(f.cast(index, f.int64), shape)[..., None] for index in by_axis]
     merged, position = as_rows(x, f.concat(columns, len(shape)))
     rows, index = rows_of(f.broadcast_to(value, (*shape, *merged.shape[1:])), position, merged)
@@ -250,6 +253,8 @@ def index_put(
 @index_put.reference
 def _(x: Array, indices: list[Array], value: Array, *, accumulate: bool) -> Array:
     out = x.copy()
+    if any(index.dtype == bool and not index.any() for index in indices):
+        return out
     if accumulate:
         np.add.at(out, tuple(indices), value)
     else:

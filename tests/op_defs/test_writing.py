@@ -32,6 +32,11 @@ def test_what_set_value_overwrites_has_no_gradient(place):
     assert_array_equal(grads["ValueTensor@GRAD"], [14])
 
 
+def test_a_mask_that_picks_nothing_takes_any_value():
+    inputs = {"x": X, "indices": [np.zeros(2, bool)], "value": X}
+    assert_array_equal(go.run_op("index_put", inputs, place="reference")["out"], X)
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attrs", "words"),
     [
