@@ -576,6 +576,7 @@ def index_put(x: _Operand, indices: Sequence[_Operand], value: _Operand, *, accu
     """x after `x[*indices] = value`, for masks and integer indices. They and `value` broadcast.
 
     Of several values for one element the last wins, or with `accumulate` all are added to it.
+    With a mask that picks nothing, `value` may have any shape.
 
     Appends the op `index_put`, and returns out.
     """
@@ -968,6 +969,14 @@ def gaussian_random(*, shape: Sequence[int | Variable] | int | Variable = (), me
     Appends the op `gaussian_random`, and returns Out.
     """
 
+def multinomial(x: _Operand, *, num_samples: int = 1, replacement: bool = False, seed: int = 0, out: _Targets = None) -> Variable:
+    """`num_samples` positions in a vector X, or in each row, drawn in proportion to their values.
+
+    Without `replacement` each is drawn from those that are left. Seed 0 draws anew.
+
+    Appends the op `multinomial`, and returns Out.
+    """
+
 def randint(*, low: int, high: int, shape: Sequence[int | Variable] | int | Variable = (), seed: int = 0, dtype: DTypeLike = 'int64', out: _Targets = None) -> Variable:
     """Uniform integers from `low` to `high` - 1, at most 2**53 of them. Seed 0 draws anew.
 
@@ -978,6 +987,14 @@ def randperm(*, n: int, seed: int = 0, dtype: DTypeLike = 'int64', out: _Targets
     """The numbers 0 to n - 1 in a random order. Seed 0 draws anew.
 
     Appends the op `randperm`, and returns Out.
+    """
+
+def truncated_gaussian_random(*, shape: Sequence[int | Variable] | int | Variable = (), mean: float = 0.0, std: float = 1.0, seed: int = 0, a: float = -2.0, b: float = 2.0, dtype: DTypeLike = 'float32', out: _Targets = None) -> Variable:
+    """The normal distribution's numbers that lie from `a` to `b`. Seed 0 draws anew.
+
+    That range must have at least a billionth of the probability.
+
+    Appends the op `truncated_gaussian_random`, and returns Out.
     """
 
 def uniform_random(*, shape: Sequence[int | Variable] | int | Variable = (), min: float = -1.0, max: float = 1.0, seed: int = 0, dtype: DTypeLike = 'float32', diag_num: int = 0, diag_step: int = 0, diag_val: float = 1.0, out: _Targets = None) -> Variable:

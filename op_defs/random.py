@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from statistics import NormalDist
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
+from graphops import draw, intermediate, op, sample, size, slot
 from graphops import formula as f
-from graphops import intermediate, op, sample
 from graphops.formula import Array, DType, Tensor
 
+from .sorting import searchsorted
 
-def splitmix_uniform(shape: Sequence[int], dtype: DType, seed: int, draw: int = 1) -> Array:
-    """For references: an op's `draw`-th array of numbers in [0, 1), from unsigned SplitMix64."""
+M, N = size("M", 3), size("N", 7)
+
+
+def splitmix_uniform(shape: Sequence[int], dtype: DType, seed: int, nth: int = 1) -> Array:
+    """For references: an op's `nth` array of numbers in [0, 1), from unsigned SplitMix64."""
 
     def mix(z: Array) -> Array:
         z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
@@ -21,7 +26,7 @@ def splitmix_uniform(shape: Sequence[int], dtype: DType, seed: int, draw: int = 
         return z ^ (z >> 31)
 
     gamma = 0x9E3779B97F4A7C15
-    key = mix(mix(np.array([seed % 2**64], np.uint64)) + draw * gamma % 2**64)
+    key = mix(mix(np.array([seed % 2**64], np.uint64)) + nth * gamma % 2**64)
     bits = mix(key + np.arange(math.prod(shape), dtype=np.uint64) * gamma)
     digits = 53 if dtype == np.float64 else 24
     return ((bits >> (64 - digits)) / 2**digits).reshape(shape)
@@ -114,8 +119,94 @@ def gaussian_random(
 
 @gaussian_random.reference
 def _(*, shape: Sequence[int], mean: float, std: float, seed: int, dtype: DType) -> Array:
-    u, v = (splitmix_uniform(shape, dtype, seed, draw) for draw in (1, 2))
+    u, v = (splitmix_uniform(shape, dtype, seed, nth) for nth in (1, 2))
     return mean + std * np.sqrt(-2 * np.log1p(-u)) * np.cos(2 * np.pi * v)
+
+
+@op(
+    inputs=[],
+    samples=[
+        sample(shape=(5, 7), seed=1),
+        sample(shape=(9,), mean=3.0, std=0.5, a=1.0, b=2.0, seed=2),
+    ],
+)
+def truncated_gaussian_random(
+    *,
+    shape: Sequence[int] = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    a: float = -2.0,
+    b: float = 2.0,
+    dtype: DType = f.float32,
+) -> Tensor:
+    """The normal distribution's numbers that lie from `a` to `b`. Seed 0 draws anew.
+
+    That range must have at least a billionth of the probability.
+    """
+    f.require(f.is_float(dtype), f"dtype must be a float type, got {dtype}")
+    f.require(0 < std < math.inf and a < b, f"expected std > 0 and a < b, got {std}, {a} and {b}")
+    low, high = (math.erf((end - mean) / std / math.sqrt(2)) for end in (a, b))
+    f.require(high - low >= 2e-9, f"{a} to {b} is too rare for mean {mean} and std {std}")
+    # In float32 the tails would have few distinct values.
+    share = low + (high - low) * uniform(shape, f.float64, seed)
+    values = mean + std * math.sqrt(2) * f.erfinv(share)
+    return f.cast(f.minimum(f.maximum(values, a), b), dtype)
+
+
+@truncated_gaussian_random.reference
+def _(*, shape: Sequence[int], mean: float, std: float, seed: int, **rest: Any) -> Any:
+    normal = NormalDist(mean, std)
+    low, high = normal.cdf(rest["a"]), normal.cdf(rest["b"])
+    shares = low + (high - low) * splitmix_uniform(shape, f.float64, seed)
+    return np.vectorize(normal.inv_cdf, otypes=[float])(shares)
+
+
+@op(
+    outputs=slot("Out", [f.int64]),
+    grad=False,
+    domain=(0, math.inf),
+    samples=[
+        sample(draw((M, N), 0.25, 2), num_samples=9, replacement=True, seed=1),
+        sample(draw((N + 3,), 0.25, 2), num_samples=3, seed=2),
+    ],
+)
+def multinomial(
+    x: Tensor, *, num_samples: int = 1, replacement: bool = False, seed: int = 0
+) -> Tensor:
+    """`num_samples` positions in a vector X, or in each row, drawn in proportion to their values.
+
+    Without `replacement` each is drawn from those that are left. Seed 0 draws anew.
+    """
+    f.require(x.ndim in (1, 2), f"X must have one axis or two, got shape {list(x.shape)}")
+    f.require(num_samples > 0, f"num_samples must be positive, got {num_samples}")
+    needed = 1 if replacement else num_samples
+    f.require(x.shape[-1] >= needed, f"cannot draw {num_samples} from {x.shape[-1]} positions")
+    f.require((x >= 0) & (x < math.inf), "X must be finite, and cannot be negative")
+    is_possible = x > 0
+    f.require(
+        f.sum(f.cast(is_possible, f.int64), -1) >= needed,
+        f"each row of X needs {needed} or more positive values",
+    )
+    weights = f.cast(x, f.float64)
+    if replacement:
+        totals = f.cumsum(weights / f.max(weights, -1, keepdims=True), -1)
+        draws = uniform((*x.shape[:-1], num_samples), f.float64, seed)
+        return searchsorted(totals / totals[..., -1:], draws, right=True)
+    # The first arrivals of Poisson processes that have the weights as their rates.
+    waits = f.log(-f.log1p(-uniform(x.shape, f.float64, seed))) - f.log(weights)
+    return f.narrow(f.argsort(f.where(is_possible, waits, math.inf), -1), -1, 0, num_samples)
+
+
+@multinomial.reference
+def _(x: Array, *, num_samples: int, replacement: bool, seed: int) -> Array:
+    shares = x / x.max(-1, keepdims=True)
+    shares /= shares.sum(-1, keepdims=True)
+    if replacement:
+        draws = splitmix_uniform((*x.shape[:-1], num_samples), f.float64, seed)
+        return np.asarray((shares.cumsum(-1)[..., None, :-1] <= draws[..., None]).sum(-1))
+    waits = -np.log1p(-splitmix_uniform(x.shape, f.float64, seed)) / shares
+    return np.argsort(waits, kind="stable")[..., :num_samples]
 
 
 @op(

@@ -65,3 +65,27 @@ def test_the_gradient_of_dropout_sees_the_same_mask(place):
 def test_bad_input_is_refused(build, message):
     with pytest.raises(go.GraphOpsError, match=message):
         build()
+
+
+@pytest.mark.parametrize("replacement", [True, False])
+def test_multinomial_draws_in_proportion(replacement):
+    x = np.tile(np.float32([0, 1, 0, 3, 0]), (4000, 1))
+    attrs = {"num_samples": 2, "replacement": replacement, "seed": 1}
+    first, second = go.run_op("multinomial", {"X": x}, attrs, "reference")["Out"].T
+    assert {*first, *second} == {1, 3}
+    assert np.mean(first == 3) == pytest.approx(3 / 4, abs=0.03)
+    assert np.mean(first == second) == pytest.approx(10 / 16 * replacement, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("x", "words"), [([1, -1, 2], "negative"), ([1, np.nan, 2], "finite"), ([0, 0, 2], "needs 2")]
+)
+def test_multinomial_refuses_what_is_no_distribution(x, words):
+    with pytest.raises(go.GraphOpsError, match=words):
+        go.run_op("multinomial", {"X": np.float32(x)}, {"num_samples": 2}, "reference")
+
+
+def test_half_a_normal_distribution():
+    attrs = {"shape": [20000], "a": 0.0, "b": np.inf, "seed": 1}
+    y = go.run_op("truncated_gaussian_random", {}, attrs, "reference")["Out"]
+    assert y.min() >= 0 and y.mean() == pytest.approx(np.sqrt(2 / np.pi), abs=0.02)
