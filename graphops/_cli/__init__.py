@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import GraphOpsError
-from . import cache, check, ops, show
+from . import bench, cache, check, ops, show
 
-COMMANDS = {"ops": ops, "show": show, "check": check, "cache": cache}
+COMMANDS = {"ops": ops, "show": show, "check": check, "bench": bench, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op
 from .._declare.slots import BySlot, members
@@ -205,6 +207,10 @@ class Place(ABC):
 
     def duplicate(self, value: Any) -> Any:
         return value.copy()
+
+    def _wait(self) -> None:
+        """Return when the device has done all that was started, as a copy to the host must."""
+        self.download(self.upload(np.zeros(1, np.float32)))
 
     def _without_gradient(self, op_type: str) -> Collection[str]:
         """The op's slots whose gradients the place's gradient kernel neither takes nor gives."""

@@ -157,6 +157,10 @@ class TorchPlace(StepwisePlace):
     def duplicate(self, value: Any) -> TorchArray:
         return TorchArray(value.tensor.clone())
 
+    def _wait(self) -> None:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
     def __repr__(self) -> str:
         return f"TorchPlace({str(self.device)!r})"
 

@@ -1,5 +1,6 @@
 """Checking ops and kernels against a float64 oracle, with bounds derived from each op's body."""
 
+from ._bench.places import bench_op
 from ._check import check_op
 from ._generate import OpTestWrapper, create_test_class, generate_tests, supported_dtypes
 from ._gradients.gradcheck import gradcheck
@@ -11,6 +12,7 @@ from ._two_places import compare_places
 __all__ = [
     "OpTest",
     "OpTestWrapper",
+    "bench_op",
     "check_grad",
     "check_op",
     "compare_places",

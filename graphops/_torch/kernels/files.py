@@ -74,15 +74,21 @@ class Problem:
             inputs = [*self.get_inputs()]
         return [*tree_map_only(torch.Tensor, lambda x: x.to(device), inputs)]
 
-    def subjects(self, device: Any, options: Options, strided: bool) -> Iterator[Subject]:
+    def cut(
+        self, device: Any, seed: int, parameters: int, most: int, measure: str = "work"
+    ) -> tuple[Cuts, Any, Any, list[Any]]:
+        """The cuts that bring a `measure` of its Sketch to `most`, both models, and the inputs."""
         device = TorchPlace(device or _usual_device()).device
+        with _running("Model or get_inputs"):
+            cuts = _Cutter(self, measure).cuts(parameters, most)
+            reference = self.built(self.model, cuts, device, seed)
+            examples = self.inputs(cuts, device, seed)
+        with _running("ModelNew"):
+            return cuts, reference, self.built(self.kernel, cuts, device, seed), examples
+
+    def subjects(self, device: Any, options: Options, strided: bool) -> Iterator[Subject]:
         for id in LIMITS:
-            with _running("Model or get_inputs"):
-                cuts = _Cutter(self).cuts(*LIMITS[id])
-                reference = self.built(self.model, cuts, device, options.seed)
-                examples = self.inputs(cuts, device, options.seed)
-            with _running("ModelNew"):
-                kernel = self.built(self.kernel, cuts, device, options.seed)
+            cuts, reference, kernel, examples = self.cut(device, options.seed, *LIMITS[id])
             sliced = _sliced(reference, examples, LIMITS[id][1], options.sizes)
             signature = Signature(reference, sliced, kernel)
             specification = Specification(self.name, signature, options.sizes)
@@ -141,8 +147,8 @@ def _running(what: str) -> Iterator[None]:
 class _Cutter:
     """Halves numbers, wherever they appear, for as long as the model takes the result."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, measure: str) -> None:
+        self._problem, self._measure = problem, measure
         self._in_model = {x for x in tree_leaves([*problem.get_init_inputs()]) if type(x) is int}
         self._cutting = _Cutting({})
 
@@ -188,4 +194,4 @@ class _Cutter:
         if self._reads_data:
             return elements, 8 * max(map(math.prod, shapes.values()))
         sketch = None if reference.reads_data else reference.sketch(shapes)
-        return elements, sketch.work if sketch else math.inf
+        return elements, getattr(sketch, self._measure) if sketch else math.inf

@@ -89,6 +89,10 @@ class Signature:
     def shapes(self) -> dict[str, Shape]:
         return {x.name: tuple(x.example.shape) for x in self.inputs}
 
+    def arguments(self, tensors: Tensors) -> Any:
+        """The examples, with these tensors in place of theirs."""
+        return tree_unflatten([tensors.get(k, x) for k, x in self._leaves.items()], self._tree)
+
     def bound(self, function: Any) -> Callable[[Tensors], list[torch.Tensor]]:
         """The reference or a candidate, as a function from the inputs to a flat list."""
         state, sources = state_of(function), matches(self.reference, function)
@@ -106,8 +110,7 @@ class Signature:
             return given if isinstance(x, torch.nn.Parameter) else given.clone()
 
         def call(tensors: Tensors) -> list[torch.Tensor]:
-            leaves = [tensors.get(name, x) for name, x in self._leaves.items()]
-            arguments = tree_unflatten(leaves, self._tree)
+            arguments = self.arguments(tensors)
             if state:
                 values = {name: own(name, tensors) for name in state}
                 result = torch.func.functional_call(function, values, arguments)

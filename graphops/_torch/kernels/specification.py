@@ -180,6 +180,9 @@ class Specification:
         arrays = tuple(to_array(x.example) for x in self.signature.inputs)
         return Case(id, (Sample(arrays, {}),), is_declared=True)
 
+    def case_at(self, shape: Any) -> Case:
+        return self._case(Point(self._sizes_at(shape)))
+
     def cases(self, shapes: Sequence[Any]) -> list[Case]:
         """The user's `shapes`, then one from each family in turn."""
         given = [self._sizes_at(shape) for shape in shapes]

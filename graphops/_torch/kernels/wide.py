@@ -54,6 +54,8 @@ class Sketch:
 
     outputs: list[Shape] = field(default_factory=list)
     work: float = 0
+    # Of its largest tensor.
+    elements: float = 0
     ops: set[str] = field(default_factory=set)
     ignored_label: int | None = None
 
@@ -68,6 +70,7 @@ class _Sketching(Wide):
         if name_of(op) == "convolution" and args[6] and args[0].shape[1] != args[1].shape[0]:
             raise ValueError("the channels differ, which PyTorch does not notice on shapes alone")
         sizes = [x.numel() for x in leaves([args, result], torch.Tensor)]
+        sketch.elements = max([sketch.elements, *sizes])
         # The oracle's products go to BLAS.
         sketch.work = max(sketch.work, *sizes, count(*args, out_val=result) / 32 if count else 0)
         sketch.ops.add(name_of(op))

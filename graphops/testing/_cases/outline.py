@@ -49,10 +49,12 @@ def work_of(nodes: list[Tensor]) -> float:
     return max((*work, *(x.size for x in nodes)), default=0)
 
 
-def outline(op: OpDef, sample: Sample, dtype: DType | None = None) -> Outline | None:
+def outline(
+    op: OpDef, sample: Sample, dtype: DType | None = None, limit: float = MAX_WORK
+) -> Outline | None:
     """None if the op refuses the sample, or an index that could be drawn for it."""
     try:
-        return _outline(op, sample, usual_dtype(op) if dtype is None else dtype, MAX_WORK)
+        return _outline(op, sample, usual_dtype(op) if dtype is None else dtype, limit)
     except Exception:
         # A body need not refuse politely what its samples never held.
         return None

@@ -33,7 +33,7 @@ def select_cases(
         return any(id == pattern or fnmatchcase(id, pattern) for pattern in wildcards)
 
     basic = {case.id: case for case in cases_of(op, support) if is_chosen(case.id)}
-    first = [id for shape in shapes for id in _ids_for(op, shape) if is_chosen(id)]
+    first = [id for shape in shapes for id in ids_for(op, shape) if is_chosen(id)]
     first += [id for id, case in basic.items() if case.is_declared]
     # Working out the design takes a while, and most patterns cannot match any of it.
     starts = (re.split(r"[*?\[]", pattern)[0] for pattern in wildcards)
@@ -44,7 +44,7 @@ def select_cases(
     return [basic.get(id) or parse_case(op, id) for id in ids if not id.endswith(":")]
 
 
-def _ids_for(op: OpDef, shape: Any) -> Iterator[str]:
+def ids_for(op: OpDef, shape: Any) -> Iterator[str]:
     """On the first sample that takes it, with those of its rank first."""
     given, problems = as_mapping(op, shape), []
     words = [f"{key}={_spelt(value)}" for key, value in given.items()]
