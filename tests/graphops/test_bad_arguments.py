@@ -126,6 +126,7 @@ def calls():
             testing.numeric_gradient,
             {**op, "inputs": {"X": ONES}, "attrs": {}, "wrt": "X", "output_grads": {"Out": ONES}},
         ),
+        (testing.bench_op, {"op_type": "abs", "place": device, "shapes": [(2, 3)]}),
     ]
     found = {f"{i} {f.__name__}": (f, with_defaults(f) | good) for i, (f, good) in enumerate(table)}
     found["op"] = declared, with_defaults(go.op) | {"type": "trial"}
