@@ -74,7 +74,7 @@ def bench_problem(
     if dtype is not None and as_dtype(dtype) not in FLOATS:
         raise BadDType(f"a model can be timed in {names(FLOATS)}, got {dtype}")
     limit = elements_in(memory)
-    cuts, reference, kernel, examples = problem.cut(device, 0, limit, limit, "elements")
+    cuts, reference, kernel, examples = problem.cut(device, 0, limit, limit, for_memory=True)
     if dtype is not None:
         own = TORCH_DTYPES[as_dtype(dtype)]
         reference, kernel = reference.to(own), kernel.to(own)

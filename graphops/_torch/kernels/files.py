@@ -75,12 +75,12 @@ class Problem:
         return [*tree_map_only(torch.Tensor, lambda x: x.to(device), inputs)]
 
     def cut(
-        self, device: Any, seed: int, parameters: int, most: int, measure: str = "work"
+        self, device: Any, seed: int, parameters: int, most: int, for_memory: bool = False
     ) -> tuple[Cuts, Any, Any, list[Any]]:
-        """The cuts that bring a `measure` of its Sketch to `most`, both models, and the inputs."""
+        """The cuts for these limits, both models, and the inputs."""
         device = TorchPlace(device or _usual_device()).device
         with _running("Model or get_inputs"):
-            cuts = _Cutter(self, measure).cuts(parameters, most)
+            cuts = _Cutter(self, for_memory).cuts(parameters, most)
             reference = self.built(self.model, cuts, device, seed)
             examples = self.inputs(cuts, device, seed)
         with _running("ModelNew"):
@@ -145,10 +145,13 @@ def _running(what: str) -> Iterator[None]:
 
 
 class _Cutter:
-    """Halves numbers, wherever they appear, for as long as the model takes the result."""
+    """Halves numbers, wherever they appear, for as long as the model takes the result.
 
-    def __init__(self, problem: Problem, measure: str) -> None:
-        self._problem, self._measure = problem, measure
+    `for_memory` limits the largest tensor, not the work, and may halve the model's numbers for it.
+    """
+
+    def __init__(self, problem: Problem, for_memory: bool) -> None:
+        self._problem, self._for_memory = problem, for_memory
         self._in_model = {x for x in tree_leaves([*problem.get_init_inputs()]) if type(x) is int}
         self._cutting = _Cutting({})
 
@@ -168,7 +171,8 @@ class _Cutter:
             x = max(free, key=lambda x: ((x in self._in_model) == prefers_model, cuts.get(x, x), x))
             halved = {x: cuts.get(x, x) // 2}
             smaller = self._tried(cuts | halved) if cuts.get(x, x) >= LEAST_HALVED else None
-            if smaller and smaller < cost and (x in self._in_model) == prefers_model:
+            may_go = self._for_memory or (x in self._in_model) == prefers_model
+            if smaller and smaller < cost and may_go:
                 cuts, cost = cuts | halved, smaller
             else:
                 free.remove(x)
@@ -194,4 +198,6 @@ class _Cutter:
         if self._reads_data:
             return elements, 8 * max(map(math.prod, shapes.values()))
         sketch = None if reference.reads_data else reference.sketch(shapes)
-        return elements, getattr(sketch, self._measure) if sketch else math.inf
+        if sketch and self._for_memory:
+            return elements, sketch.elements
+        return elements, sketch.work if sketch else math.inf

@@ -116,7 +116,7 @@ def test_torch_compile_runs():
 def bench(folder):
     def bench(result, *flags, reference=REFERENCE):
         (folder / "ref.py").write_text(reference)
-        kernel = REFERENCE.replace("Model", "ModelNew").replace("x * 2", result)
+        kernel = reference.replace("Model", "ModelNew").replace("x * 2", result)
         (folder / "new.py").write_text(kernel)
         return main(["bench", "--reference", "ref.py", "--kernel", "new.py", *flags])
 
@@ -132,6 +132,16 @@ def test_a_file_is_cut_only_if_it_does_not_fit(bench, capsys):
     assert bench("x + x", reference=REFERENCE.replace("2**30", "100")) == 0
     output = capsys.readouterr().out
     assert "x=100x16" in output and "cut" not in output
+
+
+def test_a_size_that_the_model_shares_is_cut_too(bench, capsys):
+    shared = REFERENCE.replace("2**30, 16", "1024, 1024").replace("return []", "return [1024]")
+    shared = shared.replace(
+        "    def forward",
+        "    def __init__(self, n):\n        super().__init__()\n\n    def forward",
+    )
+    assert bench("x + x", "--memory", str(1 / 256), reference=shared) == 0
+    assert "x=256x256" in capsys.readouterr().out
 
 
 def test_a_file_that_fails_gets_no_plot(bench, folder, capsys):
