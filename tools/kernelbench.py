@@ -45,10 +45,10 @@ def by_graphops(problem: Path, fault: str | None, stem: Path) -> int:
 
 @torch.no_grad()
 def by_allclose(problem: Path, fault: str, stem: Path) -> int:
-    """One trial at KernelBench's float32 tolerance. Only the batch is cut, to two."""
+    """One trial at KernelBench's float32 tolerance. Only the batch, or a matrix's rows, are cut."""
     names: dict = {}
     exec(problem.read_text(), names)
-    names["batch_size"] = 2
+    names |= {"batch_size": 2, "M": min(names.get("M", 0), 256)}
     torch.manual_seed(42)
     model, inputs = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
     state, y = torch.get_rng_state(), model(*inputs)

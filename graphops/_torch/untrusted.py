@@ -48,7 +48,7 @@ class UntrustedPlace(TorchPlace):
         for slot, xs in inputs.items():
             # Autograd objects to a write even if it changed no value.
             if not self.in_place and [x._version for x in xs] != versions[slot]:
-                raise PlaceError(f"{self.name} wrote to its input {slot}")
+                raise PlaceError(f"{self.name} wrote to its input {slot}; in_place allows that")
         for slot, ys in outputs.items():
             for y in (y for y in ys if not isinstance(y, torch.Tensor)):
                 raise PlaceError(f"{self.name} gave {type(y).__name__} for {slot}, not a tensor")
@@ -90,6 +90,12 @@ class _TorchMemory(HostMemory):
         return to_array(source)
 
 
+def _always_compiled() -> Any:
+    """After eight shapes, `torch.compile` would run its function uncompiled."""
+    limits = dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], 1 << 20)
+    return torch._dynamo.config.patch(limits)
+
+
 class _Kernel:
     """The function, or its backward pass, for the probes. It makes its own outputs."""
 
@@ -107,7 +113,7 @@ class _Kernel:
         self, inputs: BySlot[Any], outputs: BySlot[Any], attrs: Mapping[str, Any]
     ) -> BySlot[Array | None]:
         guarding, self._guarding = self._guarding, None
-        with poisoned(), guarding or nullcontext():
+        with poisoned(), _always_compiled(), guarding or nullcontext():
             results = self.place._run(self.call, inputs)
         if guarding:
             guarding.require_intact(self.place.name)

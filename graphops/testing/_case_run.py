@@ -21,8 +21,8 @@ from ._gradients.rule import QUICK, judge_rule
 from ._options import Options
 from ._oracle.compare import Verdict
 
-# Under a budget, the seconds after which a case gets no further probes.
-HURRIED_PROBES = 0.5
+# Under a budget, the share of it after which a case gets no further probes, and the least seconds.
+PROBES_OF_FIRST, PROBES_OF_OTHERS = (1 / 6, 2.0), (1 / 60, 0.05)
 
 
 class CaseRun:
@@ -90,11 +90,11 @@ class CaseRun:
         if self._lacking:
             verdict |= Verdict(note=f"the place has no {' or '.join(self._lacking)} to check")
         repeats = REPEATS.get(self.case.id, 1) if place.buffer_kernel(invocation.call) else 1
-        is_hurried = self.options.budget and self.case.id != "sample0"
+        share, least = PROBES_OF_FIRST if self.case.id == "sample0" else PROBES_OF_OTHERS
+        seconds = max(share * (self.options.budget or math.inf), least)
         if repeats > 1:
-            times = f"{'up to ' if is_hurried else ''}{repeats} times"
+            times = f"{'up to ' if self.options.budget else ''}{repeats} times"
             verdict |= Verdict(note=f"{self.case.id} is repeated {times}, to find races")
-        seconds = HURRIED_PROBES if is_hurried else math.inf
         for wanted, runner in zip(self.requests, self.runners):
             if verdict.problem:
                 break

@@ -30,7 +30,7 @@ from ._calls.instance import Refused, applies, instantiate
 from ._calls.invocation import Traces
 from ._calls.probe import skip_reason
 from ._calls.progress import Progress
-from ._calls.report import KERNEL_CHECKS, RULE_CHECKS, Check, Report, Result, Status
+from ._calls.report import KERNEL_CHECKS, OUT_OF_TIME, RULE_CHECKS, Check, Report, Result, Status
 from ._calls.watch import watcher
 from ._case_run import CaseRun
 from ._cases.case import Case
@@ -122,7 +122,10 @@ class Job:
                 if result.status == "fail":
                     watcher.get().expect(result)
                     if not has_failed:
-                        result, has_failed = replace(result, smallest=self._shrink(item)), True
+                        result, has_failed = (
+                            replace(result, smallest=self._shrink(item, result)),
+                            True,
+                        )
                     if has_stopped := bool(self._outage()):
                         self.place._stopped_in = f"case {result.case} of {self.dtype} {self.kernel}"
                         watcher.get().distrust()
@@ -133,7 +136,7 @@ class Job:
                     yield from self._stranded([*batch, *waiting])
                     return
                 if time.monotonic() > deadline:
-                    yield from self._skipped([*batch, *waiting], "the time budget ran out")
+                    yield from self._skipped([*batch, *waiting], OUT_OF_TIME)
                     return
 
     def _outage(self) -> str:
@@ -245,12 +248,13 @@ class Job:
                         verdict = found if found.problem or found.is_evidence else verdict
         return verdict
 
-    def _shrink(self, case_run: CaseRun) -> str:
-        """Cut one size at a time for as long as the case still fails.
+    def _shrink(self, case_run: CaseRun, failure: Result) -> str:
+        """Cut one size at a time for as long as the case still fails, on values if it did.
 
         A device that has stopped fails at any size, so its errors count only once it runs again.
         """
         steps, believed = 0, case_run
+        deadline = time.monotonic() + max((self.options.budget or math.inf) / 6, 1)
         while True:
             sample = case_run.instance.sample
             cuts = (
@@ -261,12 +265,14 @@ class Job:
             )
             for cut in cuts:
                 steps += 1
-                if steps > SHRINKING_STEPS:
+                if steps > SHRINKING_STEPS or time.monotonic() > deadline:
                     return str(believed.instance.invocation)
                 case = replace(case_run.case, candidates=resized(sample, cut), is_declared=False)
                 with contextlib.suppress(Exception):
                     if smaller := self._prepare(case):
-                        case_run = smaller if smaller.judge().problem else case_run
+                        found = smaller.judge()
+                        if found.problem and (found.mismatch or not failure.mismatch):
+                            case_run = smaller
                         believed = believed if smaller.may_have_stuck else case_run
                         if case_run is smaller:
                             break

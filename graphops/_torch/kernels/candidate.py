@@ -103,7 +103,11 @@ class Candidate(FunctionPlace):
             is_refusal = isinstance(cause, AssertionError) or _ABOUT_LAYOUT.search(str(cause))
             if is_refusal and not is_dense:
                 raise Unsupported(str(error)) from None
-            raise
+            if cause is None:
+                raise
+            hint = " (`sizes` can say what it supports)" * (call.op_type in self._seconds)
+            problem = f"{self.name} raised {type(cause).__name__}: {cause}{hint * is_dense}"
+            raise PlaceError(problem) from cause
         times, shapes = self._seconds.setdefault(call.op_type, {}), _shapes(call)
         times[shapes] = min(time.perf_counter() - start, times.get(shapes, math.inf))
         return results

@@ -45,7 +45,8 @@ def check_kernel(
     """
     known = [*_DEFAULTS, *(x.name for x in fields(Options))]
     for name in switches.keys() - known:
-        raise unknown_name("switch", name, known)
+        hint = "to pass the kernel a keyword, use functools.partial"
+        raise BadValue(f"{unknown_name('switch', name, known)} ({hint})")
     strided, isolate, timeout = (switches.get(name, x) for name, x in _DEFAULTS.items())
     if not (isinstance(timeout, int | float) and 0 < timeout <= 1e6):
         raise BadValue(f"the timeout must be above 0 and at most 1e6 s, got {timeout!r}")

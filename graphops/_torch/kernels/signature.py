@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -40,6 +41,9 @@ class Input:
 
 
 def name_of(function: Any) -> str:
+    if getattr(function, "__name__", "") == "apply":
+        function = getattr(function, "__self__", function)
+    function = function.func if isinstance(function, partial) else function
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
 
 
@@ -56,6 +60,8 @@ class Signature:
         for role, function in {"reference": reference, "candidate": candidate}.items():
             if not callable(function):
                 raise BadType(f"the {role} must be a function or a module, got {function!r:.60}")
+            if isinstance(function, type) and issubclass(function, torch.nn.Module):
+                raise BadType(f"the {role} is a class; pass a module, as in {function.__name__}()")
         self.reference = reference
         leaves, self._tree = tree_flatten_with_path(tuple(examples))
         names = _argument_names(reference, len(examples))

@@ -69,7 +69,9 @@ class Specification:
             raise
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-            raise BadValue(f"the reference fails on the example inputs: {problem}") from error
+            raise BadValue(
+                f"the reference fails on the example inputs (one for each argument): {problem}"
+            ) from error
         if not self._outputs:
             raise BadType("the reference returns no tensor")
 

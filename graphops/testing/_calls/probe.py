@@ -27,6 +27,7 @@ from .watch import watcher
 
 # By case id. Colliding indices are where updates race.
 REPEATS = {"sample0": 32, DUPLICATES: 512}
+FIRST_REPEATS = 8
 # From this many elements on, a call gets fewer layouts: the small ones have tried the rest.
 LARGE = 20_000
 UNSTEADY = "the same call gives different results, as in a race"
@@ -102,17 +103,20 @@ class Probe:
 
     def results(self, seconds: float) -> BySlot[Array]:
         """The results of the plain call, for the caller to judge."""
-        invocation, buffers, deadline = self.invocation, self.buffers(), time.monotonic() + seconds
+        invocation, buffers, start = self.invocation, self.buffers(), time.monotonic()
+
+        def within(share: float, variations: Iterator[Variation]) -> Iterator[Variation]:
+            return takewhile(lambda _: time.monotonic() - start < share * seconds, variations)
+
         first = buffers.run(invocation.arrays)
-        in_time = partial(takewhile, lambda _: time.monotonic() < deadline)
-        for variation in in_time(self._same_call(buffers, first)):
+        for variation in within(1 / 3, self._same_call(buffers, first)):
             got = variation.run(variation.circumstance)
             if not self._same(got, first):
                 self._blame(
                     variation, got, self._judge(invocation, first) | self._judge(invocation, got)
                 )
         others = self._other_memory(first, buffers.written)
-        for variation in in_time(chain(self._refilled(buffers, first), others)):
+        for variation in within(1, chain(self._refilled(buffers, first), others)):
             try:
                 got = variation.run(variation.circumstance)
             except NotImplementedError:
@@ -138,12 +142,14 @@ class Probe:
     def _same_call(self, buffers: GuardedBuffers, first: BySlot[Array]) -> Iterator[Variation]:
         again = partial(buffers.run, self.invocation.arrays)
         repeat = Variation("when called again", again, self.invocation, first, UNSTEADY)
-        yield from [repeat] * self.repeats
+        # Enough to tell a race from what follows. The rest may be cut short for time.
+        yield from [repeat] * min(self.repeats, FIRST_REPEATS)
         for way, cause in (
             (partial(again, poison=HUGE), "the result depends on what the outputs held before"),
             (partial(again, guard=HUGE), "the result depends on memory outside the inputs"),
         ):
             yield repeat._replace(run=way, cause=cause)
+        yield from [repeat] * (self.repeats - FIRST_REPEATS)
 
     def _refilled(self, buffers: GuardedBuffers, first: BySlot[Array]) -> Iterator[Variation]:
         changed = {

@@ -27,6 +27,7 @@ ITEMS_LISTED = 6
 REASONS_SHOWN = 3
 # No case could show such a kernel right, so it is named, but not held against a run.
 OWN_RANDOMNESS = "a device draws its own random numbers, so no value can be expected"
+OUT_OF_TIME = "the time budget ran out"
 _LEFT_OUT = {"skip": "skipped", "unsupported": "unsupported", "dropped": "dropped"}
 
 K = TypeVar("K")
@@ -317,6 +318,8 @@ def _title(results: Sequence[Result]) -> str:
         parts = ["fail" if parts == ["fail"] else "not ok", f"no evidence for {lacking}"]
     if random := named(filter(cannot_be_judged, kernels(results))):
         parts.append(f"{random} cannot be judged")
+    if parts[0] == "pass" and (late := sum(r.reason == OUT_OF_TIME for r in results)):
+        parts.append(f"no time for {late:,} of {len(results):,} cases")
     return f"{results[0].op} on {results[0].place}: {'; '.join(parts)}"
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import time
 
 import numpy as np
@@ -381,3 +382,22 @@ def test_a_view_that_the_reference_gets_wrong_too_is_not_held_against_a_kernel()
     if torch.allclose(dense, strided, atol=1e-3):
         pytest.skip("this PyTorch's batch norm takes such a view")
     assert check_kernel(norm, norm, x, **FEW).ok
+
+
+def test_a_compiled_kernel_stays_compiled_past_the_limit_on_recompiling():
+    def drops_a_tail(graph, inputs):
+        return lambda *args: [y * (torch.arange(y.shape[-1]) != 100) for y in graph(*args)]
+
+    def twice(x):
+        return x * 2
+
+    kernel = torch.compile(twice, backend=drops_a_tail, dynamic=False)
+    options = {"cases": ["sample0", "x[0]=2,x[1]=128"], "backward": False, "isolate": False}
+    with torch._dynamo.config.patch(recompile_limit=1):
+        [failure] = check_kernel(kernel, twice, torch.randn(4, 5), **options).failures
+    assert failure.case == "x[0]=2,x[1]=128"
+
+
+def test_the_headline_counts_the_cases_that_had_no_time():
+    report = check_kernel(softmax, softmax, torch.randn(3, 4), budget=1e-6, isolate=False)
+    assert re.match(r"softmax on softmax: pass; no time for 1\d\d of 1\d\d cases", str(report))
