@@ -401,3 +401,11 @@ def test_a_compiled_kernel_stays_compiled_past_the_limit_on_recompiling():
 def test_the_headline_counts_the_cases_that_had_no_time():
     report = check_kernel(softmax, softmax, torch.randn(3, 4), budget=1e-6, isolate=False)
     assert re.match(r"softmax on softmax: pass; no time for 1\d\d of 1\d\d cases", str(report))
+
+
+def test_a_kernel_may_read_the_tf32_switches():
+    def kernel(x):
+        return x * (2 + torch.backends.cudnn.allow_tf32 + torch.backends.cuda.matmul.allow_tf32)
+
+    assert check_kernel(kernel, lambda x: x * 2, torch.randn(3), backward=False, **FEW).ok
+    assert torch.backends.cudnn.allow_tf32
