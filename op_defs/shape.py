@@ -18,8 +18,17 @@ from .unary import EVERY_DTYPE
     samples=[sample((2, 3, 4), shape=(0, -1)), sample((3, 4), shape=(-1, 2, 1, 2))],
 )
 def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
-    """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest."""
+    """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest.
+
+    If X is empty and none of the sizes to keep is 0, each 0 is itself a size.
+    """
     kept, free = ([i for i, size in enumerate(shape) if f.surely(size == n)] for n in (0, -1))
+    if (
+        f.surely(x.size == 0)
+        and not free
+        and all(f.surely(x.shape[i] > 0) for i in kept if i < x.ndim)
+    ):
+        return f.reshape(x, shape)
     f.require(
         max(kept, default=-1) < x.ndim, f"a 0 in {list(shape)} has no axis in {list(x.shape)}"
     )
@@ -35,6 +44,8 @@ def reshape(x: Tensor, *, shape: Sequence[int] = ()) -> Tensor:
 
 @reshape.reference
 def _(x: Array, *, shape: Sequence[int]) -> Array:
+    if x.size == 0 and -1 not in shape and (0, 0) not in zip(x.shape, shape):
+        return x.reshape(shape)
     return x.reshape([x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
 
 

@@ -18,8 +18,9 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     examples = EXAMPLE.findall(page.read_text())
     script = tmp_path / "example.py"
     script.write_text("\n".join(code for code, _ in examples))
-    if "torch" in script.read_text():
-        pytest.importorskip("torch")
+    for extra in ("torch", "onnx"):
+        if extra in script.read_text():
+            pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script), run_name="__main__")
     printed = capsys.readouterr().out

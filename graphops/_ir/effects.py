@@ -18,10 +18,12 @@ class Check:
     value: Tensor
     error: type[GraphOpsError]
     message: str
+    # Adds the op and its origin, whose text is never taken for a part of the template.
+    explain: Callable[[str], str] = str
 
     def verify(self, failed: Array, value: Array) -> None:
         if failed:
-            raise self.error(self.message.replace("{value}", str(value.item())))
+            raise self.error(self.explain(self.message.replace("{value}", str(value.item()))))
 
 
 @dataclass

@@ -50,6 +50,18 @@ def deciding_inputs(ops: Sequence[Operator]) -> list[str]:
     return list(needed)
 
 
+def only_for_sizes(ops: Sequence[Operator], outputs: Iterable[str]) -> set[Operator]:
+    """The ops whose results end up in nothing but sizes. No place has to run them."""
+    needed, spare = set(outputs), set()
+    for op in reversed(ops):
+        if needed.isdisjoint(members(op.outputs)):
+            spare.add(op)
+        else:
+            needed.difference_update(members(op.outputs))
+            needed.update(x for slot, names in op.inputs.items() if slot != SIZES for x in names)
+    return spare
+
+
 def _read(op: Operator) -> list[str]:
     return members(op.inputs) if op._reads_values else op.input(SIZES)
 

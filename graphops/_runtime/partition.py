@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -17,7 +17,7 @@ from .._ir.tensor import Input, Tensor, placeholder, topological_order
 from .._program.operator import Operator
 from .._program.origin import error_context, with_context
 from .._program.sizes import SIZES, resolved
-from .folding import deciding_inputs
+from .folding import deciding_inputs, only_for_sizes
 from .place import Call, Graph, Place, Runner
 from .profile import KernelRun
 
@@ -52,6 +52,7 @@ class Partition:
         # Tracing one op is cheap, and what it reads, such as a count, repeats more than its data.
         self._reads_values = len(ops) == 1 and ops[0]._reads_values
         self._deciding = [positions[name] for name in deciding_inputs(ops)]
+        self._on_host = only_for_sizes(ops, outputs) if len(ops) > 1 else set()
         # The cache holds no reference to the partition, so plans are freed as soon as it is.
         self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
 
@@ -103,11 +104,13 @@ class Partition:
             for slot, names in op.outputs.items():
                 tensors.update(zip(names, results[slot], strict=True))
             effects.reader = None
-            effects.checks = [
-                replace(check, message=with_context(check.message, op.type, op._origin))
-                for check in effects.checks
-            ]
-            calls.append(Call(op._definition, arguments, results, attrs, effects, op._origin))
+            explain = partial(with_context, op_type=op.type, origin=op._origin)
+            effects.checks = [replace(check, explain=explain) for check in effects.checks]
+            if op in self._on_host:
+                for check in effects.checks:
+                    check.verify(reader(check.failed), reader(check.value))
+            else:
+                calls.append(Call(op._definition, arguments, results, attrs, effects, op._origin))
         return Graph(inputs, [tensors[x] for x in self.outputs], calls, self.reusable), read
 
     def _value(self, x: Tensor, held: dict[Tensor, Any], key: object) -> Array:

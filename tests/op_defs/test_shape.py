@@ -104,3 +104,12 @@ def test_reshape_knows_the_rest_beside_a_kept_batch(batch, main, place):
     np.testing.assert_array_equal(result, values.reshape(batch, 6, 2), strict=True)
     with pytest.raises(ValueError, match="cannot reshape"):
         go.ops.reshape(x, shape=[0, -1, 5])
+
+
+@pytest.mark.parametrize(
+    ("before", "shape", "after"),
+    [((0, 3, 4), (3, 4, 0), (3, 4, 0)), ((0,), (2, 0), (2, 0)), ((0, 3, 4), (0, 0, 4), (0, 3, 4))],
+)
+def test_a_zero_is_a_size_where_keeping_one_cannot_fit(before, shape, after):
+    result = go.run_op("reshape2", {"X": np.zeros(before)}, {"shape": shape}, "reference")
+    assert result["Out"].shape == after

@@ -20,7 +20,7 @@ from ..._program.variable import Variable
 from .dtypes import CODES, Coded, type_of
 from .dtypes import name_of as dtype_name
 from .folding import Folder
-from .sizes import as_variable
+from .sizes import NotFixed, as_variable
 from .structure import MAX_NODES, name_of
 from .support import opsets_of, schema_of
 from .table import CONVERTERS, TAKING_CODES, Node, current_node, key_of
@@ -230,7 +230,7 @@ def _function(node: Any, schema: Any, opset: int, inputs: Sequence[Any]) -> Any:
     else:
         body = schema.get_function_with_opset_version(version)
     if not body:
-        raise Unsupported("ONNX has no function for these inputs and attributes")
+        raise NotFixed("ONNX has no function for these attributes and sizes")
     return onnx.FunctionProto.FromString(body)
 
 

@@ -14,7 +14,7 @@ from ..._errors import BadDType, BadType, BadValue, Unsupported, unknown_name
 from ..._model import Model
 from ..._program.operator import names_used
 from ..._program.origin import origin_guard
-from ..._program.program import Block, Program, data, program_guard
+from ..._program.program import Block, Program, data, default_main_program, program_guard
 from ..._program.variable import Variable
 from ..._runtime.feeds import as_array
 from ..._runtime.routine import prune
@@ -23,8 +23,11 @@ from .dtypes import Coded, dtype_of, name_of, type_of
 from .graph import Frame, Importer
 from .sizes import NotFixed
 from .source import Source, importing, read
+from .structure import names_read
 from .support import opsets_of
 from .weights import require_room
+
+MOST_LISTED = 50
 
 
 def import_model(
@@ -96,12 +99,7 @@ def build(
         for name in reserved:
             block.create_var(name)
         importer.add_initializers(graph, frame)
-        for node in graph.node:
-            before = len(block.ops)
-            importer.add_node(node, frame)
-            for name in filter(None, node.output if len(block.ops) > before else ()):
-                if name in reserved or program._named(name) is None:
-                    _rename(block, frame.values[name], name, taken=frame.values)
+        _add_nodes(importer, graph, frame, reserved)
         outputs = [_output(block, frame.values[name], name, type) for name, type in source.outputs]
     _drop_unused(block, inputs, leaves(outputs))
     scope = Scope()
@@ -110,6 +108,30 @@ def build(
     model = Model(program, scope, inputs, leaves(outputs))
     model._size_names = _size_names(source)
     return model, outputs
+
+
+def _add_nodes(importer: Importer, graph: Any, frame: Frame, reserved: set[str]) -> None:
+    """After a node that is not supported, the search goes on among those that do not need it."""
+    block = default_main_program().global_block()
+    refusals: list[Unsupported] = []
+    missing: set[str] = set()
+    for node in graph.node:
+        before = len(block.ops)
+        try:
+            if missing and not missing.isdisjoint(names_read(node)):
+                missing.update(filter(None, node.output))
+                continue
+            importer.add_node(node, frame)
+        except Unsupported as error:
+            refusals.append(error)
+            missing.update(filter(None, node.output))
+            continue
+        for name in filter(None, node.output if len(block.ops) > before else ()):
+            if name in reserved or block.program._named(name) is None:
+                _rename(block, frame.values[name], name, taken=frame.values)
+    if refusals:
+        refusals[0].args = ("\n  ".join(map(str, refusals[:MOST_LISTED])),)
+        raise refusals[0]
 
 
 def leaves(value: Any) -> list[Any]:

@@ -24,6 +24,7 @@ from .sizes import (
     larger,
     listed,
     number,
+    reshaped,
     resolved,
     size,
     sizes,
@@ -73,8 +74,8 @@ def _eye(x: Variable, k: int, dtype: int | None = None) -> Variable:
 @converter("Reshape")
 def _reshape(x: Variable, shape: Variable, allowzero: int = 0) -> Variable:
     wanted = entries(shape)
-    if allowzero and (0 in wanted or 0 in x.shape) and -1 not in wanted:
-        return ops.fill_constant(shape=[*map(resolved, wanted)], dtype=x.dtype)
+    if allowzero and 0 in wanted:
+        return reshaped(x, [*map(resolved, wanted)])
     # A size that is kept is written as 0, which lets a -1 beside it be worked out now.
     kept = [
         x.shape[axis:] and x.shape[axis] < 0 and is_size_of(n, x, axis)

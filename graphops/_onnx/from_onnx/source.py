@@ -106,15 +106,14 @@ def _normalise(model: Any) -> None:
 
 def _check(model: Any) -> None:
     """The checker wants a type and a rank for each input and output, which runtimes do not."""
-    values = *model.graph.input, *model.graph.output
-    bare = [x for x in values if x.type.WhichOneof("value") in (None, "tensor_type")]
-    bare = [x.type.tensor_type for x in bare if not x.type.tensor_type.HasField("shape")]
-    for tensor in bare:
-        tensor.elem_type = tensor.elem_type
-        tensor.shape.SetInParent()
+    declared = [(x.type, _copied(x.type)) for x in (*model.graph.input, *model.graph.output)]
+    for type, _ in declared:
+        if type.WhichOneof("value") in (None, "tensor_type"):
+            type.tensor_type.elem_type = type.tensor_type.elem_type or onnx.TensorProto.FLOAT
+            type.tensor_type.shape.SetInParent()
     onnx.checker.check_model(model)
-    for tensor in bare:
-        tensor.ClearField("shape")
+    for type, original in declared:
+        type.CopyFrom(original)
 
 
 def _copied(type: Any) -> Any:

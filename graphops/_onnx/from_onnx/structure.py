@@ -64,7 +64,7 @@ def sort_nodes(graph: Any) -> None:
     """The specification asks for this order, but some tools that rewrite models break it."""
     writers = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
     needs = {
-        i: {writers[name] for name in _reads(node) if name in writers}
+        i: {writers[name] for name in names_read(node) if name in writers}
         for i, node in enumerate(graph.node)
     }
     if all(earlier < i for i, group in needs.items() for earlier in group):
@@ -78,10 +78,11 @@ def sort_nodes(graph: Any) -> None:
     del graph.node[: len(nodes)]
 
 
-def _reads(node: Any) -> set[str]:
+def names_read(node: Any) -> set[str]:
+    """With those that its subgraphs take from outside."""
     names = set(node.input)
     for graph in subgraphs(node):
         own = {x.name for x in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        names |= {x.name for x in graph.output}.union(*map(_reads, graph.node)) - own
+        names |= {x.name for x in graph.output}.union(*map(names_read, graph.node)) - own
     return names

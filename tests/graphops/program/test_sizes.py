@@ -132,3 +132,14 @@ def test_a_size_that_does_not_fit_is_refused_by_the_run(n):
     y = go.data("x", [4, 6]).reshape([go.data("n", [], "int64"), 2])
     with pytest.raises(go.GraphOpsError, match="op reshape2"):
         go.Executor("reference").run(feed={"x": X, "n": n}, fetch_list=[y])
+
+
+def test_no_place_runs_the_ops_that_only_make_sizes(main):
+    device = go.CustomPlace("only_reshape")
+    device.kernel("reshape2", ["float32"])(lambda i, _, a: {"Out": i["X"].reshape(a["shape"])})
+    x = go.data("x", [-1, -1])
+    sizes = o.shape(x)
+    y, beyond = (x.reshape([o.gather(sizes, np.array(i)) * 2, -1]) for i in (0, 2))
+    assert_array_equal(go.Executor(device).run(main, {"x": X}, y)[0], X.reshape(8, 3))
+    with pytest.raises(IndexError, match="op gather"):
+        go.Executor(device).run(main, {"x": X}, beyond)
