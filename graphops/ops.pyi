@@ -1314,6 +1314,8 @@ def meshgrid(x: Sequence[_Operand], *, out: _Targets = None) -> list[Variable]:
 def reshape(x: _Operand, *, shape: Sequence[int | Variable] | int | Variable = (), out: _Targets = None) -> Variable:
     """X's elements in `shape`, where 0 keeps X's size on that axis and one -1 takes the rest.
 
+    If X is empty and none of the sizes to keep is 0, each 0 is itself a size.
+
     Appends the op `reshape2`, and returns Out.
     """
 
