@@ -48,7 +48,9 @@ def by_allclose(problem: Path, fault: str, stem: Path) -> int:
     """One trial at KernelBench's float32 tolerance. Only the batch, or a matrix's rows, are cut."""
     names: dict = {}
     exec(problem.read_text(), names)
-    names |= {"batch_size": 2, "M": min(names.get("M", 0), 256)}
+    cuts = {"batch_size": 2, "b": 2, "M": 256}
+    # The hinge loss needs its batch to be as long as its rows.
+    names |= {"batch_size": 4096, "input_shape": (4096,)} if "Hinge" in problem.name else cuts
     torch.manual_seed(42)
     model, inputs = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
     state, y = torch.get_rng_state(), model(*inputs)

@@ -104,11 +104,10 @@ class BufferKernel(Protocol):
 class Peer(Protocol):
     """The user's own specification of a place's kernel, run as that kernel is."""
 
-    def results(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
-        """None if it fails."""
-
-    def errs_on_last_layout(self) -> bool:
-        """Whether the strides of the kernel's last call change its results too."""
+    def results(
+        self, call: Call, arrays: BySlot[Array], *, as_last_laid_out: bool
+    ) -> BySlot[Array] | None:
+        """On dense inputs, or with the strides of the kernel's last call. None if it fails."""
 
 
 class Place(ABC):

@@ -3,7 +3,6 @@
 import math
 import re
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +15,6 @@ from ..._ir.dims import Shape
 from ..._runtime.place import Call
 from ..arrays import to_array, to_tensor
 from ..untrusted import UntrustedPlace
-from .agreement import agrees, joined
 from .signature import Signature
 
 NO_BACKWARD = "has no backward pass, as its results have no grad_fn"
@@ -45,34 +43,27 @@ class FunctionPlace(UntrustedPlace):
 
 
 class _Reference(FunctionPlace):
-    """`last` is the candidate's latest call."""
+    # Those of the candidate's latest call.
+    strides: dict[str, Shape]
 
-    last: tuple[Call, BySlot[torch.Tensor]]
-
-    def results(self, call: Call, arrays: BySlot[Array]) -> BySlot[Array] | None:
-        return self._on(call, arrays, lambda x: to_tensor(x.copy()).to(self.device))
-
-    def errs_on_last_layout(self) -> bool:
-        """As the gradient of PyTorch's own batch norm does, for some views with an axis of one."""
-
-        def same_view(x: torch.Tensor) -> torch.Tensor:
-            storage = x.untyped_storage().clone()
-            return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
-
-        strided = self._on(*self.last, same_view)
-        dense = self._on(*self.last, lambda x: x.clone(memory_format=torch.contiguous_format))
-        if not (strided and dense):
-            return False
-        return not agrees(joined(members(strided)), joined(members(dense)))
-
-    def _on(
-        self, call: Call, inputs: BySlot[Any], copy: Callable[..., Any]
+    def results(
+        self, call: Call, arrays: BySlot[Array], *, as_last_laid_out: bool
     ) -> BySlot[Array] | None:
+        tensors = {slot: to_tensor(x.copy()).to(self.device) for slot, [x] in arrays.items()}
+        if as_last_laid_out:
+            tensors = {slot: _with_strides(x, self.strides[slot]) for slot, x in tensors.items()}
         try:
-            results = self._run(call, {slot: [*map(copy, xs)] for slot, xs in inputs.items()})
+            results = self._run(call, {slot: [x] for slot, x in tensors.items()})
         except PlaceError:
             return None
         return {slot: [*map(to_array, results[slot])] for slot in call.outputs}
+
+
+def _with_strides(x: torch.Tensor, strides: Shape) -> torch.Tensor:
+    y = x.new_empty_strided(x.shape, strides)
+    distinct = tuple(slice(None if stride else 1) for stride in strides)
+    y[distinct] = x[distinct]
+    return y
 
 
 class Candidate(FunctionPlace):
@@ -95,7 +86,8 @@ class Candidate(FunctionPlace):
         return outputs
 
     def _run(self, call: Call, inputs: BySlot[torch.Tensor]) -> BySlot[torch.Tensor]:
-        start, self._peer.last = time.perf_counter(), (call, inputs)
+        self._peer.strides = {slot: x.stride() for slot, [x] in inputs.items()}
+        start = time.perf_counter()
         try:
             results = super()._run(call, inputs)
         except PlaceError as error:

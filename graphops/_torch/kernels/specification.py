@@ -12,7 +12,7 @@ import torch
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Sample
 from ..._declare.slots import GRAD, Slot, members
-from ..._dtypes import FLOATS, Array, DType, float64
+from ..._dtypes import FLOATS, Array, DType, float64, is_float
 from ..._errors import BadType, BadValue, GraphOpsError, Unsupported
 from ..._ir.tensor import Tensor
 from ...testing._calls.invocation import Invocation
@@ -24,7 +24,6 @@ from ...testing._cases.values import AT_SIZE
 from ...testing._oracle.compare import unrounded
 from ...testing._oracle.oracle import Oracle
 from ..arrays import to_array, to_tensor
-from .agreement import agrees, joined
 from .design import LARGE, Design, Point
 from .formula import Formula
 from .sensitivity import Sensitivity
@@ -34,6 +33,8 @@ from .values import Domains, pinned_axes, pinned_inputs, structure_of
 from .wide import Wide, WideReference, widened
 
 Body: TypeAlias = Callable[[Sequence[Tensor], DType], list[Tensor]]
+# As a share of a result's largest element. It only tells a wrong formula from a right one.
+AGREEMENT = 1e-2
 
 
 @dataclass(eq=False)
@@ -135,7 +136,7 @@ class Specification:
     def _require_no_randomness(self, arrays: dict[str, Array]) -> None:
         before = torch.get_rng_state()
         runs = [[*map(to_array, self._reference(widened(arrays)))] for _ in range(2)]
-        is_steady = all(map(agrees, *runs))
+        is_steady = all(map(_agrees, *runs))
         if not (is_steady and torch.equal(before, torch.get_rng_state())):
             raise BadValue(
                 "the reference draws random numbers, so no result can be expected of a kernel; "
@@ -154,7 +155,7 @@ class Specification:
             return [oracle.whole(unrounded(y)).value for y in outputs]
 
         expected = map(to_array, self._reference(widened(arrays)))
-        if not all(map(agrees, values(members(forward.outputs)), expected)):
+        if not all(map(_agrees, values(members(forward.outputs)), expected)):
             raise Unsupported("its exported graph gives other results than it does")
         if forward.varying and forward.weighted:
             cotangents = forward.cotangents(np.random.default_rng(0))
@@ -171,7 +172,7 @@ class Specification:
                 # Autograd has no rule for it, and the formula does.
                 return
             expected_gradients = [gradients[x.removesuffix(GRAD)] for x in backward.outputs]
-            if not agrees(*map(joined, (values(members(backward.outputs)), expected_gradients))):
+            if not _agrees(*map(_joined, (values(members(backward.outputs)), expected_gradients))):
                 raise Unsupported("its exported graph gives other gradients than it does")
 
     def add_note(self, note: str) -> None:
@@ -221,3 +222,16 @@ class Specification:
         if not self._reference.sketch(self.sizes.shapes(sizes)):
             raise BadValue(f"the reference does not take the shape {shape}")
         return sizes
+
+
+def _joined(arrays: list[Array]) -> Array:
+    """A gradient that is all rounding, as a bias's before a norm is, has no scale of its own."""
+    return np.concatenate([x.astype(float64).ravel() for x in arrays])
+
+
+def _agrees(got: Array, expected: Array) -> bool:
+    if got.shape != expected.shape or not is_float(expected.dtype):
+        return np.array_equal(got, expected)
+    is_finite = np.isfinite(got) & np.isfinite(expected)
+    scale = np.abs(expected).max(initial=1e-9, where=is_finite)
+    return bool((np.abs(got[is_finite] - expected[is_finite]) <= AGREEMENT * scale).all())

@@ -76,14 +76,22 @@ def oracle_for(invocation: Invocation, precision: Precision = STANDARD) -> Oracl
 
 
 def judge_results(
-    place: Place, invocation: Invocation, results: BySlot[Array], *, complete: bool = True
+    place: Place,
+    invocation: Invocation,
+    results: BySlot[Array],
+    *,
+    complete: bool = True,
+    as_last_laid_out: bool = False,
 ) -> Verdict:
-    """The verdict on what a place gave for a call."""
+    """The verdict on what a place gave for a call. Its peer may be given the same strides."""
     oracle = oracle_for(invocation, precision_of(place, invocation))
     given, feeds = answers(invocation, results), invocation.feeds
 
     def peer() -> list[Answer]:
-        theirs = place._peer and place._peer.results(invocation.call, invocation.arrays)
+        call, arrays = invocation.call, invocation.arrays
+        theirs = place._peer and place._peer.results(
+            call, arrays, as_last_laid_out=as_last_laid_out
+        )
         return answers(invocation, {slot: theirs[slot] for slot in results}) if theirs else []
 
     return judge_kernel(given, oracle, feeds, complete=complete, peer=peer)
@@ -157,10 +165,11 @@ def _beside_peer(
         return own
     held = _held_to(oracle.whole(unrounded(answer.output)), answer.output, answer.wrt)
     is_valid = ~own.wrong | (theirs.wrong & is_alike(answer.got, peer.got, held))
-    # What the peer makes of a NaN is a convention, and no measure of its rounding.
-    if not non_finite(oracle.feeds):
-        held = as_loose_as(peer.got, theirs.wrong, held)
-    return _compare_whole(answer, held, is_valid)
+    misses = theirs.wrong
+    if non_finite(oracle.feeds):
+        # What the peer makes of a NaN is a convention, and no measure of its rounding.
+        misses = misses & ~reached(answer.output, peer.got, oracle.feeds)
+    return _compare_whole(answer, as_loose_as(peer.got, misses, held), is_valid)
 
 
 def _allowances(precision: Precision, outputs: Sequence[Tensor]) -> Iterator[str]:

@@ -132,12 +132,19 @@ class Probe:
     def _blame(self, variation: Variation, got: BySlot[Array], verdict: Verdict) -> None:
         if verdict.problem:
             is_steady = self._same(variation.run(variation.circumstance), got)
-            if self.place._peer and self.place._peer.errs_on_last_layout():
+            if self.place._peer and self._is_as_good_as_peer(variation, got):
                 return
             cause = (variation.cause or variation.circumstance) if is_steady else UNSTEADY
             count = sum(map(unwritten, members(variation.plain), members(got)))
             unset = f"; {count:,} of the outputs' elements were never written" if count else ""
             raise Fault(replace(verdict, problem=f"{cause}: {verdict.problem}{unset}"))
+
+    def _is_as_good_as_peer(self, variation: Variation, got: BySlot[Array]) -> bool:
+        """For some views PyTorch takes a less accurate path, or gives a wrong gradient."""
+        selected, complete = self._selected(got), self.wanted is None
+        return not judge_results(
+            self.place, variation.invocation, selected, complete=complete, as_last_laid_out=True
+        ).problem
 
     def _same_call(self, buffers: GuardedBuffers, first: BySlot[Array]) -> Iterator[Variation]:
         again = partial(buffers.run, self.invocation.arrays)
