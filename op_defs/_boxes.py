@@ -44,21 +44,13 @@ def count_of(name: str, boxes: Tensor) -> int:
     return boxes.shape[0]
 
 
-def membership(rois_num: Tensor | None, count: int) -> Tensor:
-    """[image, box]: whether it is that image's, when each takes the next `rois_num` boxes."""
+def images_of(rois_num: Tensor | None, count: int) -> tuple[Tensor, int]:
+    """Each box's image, when each image takes the next `rois_num` boxes, and how many there are."""
     if rois_num is None:
-        return f.full((1, count), True, f.bool_)
+        return f.full((count,), 0, f.int64), 1
     f.require(rois_num.ndim == 1, f"RoisNum must be a vector, got shape {list(rois_num.shape)}")
-    counts = f.cast(rois_num, f.int64)[:, None]
+    counts = f.cast(rois_num, f.int64)
     f.require(counts >= 0, "RoisNum cannot be negative")
     f.require(f.sum(counts) == count, f"RoisNum must add up to the {count} boxes")
-    ends = f.cumsum(counts, 0)
-    return (ends - counts <= f.arange(count)) & (f.arange(count) < ends)
-
-
-def row_counts(mask: Tensor) -> Tensor:
-    return f.sum(f.cast(mask, f.int32), range(1, mask.ndim))
-
-
-def constants(values: list[float], dtype: f.DType) -> Tensor:
-    return f.concat([f.astype(value, dtype)[None] for value in values], 0)
+    ending = f.scatter_add(f.full(counts.shape, 1, f.int64), f.cumsum(counts, 0), 0, count + 1)
+    return f.narrow(f.cumsum(ending, 0), 0, 0, count), counts.shape[0]

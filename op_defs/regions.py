@@ -14,12 +14,10 @@ from graphops.formula import Array, Tensor
 from ._boxes import (
     ROIS_NUM,
     WIDE_FLOATS,
-    constants,
     count_of,
     draw_boxes,
     draw_counts,
-    membership,
-    row_counts,
+    images_of,
 )
 from ._sliding import channels_first
 
@@ -109,9 +107,8 @@ def roi_align(
         f"got {pooled_height}, {pooled_width} and {spatial_scale}",
     )
     f.require(height * width > 0, f"cannot sample images of size {[height, width]}")
-    members = membership(rois_num, regions)
-    f.require(members.shape[0] == batch, f"RoisNum must give a count for each of {batch} images")
-    image = f.sum(f.where(members, f.iota(members.shape, 0), 0), 0)
+    image, images = images_of(rois_num, regions)
+    f.require(images == batch, f"RoisNum must give a count for each of {batch} images")
 
     edges = f.astype(rois, f.result_type(rois, x))[:, None, None] * spatial_scale
     taps = []
@@ -200,7 +197,7 @@ def distribute_fpn_proposals(
     )
     f.require(refer_scale > 0, f"refer_scale must be positive, got {refer_scale}")
     count = count_of("FpnRois", fpn_rois)
-    members, sides = membership(rois_num, count), fpn_rois[:, 2:] - fpn_rois[:, :2]
+    (image, images), sides = images_of(rois_num, count), fpn_rois[:, 2:] - fpn_rois[:, :2]
     area = f.where(f.all(sides >= 0, 1), f.prod(sides + int(pixel_offset), 1), 0)
     scale = f.sqrt(area) / refer_scale + 1e-6
     level = f.full((count,), min_level, f.int32)
@@ -213,7 +210,8 @@ def distribute_fpn_proposals(
         boxes.append(f.take(fpn_rois, f.narrow(order, 0, start, length), 0))
         start += length
     restore = f.scatter_add(f.cast(f.arange(count), f.int32), order, 0, count)
-    return boxes, [row_counts(members & mask) for mask in masks], restore[:, None]
+    counts = [f.scatter_add(f.cast(mask, f.int32), image, 0, images) for mask in masks]
+    return boxes, counts, restore[:, None]
 
 
 @distribute_fpn_proposals.reference
@@ -230,6 +228,10 @@ def _(boxes: Array, rois_num: Array | None, **attrs: Any) -> tuple[list[Array], 
         [np.bincount(images[each], minlength=len(counts)).astype("int32") for each in rows],
         np.concatenate(rows).argsort().astype("int32")[:, None],
     )
+
+
+def _constants(values: list[float], dtype: f.DType) -> Tensor:
+    return f.concat([f.astype(value, dtype)[None] for value in values], 0)
 
 
 @op(
@@ -306,7 +308,7 @@ def prior_box(
         priors += own
 
     shape, dtype = (*cells, len(priors), 4), input.dtype
-    sides = f.reshape(constants([side for prior in priors for side in prior], dtype), (-1, 2))
+    sides = f.reshape(_constants([side for prior in priors for side in prior], dtype), (-1, 2))
     steps = (step_h, step_w) if step_h and step_w else [a / b for a, b in zip(whole, cells)]
     y, x = ((f.astype(f.iota(shape, axis), dtype) + offset) * steps[axis] for axis in (0, 1))
     is_across = f.arange(4) % 2 == 0
@@ -314,7 +316,7 @@ def prior_box(
     boxes = f.where(is_across, edges / whole[1], edges / whole[0])
     if clip:
         boxes = f.minimum(f.maximum(boxes, 0), 1)
-    return boxes, f.broadcast_to(constants([*variances], dtype), shape)
+    return boxes, f.broadcast_to(_constants([*variances], dtype), shape)
 
 
 @prior_box.reference

@@ -16,8 +16,7 @@ from ._boxes import (
     count_of,
     draw_boxes,
     draw_counts,
-    membership,
-    row_counts,
+    images_of,
 )
 from .indexing import true_positions
 
@@ -59,6 +58,10 @@ def _best_first(scores: Tensor, eligible: Tensor | bool, count: int) -> Tensor:
     """The places of the `count` best eligible scores of each row, or of all if it is negative."""
     order = f.argsort(f.where(eligible, scores, -math.inf), descending=True, stable=True)
     return order if count < 0 else f.narrow(order, -1, 0, f.smaller(count, order.shape[-1]))
+
+
+def _counts(kept: Tensor) -> Tensor:
+    return f.sum(f.cast(kept, f.int32), range(1, kept.ndim))
 
 
 def _flat(x: Tensor, *inner: int) -> Tensor:
@@ -154,7 +157,8 @@ def multiclass_nms(
         rows, eligible = rows[:, None], scores > score_threshold
     else:
         rows, scores = f.transpose(rows, (1, 0))[None], f.transpose(scores, (1, 0))[None]
-        eligible = (scores > score_threshold) & membership(rois_num, bboxes.shape[0])[:, None]
+        image, images = images_of(rois_num, bboxes.shape[0])
+        eligible = (scores > score_threshold) & (image == f.arange(images)[:, None, None])
     eligible &= f.iota(scores.shape, 1) != background_label
 
     boxes, order = _flat(bboxes, 4), _best_first(scores, eligible, nms_top_k)
@@ -173,7 +177,7 @@ def multiclass_nms(
     labels = f.broadcast_to(f.astype(f.iota(kept.shape, 1), boxes.dtype), kept.shape)
     label, score, row = (f.take(_flat(x, 1), at, 0) for x in (labels, scores, rows))
     out = f.concat([label, score, f.take(boxes, row[:, 0], 0)], 1)
-    return out, f.cast(row, f.int32), row_counts(kept)
+    return out, f.cast(row, f.int32), _counts(kept)
 
 
 @multiclass_nms.reference
@@ -303,7 +307,7 @@ def generate_proposals(
     kept = f.concat([kept, ~f.any(kept, 1, keepdims=True)], 1)
     at = true_positions(kept)
     boxes, scores = (f.pad(x, [(0, 1), (0, 0)]) for x in (boxes, scores[..., None]))
-    return f.take(_flat(boxes, 4), at, 0), f.take(_flat(scores, 1), at, 0), row_counts(kept)
+    return f.take(_flat(boxes, 4), at, 0), f.take(_flat(scores, 1), at, 0), _counts(kept)
 
 
 @generate_proposals.reference
