@@ -214,7 +214,12 @@ copysign.reference(np.copysign)
 )
 def lerp(x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """X + Weight * (Y - X). All three broadcast."""
-    return x + weight * (y - x)
+    return f.custom_gradient(
+        x + weight * (y - x),
+        (x, lambda g, out: g * (1 - weight)),
+        (y, lambda g, out: g * weight),
+        (weight, lambda g, out: g * (y - x)),
+    )
 
 
 lerp.reference(lambda x, y, weight: x + weight * (y - x))

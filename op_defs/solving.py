@@ -148,24 +148,42 @@ def inverse(input: Tensor) -> Tensor:
 inverse.reference(lambda input: np.linalg.inv(input))
 
 
+def _adjugate(upper: Tensor) -> Tensor:
+    """det(U) * inverse(U) of the upper triangle, or the limit of that if U is singular.
+
+    The limit is from the inverse W with ones for the zero pivots: the column of the first such
+    pivot, times the row of the last, times the entries of W that link each to the next.
+    """
+    is_zero = _diagonal(upper)[..., None] == 0
+    regular = f.where(is_zero & (_depth(upper) == 0), 1, upper)
+    w = f.solve_triangular(regular, _identity(upper), lower=False)
+    number = f.where(is_zero, f.cumsum(f.astype(is_zero, f.int32), -2), 0)
+    count = f.max(number, -2, keepdims=True)
+    column = f.sum(f.where(transposed(number) == 1, w, 0), -1, keepdims=True)
+    row = f.sum(f.where(is_zero & (number == count), w, 0), -2, keepdims=True)
+    links = f.where(is_zero & (transposed(number) == number + 1), w, 1)
+    limit = f.prod(links, (-2, -1), keepdims=True) * column * row
+    return f.prod(_diagonal(regular), -1)[..., None, None] * f.where(count > 0, limit, w)
+
+
 @op(
     type="determinant",
     inputs="Input",
     samples=[sample(_general(B, M, M)), sample(_general(K, K))],
 )
 def det(input: Tensor) -> Tensor:
-    """The determinant of each matrix of up to 4096 rows.
-
-    A singular matrix gives 0, but its gradient, which needs the inverse, is an error.
-    """
+    """The determinant of each matrix of up to 4096 rows. A singular one has a gradient too."""
     order, factors = f.lu(input)
     inversions = (_depth(input) < 0) & (order > transposed(order))
-    is_odd = f.sum(f.astype(inversions, f.int32), (-2, -1)) % 2 == 1
-    product = f.prod(_diagonal(factors), -1)
-    return f.custom_gradient(
-        f.where(is_odd, 0 - product, product),
-        (input, lambda g, y: (g * y)[..., None, None] * transposed(inverse(input))),
-    )
+    sign = 1 - f.sum(f.astype(inversions, f.int32), (-2, -1)) % 2 * 2
+
+    def gradient(g: Tensor, y: Tensor) -> Tensor:
+        lower = _with_unit_diagonal(factors)
+        rows = f.solve_triangular(transposed(lower), transposed(_adjugate(factors)), lower=False)
+        return (g * sign)[..., None, None] * f.scatter_add(rows, order, -2, input.shape[-1])
+
+    # Adding zero keeps a singular matrix from giving -0.
+    return f.custom_gradient(sign * f.prod(_diagonal(factors), -1) + 0, (input, gradient))
 
 
 det.reference(lambda input: np.linalg.det(input))

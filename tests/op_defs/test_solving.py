@@ -29,7 +29,6 @@ def test_inverse_pivots_past_a_tiny_entry(place):
     [
         ("inverse", {"Input": [[1.0, 2.0], [2.0, 4.0]]}, "singular"),
         ("solve", {"X": np.stack([np.eye(3), SINGULAR]), "Y": np.ones(3)}, "singular"),
-        ("determinant_grad", {"Input": SINGULAR, "Out@GRAD": np.array(1.0)}, "singular"),
         ("triangular_solve", {"X": np.diag([1.0, 0]), "Y": np.ones((2, 1))}, "singular"),
         ("cholesky", {"X": np.array([[1.0, 2], [2, 1]])}, "not positive definite"),
         ("cholesky", {"X": np.ones((3, 3))}, "not positive definite"),
@@ -45,6 +44,16 @@ def test_determinants_of_singular_and_of_permutation_matrices(place):
     assert_array_equal(
         go.run_op("determinant", {"Input": stack}, place=place)["Out"], [0, 0, -1, 1]
     )
+
+
+def test_the_gradient_of_a_singular_determinant_is_the_cofactors(place):
+    # Sparse matrices of signs have zero pivots in every number and place.
+    stack = rng.choice([-1.0, 0, 0, 1], (300, 4, 4))
+    inputs = {"Input": stack, "Out@GRAD": np.ones(300)}
+    got = go.run_op("determinant_grad", inputs, place=place)["Input@GRAD"]
+    for i, j in np.ndindex(4, 4):
+        minors = np.linalg.det(np.delete(np.delete(stack, i, 1), j, 2))
+        assert_allclose(got[:, i, j], (-1) ** (i + j) * minors, atol=1e-13)
 
 
 def test_a_triangular_solve_reads_nothing_but_its_triangle(place):

@@ -137,6 +137,7 @@ def _scaled_matmul(
     x: Tensor, y: Tensor, rows: Tensor, columns: Tensor, bias: Tensor | None, **attrs: Any
 ) -> Any:
     only_if(x.is_floating_point() and y.is_floating_point(), "a scaled product of int8")
+    only_if(len(x) and y.shape[1], "an empty scaled product")
     is_per_tensor = rows.numel() == columns.numel() == 1
     is_per_row = rows.shape == (len(x), 1) and columns.shape == (1, y.shape[1])
     only_if(is_per_tensor or is_per_row, "these scales")
