@@ -938,9 +938,9 @@ def quantize_linear(x: _Operand, scale: _Operand, zero_point: _Operand | None = 
     becomes 1, as in ONNX and PyTorch. Scale and ZeroPoint have one value, or one for each index of
     `quant_axis`, or one for each block of `block_shape` on the last axes.
 
-    The limits default to those of `bit_length` bits, or of float8. For a float8 `out_dtype`, or a
-    qmax of 448 or 57344, rounding is to that format. Halves go to even; with `round_type` 1 they
-    go away from zero, and no value falls below -qmax.
+    qmax defaults to the largest value of `bit_length` bits, or of float8, and qmin to the matching
+    least. For a float8 `out_dtype`, or a qmax of 448 or 57344, rounding is to that format. Halves
+    go to even; with `round_type` 1 they go away from zero, and no value falls below -qmax.
 
     Appends the op `quantize_linear`, and returns Y.
     """
@@ -1420,9 +1420,7 @@ def cholesky(x: _Operand, *, upper: bool = False, out: _Targets = None) -> Varia
     """
 
 def det(input: _Operand, *, out: _Targets = None) -> Variable:
-    """The determinant of each matrix of up to 4096 rows.
-
-    A singular matrix gives 0, but its gradient, which needs the inverse, is an error.
+    """The determinant of each matrix of up to 4096 rows. A singular one has a gradient too.
 
     Appends the op `determinant`, and returns Out.
     """

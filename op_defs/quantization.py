@@ -78,13 +78,10 @@ def _spread(
 
 def _limits(dtype: DType, bit_length: int, qmin: int | None, qmax: int | None) -> tuple[int, int]:
     f.require(2 <= bit_length <= 24, f"bit_length must be 2 to 24, got {bit_length}")
-    if dtype in f.FLOAT8 or qmax in _LARGEST.values():
-        high = _LARGEST.get(dtype, qmax or 0)
-        low = -high
-    else:
-        low = 0 if dtype.kind == "u" else -(2 ** (bit_length - 1))
-        high = low + 2**bit_length - 1
-    low, high = low if qmin is None else qmin, high if qmax is None else qmax
+    is_signed = dtype.kind != "u"
+    high = _LARGEST.get(dtype, 2 ** (bit_length - is_signed) - 1) if qmax is None else qmax
+    is_symmetric = dtype in f.FLOAT8 or high in _LARGEST.values()
+    low = qmin if qmin is not None else -high if is_symmetric else (-high - 1) * is_signed
     f.require(
         low < high and high > 0, f"qmax must be positive and above qmin, got {high} and {low}"
     )
@@ -137,9 +134,9 @@ def quantize_linear(
     becomes 1, as in ONNX and PyTorch. Scale and ZeroPoint have one value, or one for each index of
     `quant_axis`, or one for each block of `block_shape` on the last axes.
 
-    The limits default to those of `bit_length` bits, or of float8. For a float8 `out_dtype`, or a
-    qmax of 448 or 57344, rounding is to that format. Halves go to even; with `round_type` 1 they
-    go away from zero, and no value falls below -qmax.
+    qmax defaults to the largest value of `bit_length` bits, or of float8, and qmin to the matching
+    least. For a float8 `out_dtype`, or a qmax of 448 or 57344, rounding is to that format. Halves
+    go to even; with `round_type` 1 they go away from zero, and no value falls below -qmax.
     """
     out_dtype = x.dtype if out_dtype is None else out_dtype
     f.require(out_dtype != f.bool_, "out_dtype must be a type of numbers, got bool")
@@ -196,7 +193,7 @@ def _(
         grid = ml_dtypes.finfo(dtype if dtype in f.FLOAT8 else E4M3 if high == 448 else E5M2)  # type: ignore[no-untyped-call]
         step = 2.0 ** (np.maximum(np.frexp(y)[1] - 1, grid.minexp) - grid.nmant)
         return np.rint(y / step) * step
-    low = (0 if dtype.kind == "u" else -(1 << bit_length - 1)) if qmin is None else qmin
+    low = (0 if dtype.kind == "u" else ~high) if qmin is None else qmin
     whole = np.trunc(y + np.copysign(0.5, y)) if round_type else np.rint(y)
     y = np.clip(whole + offset, max(low, -high) if round_type else low, high)
     return y if f.is_float(dtype) else np.nan_to_num(y).astype(dtype)

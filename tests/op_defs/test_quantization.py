@@ -14,6 +14,7 @@ def quantized(place, x, scale, zero_point=None, **attrs):
     ("attrs", "expected"),
     [
         ({}, [0, 0, 2, -2, 127, -128]),
+        ({"qmax": 7}, [0, 0, 2, -2, 7, -8]),
         ({"round_type": 1}, [0, 1, 2, -3, 127, -127]),
         ({"bit_length": 4, "out_dtype": "uint8"}, [0, 0, 2, 0, 15, 0]),
         ({"out_dtype": "float8_e4m3fn"}, [0.5, 0.5, 1.5, -2.5, 288, -448]),
