@@ -29,6 +29,15 @@ from paddle.base import core, framework
 _NO_KERNEL = re.compile(r"kernel.* not registered|does not have kernel|no kernels? ", re.I)
 # The kinds of error with which Paddle turns down its arguments.
 _REFUSAL = re.compile(r"InvalidArgument|OutOfRange|PreconditionNotMet")
+# An output such as ParamOut is its input Param. These are too, though their names do not say so.
+_IN_PLACE = {
+    "update_loss_scaling": {
+        "Out": "X",
+        "LossScaling": "PrevLossScaling",
+        "OutGoodSteps": "InGoodSteps",
+        "OutBadSteps": "InBadSteps",
+    }
+}
 
 
 class Device:
@@ -150,7 +159,8 @@ class _Run:
         }
         outputs = {}
         for slot in proto.outputs:
-            if (updated := slot.name.removesuffix("Out")) in inputs and updated != "X":
+            updated = _IN_PLACE.get(proto.type, {}).get(slot.name, slot.name.removesuffix("Out"))
+            if updated in inputs:
                 outputs[slot.name] = inputs[updated]
             elif slot.name in (*request.outputs, *BOOKKEEPING_OUTPUTS) or not slot.dispensable:
                 spare = max(map(len, inputs.values()), default=1) if slot.duplicable else 1

@@ -20,6 +20,20 @@ from .dtypes import var_type
 
 # graphops repeats a single number for each axis of an image, and Paddle must be told them all.
 _PER_AXIS = {"dilations": 1, "kernel_sizes": 1, "ksize": 1, "paddings": 0, "strides": 1}
+# Attributes in which a kernel takes no negative axis.
+_FROM_THE_FRONT = {
+    "fill_diagonal_tensor": ("dim1", "dim2"),
+    "put_along_axis": ("Axis",),
+    "set_value": ("axes", "decrease_axes"),
+    "slice": ("axes", "decrease_axis"),
+    "split": ("axis",),
+    "strided_slice": ("axes", "decrease_axis"),
+}
+# Inputs for which a kernel takes only one integer type.
+_INDEX_DTYPES = {
+    "rnn": {"SequenceLength": "int32"},
+    "warpctc": {"Label": "int32", "LabelLength": "int64", "LogitsLength": "int64"},
+}
 # What Paddle leaves unwritten when one of these flags is set.
 _INFERENCE = ("is_test", "use_global_stats")
 _FOR_TRAINING = {"batch_norm": ("SavedMean", "SavedVariance"), "dropout": ("Mask",)}
@@ -71,7 +85,9 @@ def forward_of(op: OpDef) -> OpDef:
 
 
 def unwritten(call: Call) -> list[str]:
-    """The outputs that serve only training, if this call is for inference."""
+    """The outputs to which Paddle gives no value, such as those that only training needs."""
+    if call.op_type == "empty":
+        return ["Out"]
     is_inference = any(call.attrs.get(flag) for flag in _INFERENCE)
     return [*_FOR_TRAINING.get(call.op_type, ())] if is_inference else []
 
@@ -90,6 +106,9 @@ def request_for(
         outputs = saved | upstream
     for slot in (inputs.keys() - signature.inputs) | (outputs.keys() - signature.outputs):
         raise Unsupported(f"Paddle's {forward_of(op).type} has no slot {slot}")
+    for slot, dtype in _INDEX_DTYPES.get(forward_of(op).type, {}).items():
+        if slot in inputs:
+            inputs = inputs | {slot: [x.astype(dtype) for x in inputs[slot]]}
     return Request(
         forward_of(op).type,
         inputs,
@@ -145,18 +164,19 @@ def _as_paddles_functions_pass_them(
     op_type: str, attrs: dict[str, Any], inputs: list[Any], outputs: list[Any]
 ) -> dict[str, Any]:
     """Some kernels rely on their Python function to rewrite an attribute."""
+    if names := _FROM_THE_FRONT.get(op_type):
+        return {name: _from_the_front(attrs[name], inputs[0].ndim) for name in names}
     match op_type:
-        case "split":
-            return {"axis": attrs["axis"] % inputs[0].ndim}
-        case "slice" | "strided_slice":
-            rank = inputs[0].ndim
-            return {x: tuple(axis % rank for axis in attrs[x]) for x in ("axes", "decrease_axis")}
         case "unstack":
             return {"num": len(outputs)}
         case "conv3d_transpose":
             return {"data_format": attrs["data_format"].replace("D", "")}
         case "unfold" if len(attrs["paddings"]) != 4:
             return {"paddings": tuple(np.resize(attrs["paddings"], 4).tolist())}
+        case "coalesce_tensor":
+            if attrs["use_align"] if attrs["copy_data"] else not attrs["set_constant"]:
+                raise Unsupported("Paddle leaves a part of FusedOutput unwritten")
+            return {"align_size": attrs["align_size"] if attrs["align_size"] > 0 else 256}
         case "deformable_conv" | "deformable_conv_v1":
             return {"im2col_step": 1}
         case _ if op_type.endswith("_interp_v2"):
@@ -166,6 +186,12 @@ def _as_paddles_functions_pass_them(
         case "einsum":
             return {"equation": _explicit(attrs["equation"], [x.ndim for x in inputs])}
     return {}
+
+
+def _from_the_front(axes: Any, rank: int) -> Any:
+    if isinstance(axes, tuple):
+        return tuple(_from_the_front(axis, rank) for axis in axes)
+    return axes + rank if axes < 0 else axes
 
 
 def _explicit(equation: str, ranks: list[int]) -> str:

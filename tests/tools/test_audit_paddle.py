@@ -21,6 +21,10 @@ def test_every_wrong_op_has_a_reproducer(monkeypatch):
     assert unexplained(PAGE + "| `new` | pass | 1 wrong of 9 | `sample0` |\n") == ["new"]
 
 
+def test_every_reproducer_shows_a_difference():
+    assert [row.op for row in REPRODUCE["reproducers"]() if row.ours in row.paddles] == []
+
+
 def legacy(op_type, result, **given):
     op = find_op(op_type)
     inputs = {}

@@ -46,8 +46,13 @@ def skip_reason(place: Place, invocation: Invocation) -> str:
     call = invocation.call
     if not has_kernel(place, call):
         return f"it needs a {kernel_name(call)} kernel"
-    draws = invocation.effects.draws and not isinstance(call.definition, GradientDef)
-    if draws and (place._draws_its_own or place.buffer_kernel(call)):
+    op, draws_its_own = call.definition, place._draws_its_own
+    if isinstance(op, GradientDef):
+        # An intermediate output, such as a mask, tells a gradient kernel what was drawn.
+        draws_its_own &= not any(slot.is_intermediate for slot in op.forward.outputs)
+    else:
+        draws_its_own |= bool(place.buffer_kernel(call))
+    if invocation.effects.draws and draws_its_own:
         return OWN_RANDOMNESS
     return ""
 
