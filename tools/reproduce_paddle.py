@@ -39,7 +39,8 @@ def grad(function: Callable[..., Any], x: Any) -> Any:
     import paddle
 
     x = paddle.to_tensor(x, stop_gradient=False)
-    return paddle.grad(function(x), x)[0]
+    function(x).backward()
+    return x.grad
 
 
 def legacy(op_type: str, result: str, **given: Any) -> Any:

@@ -109,6 +109,8 @@ def request_for(
     for slot, dtype in _INDEX_DTYPES.get(forward_of(op).type, {}).items():
         if slot in inputs:
             inputs = inputs | {slot: [x.astype(dtype) for x in inputs[slot]]}
+    if "ZeroPoint" in signature.inputs and "ZeroPoint" not in inputs:
+        inputs = inputs | {"ZeroPoint": [*map(np.zeros_like, inputs["Scale"])]}
     return Request(
         forward_of(op).type,
         inputs,
@@ -173,6 +175,12 @@ def _as_paddles_functions_pass_them(
             return {"data_format": attrs["data_format"].replace("D", "")}
         case "unfold" if len(attrs["paddings"]) != 4:
             return {"paddings": tuple(np.resize(attrs["paddings"], 4).tolist())}
+        case "quantize_linear" | "dequantize_linear":
+            x, scale, *_ = inputs
+            most = 2 ** (attrs["bit_length"] - 1) - 1
+            limits = {"qmin": -most - 1, "qmax": most}
+            axis = -1 if scale.size == 1 else _from_the_front(attrs["quant_axis"], x.ndim)
+            return {"quant_axis": axis} | {k: n for k, n in limits.items() if attrs[k] is None}
         case "coalesce_tensor":
             if attrs["use_align"] if attrs["copy_data"] else not attrs["set_constant"]:
                 raise Unsupported("Paddle leaves a part of FusedOutput unwritten")

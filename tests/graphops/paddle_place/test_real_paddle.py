@@ -13,6 +13,7 @@ pytestmark = pytest.mark.full
 ONE_OF_EACH_KIND = """
     elementwise_div conv2d group_norm split reshape2 top_k_v2 gather cast fill_constant
     softmax_with_cross_entropy einsum norm lerp isclose unfold deformable_conv_v1
+    update_loss_scaling warpctc quantize_linear fill_diagonal_tensor
 """.split()  # noqa: SIM905
 
 

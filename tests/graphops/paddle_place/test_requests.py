@@ -147,6 +147,18 @@ def test_paddles_random_numbers_are_not_held_to_ours(paddle):
     assert "cannot be judged" in str(report) and not paddle.requests
 
 
+@pytest.mark.parametrize(("op", "case", "runs"), [("dropout", "sample0", 1), ("rnn", "sample2", 0)])
+def test_a_random_ops_gradient_is_judged_only_if_it_is_told_the_draw(paddle, op, case, runs):
+    check_op(op, go.PaddlePlace(), "float32", cases=case)
+    assert len(paddle.requests) == runs
+
+
+def test_an_empty_tensors_values_prove_nothing(paddle):
+    paddle.answer = lambda request: {}
+    report = check_op("empty", go.PaddlePlace(), "float32", cases="sample0")
+    assert [r.status for r in report.results] == ["no evidence"]
+
+
 def test_the_checker_sends_no_gradient_that_paddle_does_not_take(paddle):
     paddle.changes = {"without_gradient": {"Softmax"}}
     check_op("softmax_with_cross_entropy", go.PaddlePlace(), "float32", cases="sample0")
