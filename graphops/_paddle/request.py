@@ -85,9 +85,7 @@ def forward_of(op: OpDef) -> OpDef:
 
 
 def unwritten(call: Call) -> list[str]:
-    """The outputs to which Paddle gives no value, such as those that only training needs."""
-    if call.op_type == "empty":
-        return ["Out"]
+    """The outputs that serve only training, if this call is for inference."""
     is_inference = any(call.attrs.get(flag) for flag in _INFERENCE)
     return [*_FOR_TRAINING.get(call.op_type, ())] if is_inference else []
 
@@ -165,7 +163,7 @@ def _inferred(
 def _as_paddles_functions_pass_them(
     op_type: str, attrs: dict[str, Any], inputs: list[Any], outputs: list[Any]
 ) -> dict[str, Any]:
-    """Some kernels rely on their Python function to rewrite an attribute."""
+    """Some kernels rely on their Python function to rewrite an attribute, or to refuse."""
     if names := _FROM_THE_FRONT.get(op_type):
         return {name: _from_the_front(attrs[name], inputs[0].ndim) for name in names}
     match op_type:
@@ -181,6 +179,8 @@ def _as_paddles_functions_pass_them(
             limits = {"qmin": -most - 1, "qmax": most}
             axis = -1 if scale.size == 1 else _from_the_front(attrs["quant_axis"], x.ndim)
             return {"quant_axis": axis} | {k: n for k, n in limits.items() if attrs[k] is None}
+        case "empty":
+            raise Unsupported("Paddle leaves Out unwritten")
         case "coalesce_tensor":
             if attrs["use_align"] if attrs["copy_data"] else not attrs["set_constant"]:
                 raise Unsupported("Paddle leaves a part of FusedOutput unwritten")

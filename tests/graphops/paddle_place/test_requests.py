@@ -153,10 +153,10 @@ def test_a_random_ops_gradient_is_judged_only_if_it_is_told_the_draw(paddle, op,
     assert len(paddle.requests) == runs
 
 
-def test_an_empty_tensors_values_prove_nothing(paddle):
-    paddle.answer = lambda request: {}
-    report = check_op("empty", go.PaddlePlace(), "float32", cases="sample0")
-    assert [r.status for r in report.results] == ["no evidence"]
+@pytest.mark.parametrize("op", ["empty", "coalesce_tensor"])
+def test_values_that_paddle_leaves_open_are_neither_right_nor_wrong(paddle, op):
+    [result] = check_op(op, go.PaddlePlace(), "float32", cases="sample0").results
+    assert result.status == "skip" and "unwritten" in result.reason
 
 
 def test_the_checker_sends_no_gradient_that_paddle_does_not_take(paddle):
