@@ -3,6 +3,7 @@
 Ops run one by one as legacy operators, the only form in which Paddle names their slots.
 """
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ os.environ.update(FLAGS_enable_pir_api="0")
 import paddle
 from paddle.base import core, framework
 
+_mallopt, _M_PERTURB = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0), -6
 _NO_KERNEL = re.compile(r"kernel.* not registered|does not have kernel|no kernels? ", re.I)
 # The kinds of error with which Paddle turns down its arguments.
 _REFUSAL = re.compile(r"InvalidArgument|OutOfRange|PreconditionNotMet")
@@ -225,7 +227,7 @@ class _Run:
 
     def _execute(self, op: Any) -> None:
         outputs = [self.scope.var(name).get_tensor() for name in op.output_arg_names()]
-        with _raising(WorkerFailed):
+        with _raising(WorkerFailed), _poisoned_memory():
             core.Operator.create(op.serialize_to_string()).run(self.scope, self.place)
         # Where the device lacks a kernel, Paddle runs the CPU's, and leaves its results there.
         places = [y._place() for y in outputs if y._is_initialized()]
@@ -253,6 +255,19 @@ class _Run:
 def _as_bits(array: Array) -> Array:
     array = np.asarray(array, order="C")
     return array.view(np.uint16) if array.dtype == bfloat16 else array
+
+
+@contextmanager
+def _poisoned_memory() -> Iterator[None]:
+    """glibc fills new memory with 0x7f, so that an output left unwritten never passes as zeros.
+
+    Only for a kernel: each read from a pipe allocates room for all the rest of its message.
+    """
+    _mallopt(_M_PERTURB, 0x80)
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)
 
 
 @contextmanager

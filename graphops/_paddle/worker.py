@@ -21,8 +21,6 @@ from typing import Any
 from .._errors import GraphOpsError, PlaceError, Unsupported
 
 _START, _STOP = "start", "stop"
-# glibc fills new memory with 0x7f, so that an output left unwritten never passes as zeros.
-_POISON = {"MALLOC_PERTURB_": "128"}
 
 
 class WorkerFailed(PlaceError, ValueError):
@@ -84,10 +82,7 @@ class Worker:
                 start = f"from {__name__} import supervise; supervise()"
                 command = [sys.executable, "-P", "-Wignore", "-c", start, str(theirs.fileno())]
                 process = subprocess.Popen(
-                    [*command, *self._arguments],
-                    env=_POISON | os.environ,
-                    pass_fds=[theirs.fileno()],
-                    process_group=0,
+                    [*command, *self._arguments], pass_fds=[theirs.fileno()], process_group=0
                 )
             self._dismiss = weakref.finalize(self, _dismiss, self._supervisor, process, os.getpid())
             self._owner, self._child = os.getpid(), None

@@ -1,6 +1,7 @@
 """These need the paddle extra. The last two need the plug-in `custom_cpu` as well."""
 
 import json
+import platform
 
 import numpy as np
 import pytest
@@ -55,6 +56,12 @@ def test_the_reproducers_give_what_the_docs_say(cpu, python, pytestconfig):
 def test_a_gradient_is_not_judged_where_the_forward_op_is_refused(cpu):
     report = check_op("conv2d", cpu, "float32", cases="4to0")
     assert {r.status for r in report.results if r.check in ("forward", "gradient")} == {"skip"}
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc fills new memory")
+def test_an_output_that_a_kernel_leaves_unwritten_is_not_zero(cpu):
+    inputs = {"X": np.ones((1, 2, 0), "float32"), "Y": np.ones((1, 0, 2), "float32")}
+    assert go.run_op("bmm", inputs, place=cpu)["Out"].tobytes() == b"\x7f" * 16
 
 
 def test_a_program_trains(cpu):

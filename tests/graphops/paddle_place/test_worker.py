@@ -1,7 +1,6 @@
 """The process in which Paddle runs, with a toy in Paddle's stead."""
 
 import os
-import platform
 import signal
 import time
 
@@ -12,7 +11,7 @@ from graphops._paddle.worker import Worker, WorkerFailed
 from graphops.testing._calls.health import may_stick
 
 TOY = """
-import ctypes, os, signal, time
+import os, signal, time
 from graphops._errors import Unsupported
 
 class Toy:
@@ -21,11 +20,6 @@ class Toy:
         self.crash = lambda: os.kill(os.getpid(), signal.SIGSEGV)
         self.exit = os._exit
         self.fail = lambda: {}[name]
-
-    def new_memory(self):
-        malloc = ctypes.CDLL(None).malloc
-        malloc.restype = ctypes.c_void_p
-        return ctypes.string_at(malloc(1 << 16), 1 << 16)
 
     def decline(self):
         raise Unsupported("not this")
@@ -65,11 +59,6 @@ def test_only_a_process_that_may_be_spoilt_is_replaced(worker):
         signal.signal(signal.SIGUSR1, previous)
     assert len({*pids, worker.ask("pid")}) == 5
     assert not any(map(is_running, pids))
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc fills new memory")
-def test_memory_that_nothing_wrote_is_not_zero(worker):
-    assert set(worker.ask("new_memory")) == {0x7F}
 
 
 def test_a_call_that_hangs_does_not_outlive_its_caller(worker, python):
