@@ -19,7 +19,9 @@ from .signature import Signature
 
 NO_BACKWARD = "has no backward pass, as its results have no grad_fn"
 # A case in which one call would take longer is skipped, so that a slow kernel is not called hung.
-SLOWEST_CALL = 5.0
+SLOWEST_CALL = 10.0
+# A row up to this long is one block, which takes about as long as a shorter one.
+BLOCK = 1024
 _ABOUT_LAYOUT = re.compile(r"contiguous|stride|align", re.IGNORECASE)
 
 
@@ -108,6 +110,7 @@ class Candidate(FunctionPlace):
         """Whether each call so far, scaled by how much its axes grow, says so."""
 
         def growth(old: Shape, new: Shape) -> float:
+            old = (*old[:-1], *(max(size, BLOCK) for size in old[-1:]))
             return math.prod(max(b / max(a, 1), 1) for a, b in zip(old, new))
 
         times = self._seconds.get(call.op_type, {}).items()

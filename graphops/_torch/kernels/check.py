@@ -38,7 +38,7 @@ def check_kernel(
     sizes: what the kernel supports, as in `{"x[-1]": range(16, 8193, 16), "k[2]": "q[2]"}`.
     backward: check the gradient of every parameter, and of every float input. If some examples
         have `requires_grad`, then of those alone.
-    The switches are those of `check_op`, and:
+    cases, shapes, strict, finite, in_place, fail_fast, budget: as for `check_op`.
     strided: False if the kernel takes only contiguous tensors.
     isolate: False runs the kernel in this process, as a debugger needs.
     timeout: the seconds after which one call counts as hung.

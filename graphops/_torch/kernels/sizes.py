@@ -66,7 +66,8 @@ class Sizes:
             else:
                 self.limits[label(self.axis(key))] = allowed_values(key, values)
         found = self._found(self._joined(pairs, {*pinned}))
-        depth = {x: min(len(self._example[name]) - axis for name, axis in x.axes) for x in found}
+        # In the first input that has it: a batch is not innermost for being the labels' only axis.
+        depth = {x: len(self._example[x.axes[0][0]]) - x.axes[0][1] for x in found}
         self.all = {x.name: x for x in sorted(found, key=depth.__getitem__)}
         self.example = {name: self._length(x.axes[0]) for name, x in self.all.items()}
 

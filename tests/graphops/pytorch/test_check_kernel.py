@@ -4,6 +4,8 @@ import ctypes
 import os
 import re
 import time
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
+from graphops._torch.kernels import candidate  # noqa: E402
 from graphops.torch import assert_kernel, check_kernel  # noqa: E402
 
 # Enough for a fault that needs no particular size.
@@ -409,3 +412,17 @@ def test_a_kernel_may_read_the_tf32_switches():
 
     assert check_kernel(kernel, lambda x: x * 2, torch.randn(3), backward=False, **FEW).ok
     assert torch.backends.cudnn.allow_tf32
+
+
+def test_the_long_rows_of_a_loss_run_along_its_classes():
+    examples = torch.randn(4, 100), torch.tensor([1, 5, 99, 0])
+    options = {"cases": "*131072,masked", "backward": False, "isolate": False}
+    report = check_kernel(F.cross_entropy, F.cross_entropy, *examples, **options)
+    assert tried(report, "input[1]") == {131072}
+
+
+def test_a_slow_kernel_is_spared_many_rows_but_not_a_longer_one(monkeypatch):
+    monkeypatch.setattr(candidate, "time", SimpleNamespace(perf_counter=count().__next__))
+    options = {"cases": ["sample0", "*[1]=1024", "x[0]=1025,x[1]=2"], "backward": False}
+    report = check_kernel(softmax, softmax, torch.randn(4, 5), isolate=False, **options)
+    assert {r.case for r in report.results if r.status != "pass"} == {"x[0]=1025,x[1]=2"}
