@@ -23,8 +23,8 @@ def poisoned() -> Iterator[None]:
     # The public switch also changes what torch.compile generates.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*deterministic")
+        # It warns of each op that has no such mode, and Triton's interpreter of each NaN.
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         torch._C._set_deterministic_algorithms(is_on, warn_only=only_warns)

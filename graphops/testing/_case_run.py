@@ -22,7 +22,7 @@ from ._options import Options
 from ._oracle.compare import Verdict
 
 # Under a budget, the share of it after which a case gets no further probes, and the least seconds.
-PROBES_OF_FIRST, PROBES_OF_OTHERS = (1 / 6, 2.0), (1 / 60, 0.05)
+PROBES_OF_FIRST, PROBES_OF_OTHERS = (1 / 6, 2.0), (1 / 150, 0.05)
 
 
 class CaseRun:
