@@ -76,11 +76,12 @@ __all__ = [
     "while_loop",
 ]
 
-# These places are found through their entry points, on first use. TorchPlace is left out of
-# `__all__`, so that `import *` does not import PyTorch.
+# These places are found through their entry points, on first use. TorchPlace and
+# OnnxRuntimePlace are left out of `__all__`, so that `import *` imports no extra.
 _LAZY_PLACES = {
     "CPUPlace": "cpu",
     "CUDAPlace": "cuda",
+    "OnnxRuntimePlace": "onnxruntime",
     "OpenCLPlace": "opencl",
     "TorchPlace": "torch",
 }
@@ -90,6 +91,10 @@ if TYPE_CHECKING:
     def CPUPlace() -> Place: ...
 
     def CUDAPlace(index: int = 0) -> Place: ...
+
+    def OnnxRuntimePlace(
+        provider: str = "CPUExecutionProvider", *, options: object = None, opset: int | None = None
+    ) -> Place: ...
 
     def OpenCLPlace(index: int = 0) -> Place: ...
 

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 import graphops as go
 from graphops._declare import registry
+
+# ONNX Runtime would report each session to Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):

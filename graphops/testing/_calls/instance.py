@@ -2,10 +2,13 @@
 
 import math
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..._declare.gradient import GradientDef
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Sample
 from ..._declare.slots import BySlot, members
@@ -15,6 +18,7 @@ from ..._ir.tensor import topological_order
 from .._cases.arrays import arrays_of, typed_attrs, typed_inputs
 from .._cases.case import Case
 from .._cases.outline import MAX_OUTPUTS, MAX_WORK, work_of
+from .._cases.sizes import samples_of
 from .._cases.support import Support
 from .._cases.values import DUPLICATES, IGNORED, patterns_for
 from .._cases.variants import draws
@@ -78,6 +82,19 @@ def instantiate(
         except Refused as refusal:
             refusals.append(refusal)
     raise refusals[0] if refusals else Refused("dropped", "the sample has no such axis")
+
+
+def sample_invocations(op: OpDef, dtype: DType) -> Iterator[Invocation]:
+    """A call for each declared sample that the op takes, for a place to try its kernels on."""
+    if isinstance(op, GradientDef):
+        for forward in sample_invocations(op.forward, dtype):
+            if forward.varying and forward.weighted:
+                yield forward.backward(forward.cotangents(generator(0)), with_saved=False)
+        return
+    for sample in samples_of(op):
+        with suppress(GraphOpsError):
+            arrays = arrays_of(op, sample, dtype, generator(0))
+            yield Invocation(op, arrays, typed_attrs(op, sample, dtype))
 
 
 def _instance(
