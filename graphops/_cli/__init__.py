@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import GraphOpsError
-from . import bench, cache, check, ops, show
+from . import bench, cache, check, ops, run, show
 
-COMMANDS = {"ops": ops, "show": show, "check": check, "bench": bench, "cache": cache}
+COMMANDS = {"ops": ops, "show": show, "check": check, "run": run, "bench": bench, "cache": cache}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

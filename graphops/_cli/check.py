@@ -1,4 +1,4 @@
-"""Check ops on generated cases: their bodies, their gradient rules and a place's kernels."""
+"""Check ops and a place's kernels on generated cases, or the kernels on a model's calls."""
 
 import argparse
 import io
@@ -20,6 +20,9 @@ from .._reports.known import DEFAULT_FILE, add_known_failures, read_known_failur
 from ..testing._calls.progress import Progress
 from ..testing._calls.report import Report, Result, outcome
 from ..testing._isolation import Event, Found, Planned, in_process, isolated
+from ..testing._models.report import describe
+from .model_files import is_model
+from .model_plan import ModelCheck
 from .plan import add_selection, covers, options_of, plan
 
 # Reports are rewritten this often, so that even a run that is killed outright leaves them.
@@ -96,7 +99,8 @@ def run(options: argparse.Namespace) -> int:
     deadline = options.budget and time.monotonic() + options.budget
     # Loaded once here, so that each child process starts with them.
     all_ops()
-    planner = partial(plan, options, switches)
+    model = ModelCheck(options, switches) if any(map(is_model, options.targets)) else None
+    planner = model or partial(plan, options, switches)
     events = (
         in_process(planner, deadline)
         if options.no_isolation
@@ -104,7 +108,7 @@ def run(options: argparse.Namespace) -> int:
     )
     try:
         with _termination_as_interrupt(), closing(events):
-            statuses = _follow(events, findings, paths, options.fail_fast)
+            statuses = _follow(events, findings, paths, options.fail_fast, is_model=bool(model))
     except KeyboardInterrupt:
         write_reports(findings, paths)
         raise
@@ -115,6 +119,8 @@ def run(options: argparse.Namespace) -> int:
     if not statuses:
         raise BadValue("no case matches this selection")
     write_reports(findings, paths)
+    if model:
+        model.save_test(findings.marked(findings.results))
     for message in (*findings.doubts, *findings.complaints):
         print(message)
     if statuses.total() > 1:
@@ -128,12 +134,18 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _follow(
-    events: Iterator[Event], findings: Findings, paths: list[Path], fail_fast: bool
+    events: Iterator[Event],
+    findings: Findings,
+    paths: list[Path],
+    fail_fast: bool,
+    *,
+    is_model: bool,
 ) -> Counter[str]:
-    """Print each op as it ends, and count the ops by outcome."""
+    """Print each op as it ends, and count the ops by outcome. A model counts as one op."""
     progress = Progress(0, in_logs=True)
     statuses: Counter[str] = Counter()
     jobs: list[Result] = []
+    preface = ""
     found: defaultdict[int, list[Result]] = defaultdict(list)
     finished: set[int] = set()
     # The jobs of each op that is not yet printed. They finish in any order.
@@ -146,7 +158,10 @@ def _follow(
     def print_op(numbers: Iterable[int]) -> None:
         if own := findings.excused(results(numbers)):
             statuses[status := outcome(own)] += 1
-            if status != "not implemented" or jobs[0].op == jobs[-1].op:
+            if is_model:
+                progress.clear()
+                print(describe(own).removeprefix(preface), flush=True)
+            elif status != "not implemented" or jobs[0].op == jobs[-1].op:
                 progress.clear()
                 print(Report.of(own), end="\n\n", flush=True)
 
@@ -161,8 +176,9 @@ def _follow(
                     return statuses
             elif isinstance(event, Planned):
                 jobs, findings.errors, findings.setting = event.jobs, event.errors, event.setting
+                print(preface := event.preface, end="", flush=True)
                 progress = Progress(len(jobs), in_logs=True)
-                by_op = groupby(enumerate(jobs), lambda pair: pair[1].op)
+                by_op = groupby(enumerate(jobs), lambda pair: is_model or pair[1].op)
                 waiting += ([number for number, _ in own] for _, own in by_op)
             else:
                 finished.add(event.job)

@@ -16,21 +16,20 @@ from ..testing._check import jobs_for
 from ..testing._isolation import Plan
 from ..testing._options import Options
 from .kernel_files import kernel_plan
-from .targets import is_built_in, load
-
-# Any other place may be a device that two processes cannot open.
-SHAREABLE_PLACES = ("cpu", "reference")
+from .targets import is_shareable, load
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     """The flags that say what is checked, and how strictly."""
     add = parser.add_argument
-    add("targets", nargs="*", metavar="OP | FILE.py", help="by default, all ops")
+    add("targets", nargs="*", metavar="OP | FILE.py | MODEL", help="by default, all ops")
     add("--place", help="where the kernels run (default: the place that a file defines, or cpu)")
     add("--reference", metavar="REF.py", help="a PyTorch model in KernelBench's form; it is run")
     add("--kernel", metavar="NEW.py", help="the ModelNew to hold to --reference; it is run")
     add("--device", help="PyTorch's device for --kernel (default: its accelerator, or cpu)")
     add("--contiguous", action="store_true", help="give --kernel only contiguous tensors")
+    add("--inputs", metavar="FILE.npz", help="a model's inputs, by name (default: generated)")
+    add("--save-test", metavar="FILE.py", help="write a model's first wrong call as a test")
     add("--dtype", action="append", help="only this dtype; may be repeated")
     add("--case", action="append", help="only the cases with this id or wildcard; may be repeated")
     add("--seed", type=int, default=0, help="the seed of the data (default: 0)")
@@ -40,14 +39,16 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="SPEC",
-        help="also try this shape: 4x4096, X=4x4096,Y=4096x64 or M=4,K=4096; may be repeated",
+        help="also try this shape: 4x4096, X=4x4096,Y=4096x64 or M=4,K=4096; "
+        "for a model, INPUT=2x16; may be repeated",
     )
     add(
         "--size",
         action="append",
         default=[],
         metavar="NAME=VALUES",
-        help="what the kernel supports, as in K=16,32,...,8192 or E=64,128; may be repeated",
+        help="what the kernel supports, as in K=16,32,...,8192 or E=64,128; "
+        "for a model, one of its named sizes, as in batch=4; may be repeated",
     )
     add("--strict", action="store_true", help="fail results that are imprecise")
     add("--finite", action="store_true", help="leave out inputs that hold NaN or infinity")
@@ -80,6 +81,8 @@ def options_of(arguments: argparse.Namespace, *, fail_fast: bool) -> Options:
 
 def plan(arguments: argparse.Namespace, options: Options) -> Plan:
     """Among several ops, a selection leaves out those that it does not fit."""
+    if arguments.inputs or arguments.save_test:
+        raise BadValue("--inputs and --save-test go with MODEL.onnx or a saved model's folder")
     if arguments.reference or arguments.kernel:
         return kernel_plan(arguments, options)
     if arguments.device or arguments.contiguous:
@@ -98,8 +101,7 @@ def plan(arguments: argparse.Namespace, options: Options) -> Plan:
                 continue
         for seed in seeds:
             jobs += jobs_for(op.type, place, dtypes, replace(own, seed=seed))
-    is_shareable = place.name in SHAREABLE_PLACES and is_built_in(type(place))
-    return Plan(jobs, rejections, setting_of(place, seeds), is_shareable)
+    return Plan(jobs, rejections, setting_of(place, seeds), is_shareable(place))
 
 
 def _fitted(op_types: list[str], place: Place, options: Options) -> dict[str, Options]:

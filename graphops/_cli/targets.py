@@ -76,6 +76,11 @@ def load(targets: Sequence[str]) -> Targets:
     return Targets([*types], made + places, classes)
 
 
+def is_shareable(place: Place) -> bool:
+    """Any other place may be a device that two processes cannot open."""
+    return place.name in ("cpu", "reference") and is_built_in(type(place))
+
+
 def is_built_in(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in ("graphops", "graphops_codegen")
 

@@ -59,7 +59,9 @@ class OnnxRuntimePlace(StepwisePlace):
         self._claims = cache(self._has_kernel)
 
     def supported_dtypes(self, op_type: str) -> tuple[DType, ...]:
-        return tuple(x for x in super().supported_dtypes(op_type) if self._claims(find_op(op_type), x))
+        return tuple(
+            x for x in super().supported_dtypes(op_type) if self._claims(find_op(op_type), x)
+        )
 
     def _has_kernel(self, op: Any, dtype: DType) -> bool:
         """Only opening a session tells which nodes a provider takes, so the samples are tried."""
@@ -161,7 +163,9 @@ def _runtime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise PlaceError(f"{error}; run: pip install onnxruntime, or your provider's build") from None
+        raise PlaceError(
+            f"{error}; run: pip install onnxruntime, or your provider's build"
+        ) from None
     return onnxruntime
 
 

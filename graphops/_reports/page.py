@@ -21,6 +21,7 @@ from ..testing._calls.report import (
     worst_first,
 )
 from ..testing._cases.explain import explain
+from ..testing._models import report as models
 from ..testing._oracle.compare import Mismatch
 from .findings import DTYPE_ORDER, Findings
 
@@ -172,6 +173,7 @@ def as_html(findings: Findings) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"explain": explain, "ulps": report.in_ulps, "n": "{:,}".format}
+    environment.filters["percent"] = models.percent
     environment.globals |= {
         "GRADES": GRADES,
         "CHECKS": CHECKS,
@@ -187,6 +189,9 @@ def as_html(findings: Findings) -> str:
         is_ok=findings.ok,
         title=", ".join(places) or "no results",
         rows=rows,
+        calls=[(r, rows[position(r)[0]][position(r)[1:]]) for r in models.in_order(results)],
+        first_wrong=models.first_wrong(results),
+        lacking=models.lacking(results),
         columns=columns,
         absent=[dtype for dtype in tested if dtype not in shown],
         cells=cells,

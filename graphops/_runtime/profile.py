@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +45,19 @@ class Profile:
             f"{ms:>{a}}  {share:>{b}}  {work:<{c}}  {ops:<{d}}  {reason}".rstrip()
             for ms, share, work, ops, reason in rows
         )
+
+    def by_op_type(self) -> str:
+        """A table of totals, the largest first. Ops that share a kernel share a row."""
+        times: defaultdict[str, list[float]] = defaultdict(list)
+        for kernel in self.kernels:
+            times[" + ".join(sorted(set(kernel.ops))) or "copy"].append(kernel.seconds)
+        rows = sorted(times.items(), key=lambda row: -sum(row[1]))
+        rows.append(("in all", [kernel.seconds for kernel in self.kernels]))
+        total = sum(rows[-1][1]) or 1
+        lines = (
+            f"{sum(x) * 1e3:10.3f}  {sum(x) / total:5.0%}  {len(x):7,}  {op}" for op, x in rows
+        )
+        return "\n".join(["        ms  share  kernels  op type", *lines])
 
     @entry_point
     def save_chrome_trace(self, path: str | os.PathLike[str]) -> None:

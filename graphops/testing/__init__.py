@@ -5,6 +5,7 @@ from ._check import check_op
 from ._generate import OpTestWrapper, create_test_class, generate_tests, supported_dtypes
 from ._gradients.gradcheck import gradcheck
 from ._gradients.numeric import numeric_gradient
+from ._models.check import check_model
 from ._op_test import OpTest, convert_float_to_uint16, convert_uint16_to_float
 from ._program import check_grad
 from ._two_places import compare_places
@@ -14,6 +15,7 @@ __all__ = [
     "OpTestWrapper",
     "bench_op",
     "check_grad",
+    "check_model",
     "check_op",
     "compare_places",
     "convert_float_to_uint16",

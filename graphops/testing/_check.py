@@ -20,13 +20,14 @@ from .._declare.attributes import show_value
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
+from .._declare.samples import Sample
 from .._declare.slots import members
 from .._dtypes import DType, as_dtype, bool_, is_float, names
 from .._errors import BadDType, BadValue, NoKernel, unknown_name
 from .._runtime.place import Place
 from .._runtime.places import as_place
 from ._calls.health import outage
-from ._calls.instance import Refused, applies, instantiate
+from ._calls.instance import Instance, Refused, applies, instantiate
 from ._calls.invocation import Traces
 from ._calls.probe import skip_reason
 from ._calls.progress import Progress
@@ -52,6 +53,7 @@ BATCH_ELEMENTS, HURRIED_BATCH = 1 << 23, 8
 BACKDROPS = ("ties", "positive", "negative", "tens")
 # One right infinity says nothing of a float result's other elements, but is all that `isinf` has.
 BACKDROPS_FOR_BOOLS = (ASSORTED, *BACKDROPS, "inf-deep", "nan-deep")
+DECLINES = "the place declines"
 
 
 @dataclass(frozen=True)
@@ -177,20 +179,13 @@ class Job:
     def _refused(self, case: Case, error: Refused) -> Result:
         result = self.result(case.id, error.status, str(error))
         is_about_sizes = error.status == "unsupported"
-        return (
-            replace(result, sizes=sizes_in(self.op, case.candidates[0]))
-            if is_about_sizes
-            else result
-        )
+        return replace(result, sizes=self._sizes(case.candidates[0])) if is_about_sizes else result
 
     def _prepare(
         self, case: Case, traces: Traces | None = None, backdrop: str | None = None
     ) -> CaseRun | None:
         """None if the call has no gradient to check."""
-        options = self.options
-        instance = instantiate(
-            self.op, case, self.dtype, options.seed, traces, self.support, backdrop
-        )
+        options, instance = self.options, self._instance(case, traces, backdrop)
         forward = instance.invocation
         if self.check != "forward" and not (forward.varying and forward.weighted):
             return None
@@ -207,6 +202,13 @@ class Job:
                 raise Refused("not implemented", str(error)) from None
         return case_run
 
+    def _instance(self, case: Case, traces: Traces | None, backdrop: str | None) -> Instance:
+        seed = self.options.seed
+        return instantiate(self.op, case, self.dtype, seed, traces, self.support, backdrop)
+
+    def _sizes(self, sample: Sample) -> dict[str, int]:
+        return sizes_in(self.op, sample)
+
     def _compile_together(self, case_runs: Sequence[CaseRun]) -> None:
         """Only to save time: whatever goes wrong here does so again in the case it is about."""
         graphs = {id(graph): graph for case_run in case_runs for graph in case_run.graphs}
@@ -221,14 +223,14 @@ class Job:
         case, sample = case_run.case, case_run.instance.sample
         attrs = "".join(f", {name}={show_value(x)}" for name, x in sample.attrs.items())
         call = f"{case_run.instance.invocation}{attrs}".removeprefix(", ")
-        failure = replace(self.failure(case.id), call=call, sizes=sizes_in(self.op, sample))
+        failure = replace(self.failure(case.id), call=call, sizes=self._sizes(sample))
         watcher.get().expect(failure)
         try:
             verdict = self._with_evidence(case_run, traces)
         except NoKernel as error:
             return replace(failure, status="not implemented", reason=str(error), replay="")
         except NotImplementedError as error:
-            return replace(failure, status="skip", reason=f"the place declines: {error}", replay="")
+            return replace(failure, status="skip", reason=f"{DECLINES}: {error}", replay="")
         return replace(failure, replay=failure.replay * bool(verdict.problem)).judged(verdict)
 
     def _with_evidence(self, case_run: CaseRun, traces: Traces) -> Verdict:
@@ -284,8 +286,8 @@ class Job:
         return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
 
     def failure(self, case: str, verdict: Verdict | None = None) -> Result:
-        files, options = [*_source_file(self.op), *self.place._files(self.op.type)], self.options
-        words = ["graphops", "check", *dict.fromkeys(files), self.op.type]
+        options = self.options
+        words = ["graphops", "check", *files_for(self.op, self.place), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
         for name, values in options.sizes.items():
             words += ["--size", f"{name}={spelt(allowed_values(name, values))}"]
@@ -303,10 +305,11 @@ def _broken(op: OpDef, error: Exception) -> str:
     return f"the declaration is broken: {error!r}{where}{hint}"
 
 
-def _source_file(op: OpDef) -> list[str]:
-    """The file that the command line must load to know the op."""
+def files_for(op: OpDef, place: Place) -> list[str]:
+    """Those that the command line must load to know the op, and the place's kernels for it."""
     path = None if is_installed(op) else inspect.getsourcefile(op.body)
-    return [os.path.abspath(path)] if path and os.path.isfile(path) else []
+    own = [os.path.abspath(path)] if path and os.path.isfile(path) else []
+    return [*dict.fromkeys([*own, *place._files(op.type)])]
 
 
 def jobs_for(

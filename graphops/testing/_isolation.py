@@ -20,9 +20,11 @@ from typing import NamedTuple, TypeAlias
 
 from .._errors import GraphOpsError, PlaceError
 from .._runtime.place import usable_cores
+from ._calls.progress import Progress
 from ._calls.report import Result
 from ._calls.watch import Watcher, watcher
 from ._check import Job
+from ._options import Options
 
 # Each one costs the whole time-out, so after this many the rest of a kernel's cases are skipped.
 HANGS_PER_JOB = 2
@@ -37,6 +39,8 @@ class Plan(NamedTuple):
     # What the run is made with, as its reports state it.
     setting: dict[str, list[str]]
     is_shareable: bool
+    # What a command prints before the first job.
+    preface: str = ""
 
 
 class Planned(NamedTuple):
@@ -48,6 +52,7 @@ class Planned(NamedTuple):
     errors: list[str]
     setting: dict[str, list[str]]
     is_shareable: bool
+    preface: str
 
     @staticmethod
     def of(plan: Plan) -> "Planned":
@@ -150,6 +155,26 @@ def isolated(
     finally:
         for child in children:
             child.stop()
+
+
+def results_of(plan: Plan, options: Options, timeout: float | None) -> list[Result]:
+    """With a `timeout` the jobs run in a forked child, and otherwise in this process."""
+    deadline = options.budget and time.monotonic() + options.budget
+    if timeout is None:
+        events = in_process(lambda: plan, deadline)
+    else:
+        events = isolated(lambda: plan, deadline, timeout, 1)
+    results, progress = [], Progress(len(plan.jobs), in_logs=False)
+    try:
+        for job, result in (event for event in events if isinstance(event, Found)):
+            progress.count(job, result)
+            results.append(result)
+            if options.fail_fast and result.status == "fail":
+                break
+    finally:
+        progress.clear()
+        events.close()
+    return results
 
 
 def _context() -> ForkContext | SpawnContext:

@@ -92,7 +92,12 @@ class Builder:
         return lambda *inputs, **attributes: self.node(op_type, *inputs, **attributes)[0]
 
     def node(
-        self, op_type: str, *inputs: Any, count: int = 1, since: int = OLDEST_OPSET, **attributes: Any
+        self,
+        op_type: str,
+        *inputs: Any,
+        count: int = 1,
+        since: int = OLDEST_OPSET,
+        **attributes: Any,
     ) -> list[Value]:
         """A node with `count` outputs. Before opset `since`, these attributes meant less."""
         like = next((x.dtype for x in reversed(inputs) if isinstance(x, Value)), int64)

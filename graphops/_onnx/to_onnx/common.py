@@ -1,7 +1,7 @@
 """What the families of converters share.
 
 A converter takes a Builder and then the arguments of the op's body. It gives None for an output
-that ONNX's op lacks, and raises Declined for a call that the op cannot stand for. Those are lowered.
+that ONNX's op lacks, and raises Declined for a call that the op does not fit. Those are lowered.
 """
 
 from collections.abc import Callable

@@ -99,7 +99,7 @@ class Exporter:
         for name in inputs.keys() & computed:
             raise Unsupported(f"the output {name!r} overwrites an input, which ONNX does not allow")
         outputs = dict(zip(computed, named(g, [values[name] for name in computed], computed)))
-        size_names = getattr(model, "_size_names", {})
+        size_names = model._size_names
         return g.model(
             [described(x, dict(enumerate(size_names.get(name, ())))) for name, x in inputs.items()],
             [described(outputs.get(name, values[name])) for name in model.outputs],
@@ -108,7 +108,9 @@ class Exporter:
 
     def _input(self, block: Block, name: str, given: Sequence[int] | None) -> Value:
         if (declared := block.var(name)._declared) is None:
-            raise BadValue(f"input {name!r} must be declared with a shape and a dtype, as by data()")
+            raise BadValue(
+                f"input {name!r} must be declared with a shape and a dtype, as by data()"
+            )
         shape = declared.shape if given is None else parse_shape(name, given)
         fits = all(n in (-1, size) for n, size in zip(declared.shape, shape))
         if len(shape) != len(declared.shape) or not fits:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import float32, float64
-from .builder import Builder, Size, Value, fits_float32, only_if
+from ..._dtypes import float32
+from .builder import Builder, Value, fits_float32, only_if
 from .common import Converter, Rows, channels_first, in_layout
 
 
@@ -66,7 +66,13 @@ def _conv_transpose(
 
 
 def _pooling(
-    x: Value, *, ksize: Sequence[int], global_pooling: bool, adaptive: bool, ceil_mode: bool, **window: Any
+    x: Value,
+    *,
+    ksize: Sequence[int],
+    global_pooling: bool,
+    adaptive: bool,
+    ceil_mode: bool,
+    **window: Any,
 ) -> dict[str, Any]:
     lengths, rank = x.shape[2:], x.ndim - 2
     if global_pooling or adaptive:
@@ -116,7 +122,9 @@ def _resize(mode: str) -> Converter:
         attributes["nearest_mode"] = "round_prefer_ceil" if align_corners else "floor"
         if any(factor > 0 for factor in scale):
             # With corners aligned, ONNX would not round the size down to find the step.
-            only_if(all(n > 0 and fits_float32(n) and (n % 1 == 0 or not align_corners) for n in scale))
+            only_if(
+                all(n > 0 and fits_float32(n) and (n % 1 == 0 or not align_corners) for n in scale)
+            )
             target: list[Any] = [np.array([1, 1, *_each(scale, rank)], float32)]
         else:
             sizes = [out["out_d"], out["out_h"], out["out_w"]][-rank:]
@@ -163,7 +171,9 @@ def _deformable_conv(
     **window: Any,
 ) -> Value:
     own = _window(2, padding_algorithm="EXPLICIT", **window)
-    return g.DeformConv(x, w, offset, None, mask, group=groups, offset_group=deformable_groups, **own)
+    return g.DeformConv(
+        x, w, offset, None, mask, group=groups, offset_group=deformable_groups, **own
+    )
 
 
 ROWS: Rows = {

@@ -87,7 +87,7 @@ def _batch_norm(
     if use_global_stats or (is_test and not trainable_statistics):
         y = g.BatchNormalization(*inputs, epsilon=epsilon)
     else:
-        training = {"epsilon": epsilon, "momentum": momentum, "training_mode": 1}
+        training: dict[str, Any] = {"epsilon": epsilon, "momentum": momentum, "training_mode": 1}
         y, *updated = g.node("BatchNormalization", *inputs, count=3, **training)
         running = tuple(g.reshape(new, g.sizes(old)) for new, old in zip(updated, running))
     return in_layout(g, y, x.ndim, data_layout), *running, None, None
@@ -111,7 +111,9 @@ def _attention(
         only_if(mask.dtype in (bool_, q.dtype))
         mask = g.Expand(mask, [g.sizes(q)[-2], g.sizes(k)[-2]])
     added = range(4 - q.ndim)
-    y = g.Attention(*(g.unsqueeze(x, added) for x in (q, k, v)), mask, is_causal=is_causal, scale=scale)
+    y = g.Attention(
+        *(g.unsqueeze(x, added) for x in (q, k, v)), mask, is_causal=is_causal, scale=scale
+    )
     return g.squeeze(y, added)
 
 
@@ -143,7 +145,9 @@ def _rnn(
         return g.Concat(*(g.Unsqueeze(g.Gather(w, rows), [0]) for w in cells), axis=0)
 
     for cell in range(0, num_layers * ways, ways):
-        w, r, *biases = (stacked(2 * cell + at + n) for at in (0, len(weights) // 2) for n in (0, 1))
+        w, r, *biases = (
+            stacked(2 * cell + at + n) for at in (0, len(weights) // 2) for n in (0, 1)
+        )
         firsts = [g.Slice(state, [cell], [cell + ways]) for state in states]
         inputs = x, w, r, g.Concat(*biases, axis=1), None, *firsts
         y, *last = g.node(op_type, *inputs, count=1 + len(states), **own)

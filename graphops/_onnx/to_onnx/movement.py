@@ -165,7 +165,9 @@ def _put_along_axis(
     if Reduce != "assign":
         return g.ScatterElements(x, index, value, axis=axis, reduction=_COMBINERS[Reduce])
     numbers = g.CumSum(g.full(g.sizes(index), 1, int64), np.array(axis), exclusive=1)
-    last = g.ScatterElements(g.full(g.sizes(x), 0, int64), index, numbers, axis=axis, reduction="max")
+    last = g.ScatterElements(
+        g.full(g.sizes(x), 0, int64), index, numbers, axis=axis, reduction="max"
+    )
     winners = g.GatherElements(value, g.GatherElements(last, index, axis=axis), axis=axis)
     return g.ScatterElements(x, index, winners, axis=axis)
 
@@ -176,7 +178,9 @@ def _unique(g: Builder, x: Value, *, axis: Sequence[int], is_sorted: bool, **_: 
     return tuple(g.node("Unique", x, count=4, axis=along, sorted=is_sorted))
 
 
-def _index_put(g: Builder, x: Value, indices: list[Value], value: Value, *, accumulate: bool) -> Any:
+def _index_put(
+    g: Builder, x: Value, indices: list[Value], value: Value, *, accumulate: bool
+) -> Any:
     indices = [by_axis for index in indices for by_axis in _by_axis(g, index)]
     widest, depth, rest = indices[0], len(indices), g.sizes(x)[len(indices) :]
     for index in indices[1:]:
@@ -214,7 +218,13 @@ def _eye(g: Builder, *, num_rows: Size, num_columns: Size, dtype: DType) -> Valu
 
 
 def _fill_batch(
-    g: Builder, x: Value, *, shape: Sequence[Size], input_dim_idx: int, output_dim_idx: int, **fill: Any
+    g: Builder,
+    x: Value,
+    *,
+    shape: Sequence[Size],
+    input_dim_idx: int,
+    output_dim_idx: int,
+    **fill: Any,
 ) -> Value:
     sizes = [*shape]
     sizes[output_dim_idx] = g.sizes(x)[input_dim_idx]

@@ -1,7 +1,6 @@
 """`check_kernel`, and the same as an assertion."""
 
 import sys
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 import torch
 
 from ..._errors import BadValue, unknown_name
-from ...testing._calls.progress import Progress
 from ...testing._calls.report import Report, Result
-from ...testing._isolation import Found, Plan, in_process, isolated
+from ...testing._isolation import Plan, results_of
 from ...testing._options import Options
 from .candidate import Candidate
 from .jobs import Subject, kernel_jobs
@@ -67,31 +65,12 @@ def check_kernel(
         return f"check_kernel(..., {words})"
 
     plan = Plan(kernel_jobs(subjects, dtypes, options, replay), [], {}, is_shareable=False)
-    return _report(plan, options, timeout if isolate and _can_fork() else None)
+    return Report.of(results_of(plan, options, timeout if isolate and _can_fork() else None))
 
 
 def _can_fork() -> bool:
     """An accelerator's driver does not survive a fork, and nor do the libraries of macOS."""
     return sys.platform == "linux" and not torch.accelerator.is_available()
-
-
-def _report(plan: Plan, options: Options, timeout: float | None) -> Report:
-    deadline = options.budget and time.monotonic() + options.budget
-    if timeout is None:
-        events = in_process(lambda: plan, deadline)
-    else:
-        events = isolated(lambda: plan, deadline, timeout, 1)
-    results, progress = [], Progress(len(plan.jobs), in_logs=False)
-    try:
-        for job, result in (event for event in events if isinstance(event, Found)):
-            progress.count(job, result)
-            results.append(result)
-            if options.fail_fast and result.status == "fail":
-                break
-    finally:
-        progress.clear()
-        events.close()
-    return Report.of(results)
 
 
 def assert_kernel(candidate: Any, reference: Any, *example_inputs: Any, **options: Any) -> None:

@@ -60,6 +60,9 @@ class Result:
     # The call's inputs and attributes in words, and its sizes by name.
     call: str = ""
     sizes: dict[str, int] = field(default_factory=dict, hash=False)
+    # For a call of a model: its node or its line, and its share of the model's work.
+    origin: str = ""
+    work: float = 0.0
 
     def judged(self, verdict: Verdict) -> "Result":
         status: Status = (

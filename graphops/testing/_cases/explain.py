@@ -9,6 +9,7 @@ from .variants import MIXED
 # Tried in order, on a whole id and then on each of its parts.
 _PARTS = {
     r"sample(\d+)": "the op's declared sample {0}",
+    r"call(\d+)": "call {0} of the model's run, on the values that it had there",
     "example": "the example inputs, with their own values",
     "largest": "the file's inputs, at the largest sizes that were tried",
     r"(\d+)to(\d+)": "the first sample, with its size {0} changed to {1}",

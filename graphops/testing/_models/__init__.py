@@ -1,0 +1,1 @@
+"""Checking a place's kernels on the calls that a model makes."""
