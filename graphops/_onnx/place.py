@@ -108,7 +108,7 @@ class OnnxRuntimePlace(StepwisePlace):
         except Exception as error:
             if "fallback to CPU EP has been explicitly disabled" in str(error):
                 raise NoKernel(f"{self.provider} leaves a node to the CPU provider") from None
-            if type(error).__name__ == "NotImplemented":
+            if _is_a_lack(error):
                 raise NoKernel(_message(error)) from None
             raise BadResult(f"ONNX Runtime refused the model: {_message(error)}") from None
         if self.provider not in session.get_providers():
@@ -139,7 +139,7 @@ class OnnxRuntimePlace(StepwisePlace):
         try:
             return [*map(_array, session.run_with_ort_values(None, values, settings))]
         except Exception as error:
-            if type(error).__name__ == "NotImplemented":
+            if _is_a_lack(error):
                 raise NoKernel(_message(error)) from None
             # The error of another provider may have stopped its device.
             kind = BadResult if self.provider == CPU else PlaceError
@@ -187,6 +187,11 @@ def _array(value: Any) -> Array:
     if y.size:
         ctypes.memmove(y.ctypes.data, value.data_ptr(), y.nbytes)
     return y
+
+
+def _is_a_lack(error: Exception) -> bool:
+    """Some kernels are registered for a dtype, and refuse it only when they run."""
+    return type(error).__name__ == "NotImplemented" or "not support" in str(error)
 
 
 def _message(error: Exception) -> str:

@@ -1,11 +1,12 @@
-"""Unary and binary ops, comparisons and activations."""
+"""Unary and binary ops, comparisons, activations and quantisation."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..._dtypes import bool_, is_float
+from ..._dtypes import DType, bool_, int8, is_float, uint8
 from . import scalars
 from .builder import Builder, Value, only_if
 from .common import Converter, Rows, is_channels_last, same
@@ -99,6 +100,31 @@ def _hard_shrink(g: Builder, x: Value, *, threshold: float) -> Value:
     return g.Shrink(x, lambd=threshold)
 
 
+def _per_axis(
+    g: Builder, scale: Value, zero: Value | None, dtype: DType, attrs: Mapping[str, Any]
+) -> list[Value]:
+    """A scale and a zero point as ONNX takes them: one of each, or one for each channel."""
+    only_if(attrs["scale_is_step"] and not attrs["block_shape"] and dtype.itemsize == 1)
+    only_if(zero is None or zero.shape == scale.shape)
+    shape = [] if attrs["quant_axis"] < 0 or math.prod(scale.shape) == 1 else g.sizes(scale)
+    zero = g.full(shape, 0, dtype) if zero is None else g.reshape(zero, shape)
+    return [g.reshape(scale, shape), zero]
+
+
+def _quantize(g: Builder, x: Value, scale: Value, zero: Value | None, **attrs: Any) -> Value:
+    dtype = attrs["out_dtype"]
+    only_if(dtype in (int8, uint8) and attrs["bit_length"] == 8 and attrs["round_type"] == 0)
+    only_if(attrs["qmin"] in (None, np.iinfo(dtype).min))
+    only_if(attrs["qmax"] in (None, np.iinfo(dtype).max))
+    only_if(zero is None or zero.dtype == dtype)
+    return g.QuantizeLinear(x, *_per_axis(g, scale, zero, dtype, attrs), axis=attrs["quant_axis"])
+
+
+def _dequantize(g: Builder, x: Value, scale: Value, zero: Value | None, **attrs: Any) -> Value:
+    parameters = _per_axis(g, scale, zero, x.dtype, attrs)
+    return g.DequantizeLinear(x, *parameters, axis=attrs["quant_axis"])
+
+
 _SAME_NAME = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Log Log1p
     Reciprocal Relu Sigmoid Sign Sin Sinh Softsign Sqrt Tan Tanh Where
@@ -128,6 +154,8 @@ ROWS: Rows = {
     "bitwise_right_shift": _shift("RIGHT"),
     "cast": lambda g, x, out_dtype: scalars.cast(g, x, out_dtype),
     "clip": _clip,
+    "dequantize_linear": _dequantize,
+    "quantize_linear": _quantize,
     "elementwise_mod": _remainder,
     "isinf_v2": same("IsInf"),
     "isnan_v2": same("IsNaN"),

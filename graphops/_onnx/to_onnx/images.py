@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import float32
+from ..._dtypes import float32, int64
 from .builder import Builder, Value, fits_float32, only_if
 from .common import Converter, Rows, channels_first, in_layout
 
@@ -176,6 +176,38 @@ def _deformable_conv(
     )
 
 
+def _roi_align(
+    g: Builder, x: Value, rois: Value, counts: Value | None, *, aligned: bool, **attrs: Any
+) -> Value:
+    regions = g.sizes(rois)[:1]
+    images = g.full(regions, 0, int64)
+    if counts is not None:
+        ends = g.Unsqueeze(g.CumSum(g.cast(counts, int64), 0), [1])
+        is_past = g.Range(0, g.reshape(g.Identity(regions), []), 1) >= ends
+        images = g.ReduceSum(g.cast(is_past, int64), [0], keepdims=0)
+    return g.RoiAlign(
+        x,
+        rois,
+        images,
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+        output_height=attrs["pooled_height"],
+        output_width=attrs["pooled_width"],
+        sampling_ratio=max(attrs["sampling_ratio"], 0),
+        spatial_scale=attrs["spatial_scale"],
+    )
+
+
+def _nms(g: Builder, boxes: Value, *, iou_threshold: float) -> Value:
+    """ONNX would swap the corners of a box that is inside out, where we take it as empty."""
+    only_if(iou_threshold <= 1)
+    starts, ends = g.node("Split", boxes, count=2, axis=1, num_outputs=2)
+    corners = g.Unsqueeze(g.Concat(starts, g.Max(starts, ends), axis=1), [0])
+    count = g.sizes(boxes)[:1]
+    ranks = g.CumSum(g.full([1, 1, *count], 1, float32), np.array(2), reverse=1)
+    kept = g.NonMaxSuppression(corners, ranks, count, np.array([iou_threshold], float32))
+    return g.Gather(kept, 2, axis=1)
+
+
 ROWS: Rows = {
     **dict.fromkeys(("conv2d", "conv3d", "depthwise_conv2d"), _conv),
     **dict.fromkeys(
@@ -192,6 +224,8 @@ ROWS: Rows = {
     ),
     "fold": _fold,
     "grid_sampler": _grid_sample,
+    "nms": _nms,
+    "roi_align": _roi_align,
     "pixel_shuffle": _pixel_shuffle,
     "pixel_unshuffle": _pixel_unshuffle,
 }

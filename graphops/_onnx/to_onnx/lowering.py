@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..._dtypes import compute_type, is_float
+from ..._dtypes import Scalar, compute_type, is_float
 from ..._ir.autodiff import CustomGradient
 from ..._ir.dims import Shape, padded, with_size
 from ..._ir.primitives.indexing import Argsort, Gather, Scatter
@@ -19,6 +19,8 @@ from ..._ir.primitives.scalars import Cast, Const, Iota, Map
 from ..._ir.tensor import Tensor, topological_order
 from . import scalars
 from .builder import Builder, Declined, Value
+
+_PAIRWISE = {"prod": "Mul", "max": "Max", "min": "Min"}
 
 
 def lower(g: Builder, outputs: Sequence[Tensor], inputs: Mapping[Tensor, Value]) -> list[Value]:
@@ -78,7 +80,7 @@ def _node(g: Builder, node: Tensor, *args: Value) -> Value:
             return g.ScatterElements(start, places, args[0], axis=axis, reduction=reduction)
         case Scan(axis, "sum", reverse):
             return g.CumSum(scalars.widened(g, args[0]), np.array(axis), reverse=reverse)
-        case Scan() as scan:
+        case Scan(combiner=combiner) as scan if combiner in (*_PAIRWISE, "linear"):
             return _by_doubling(g, scan, node.shape[scan.axis], *args)
         case Argsort(axis, descending):
             return _argsort(g, args[0], axis, node.shape[axis], descending)
@@ -161,18 +163,20 @@ def _contract(g: Builder, node: Tensor, contract: Contract, a: Value, b: Value) 
 def _by_doubling(g: Builder, scan: Scan, length: int, *args: Value) -> Value:
     """Hillis and Steele's scan, in log2(length) rounds."""
 
-    def earlier(x: Value, distance: int, fill: int) -> Value:
+    def earlier(x: Value, distance: int, fill: Scalar) -> Value:
         pads = [-distance, distance] if scan.reverse else [distance, -distance]
         return g.Pad(x, pads, fill, [scan.axis])
 
-    factors, y = (scalars.widened(g, x) for x in (args[0], args[-1]))
+    first, y = (scalars.widened(g, x) for x in (args[0], args[-1]))
+    combiner = "prod" if scan.combiner == "linear" else scan.combiner
     for distance in (2**n for n in range((length - 1).bit_length())):
         if scan.combiner == "linear":
             # The first factor multiplies nothing, and may be NaN.
             reached = earlier(g.Expand(np.array(True), g.Shape(y)), distance, False)
-            y = g.Where(reached, y + factors * earlier(y, distance, 0), y)
-        factors *= earlier(factors, distance, 1)
-    return y if scan.combiner == "linear" else factors
+            y = g.Where(reached, y + first * earlier(y, distance, 0), y)
+        before = earlier(first, distance, identity(combiner, first.dtype))
+        first = g.node(_PAIRWISE[combiner], first, before)[0]
+    return y if scan.combiner == "linear" else first
 
 
 def _argsort(g: Builder, x: Value, axis: int, length: int, descending: bool) -> Value:

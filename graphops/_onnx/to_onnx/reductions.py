@@ -128,6 +128,7 @@ ROWS: Rows = {
     "top_k_v2": _top_k,
     "addmm": _addmm,
     "bmm": same("MatMul"),
+    "determinant": same("Det"),
     "einsum": _einsum,
     "matmul_v2": _matmul,
 }
