@@ -18,7 +18,7 @@ from .._runtime.place import Call, Graph, Step
 from .._runtime.stepwise import StepwisePlace
 from ..testing._calls.instance import sample_invocations
 from .to_onnx.builder import NEWEST_OPSET, OLDEST_OPSET, Builder, Declined, Value, described
-from .to_onnx.convert import convert, lower_call, named
+from .to_onnx.convert import convert, lower_call
 from .to_onnx.export import checked_opset
 
 CPU = "CPUExecutionProvider"
@@ -86,10 +86,9 @@ class OnnxRuntimePlace(StepwisePlace):
         lowered = partial(lower_call, g, call, inputs, key)
         try:
             results = convert(g, call.definition, inputs, call.attrs, call.outputs, lowered)
+            outputs = [g.named(y, f"output{i}") for i, y in enumerate(members(results))]
         except Declined as error:
             raise NoKernel(str(error)) from None
-        names = [f"{slot}:{i}" for slot, ys in results.items() for i in range(len(ys))]
-        outputs = named(g, members(results), names)
         fed = [*members(inputs), *[key] * bool(call.effects.draws)]
         return g.model([*map(described, fed)], [*map(described, outputs)], self._opset)
 
@@ -175,7 +174,7 @@ def _newest_opset() -> int:
     for opset in range(NEWEST_OPSET, OLDEST_OPSET, -1):
         g = Builder(opset)
         x = Value(g, "x", int64)
-        model = g.model([described(x)], [*map(described, named(g, [x], ["y"]))], opset)
+        model = g.model([described(x)], [described(g.named(x, "y"))], opset)
         with suppress(Exception):
             _runtime().InferenceSession(model.SerializeToString(), None, [CPU], enable_fallback=0)
             return opset

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from importlib.metadata import version
 from typing import Any, NoReturn, TypeAlias
@@ -83,7 +83,7 @@ class Builder:
         self.nodes: list[Any] = []
         self.constants: dict[str, Array] = {}
         self._reserved, self._numbers = set(reserved), itertools.count()
-        # By its first output, the oldest opset that has each node.
+        # By the name of a node, the oldest opset that has it.
         self._since: dict[str, int] = {}
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -120,6 +120,12 @@ class Builder:
         """A node as it is, unchecked."""
         names = ["" if x is None else x.name for x in inputs]
         self.nodes.append(helper.make_node(op_type, names, outputs, outputs[0], **attributes))
+
+    def named(self, x: Value, name: str) -> Value:
+        """As an output of a graph, which needs a node of its own."""
+        self.Identity(x)
+        self.nodes[-1].output[0] = name
+        return replace(x, name=name)
 
     def fresh(self, word: str) -> str:
         names = (f"{self.prefix}{word}_{number}" for number in self._numbers)
@@ -192,7 +198,7 @@ class Builder:
         """With no `opset`, the oldest that has all of its nodes."""
         graph = self.graph(inputs, outputs)
         nodes = [*_with_nested(graph.node)]
-        opset = opset or max(self._since.get(node.output[0], OLDEST_OPSET) for node in nodes)
+        opset = opset or max([OLDEST_OPSET, *(self._since.get(node.name, 0) for node in nodes)])
         imports = [helper.make_opsetid("", opset)]
         model = helper.make_model(
             graph,

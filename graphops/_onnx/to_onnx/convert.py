@@ -1,6 +1,6 @@
 """One call of an op as ONNX nodes."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -55,10 +55,3 @@ def lower_call(
     given = dict(zip(members(call.inputs), members(inputs))) | {call.effects.rng_key: key}
     results = iter(lower(g, [y for slot in slots for y in call.outputs[slot]], given))
     return {slot: [next(results) for _ in call.outputs[slot]] for slot in slots}
-
-
-def named(g: Builder, values: Sequence[Value], names: Sequence[str]) -> list[Value]:
-    """As outputs of a graph, each of which needs a node of its own."""
-    for value, name in zip(values, names):
-        g.add("Identity", [value], [name])
-    return [replace(value, name=name) for value, name in zip(values, names)]

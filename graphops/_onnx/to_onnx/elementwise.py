@@ -15,7 +15,10 @@ from .common import Converter, Rows, is_channels_last, same
 def _binary(op_type: str) -> Converter:
     def converter(g: Builder, x: Value, y: Value, *, axis: int = -1) -> Value:
         # Pow would take two dtypes, and give the first.
-        only_if(axis == -1 and x.dtype == y.dtype)
+        only_if(x.dtype == y.dtype)
+        if axis != -1:
+            tail = range(axis - abs(x.ndim - y.ndim), 0)
+            x, y = (x, g.unsqueeze(y, tail)) if x.ndim > y.ndim else (g.unsqueeze(x, tail), y)
         return g.node(op_type, x, y)[0]
 
     return converter

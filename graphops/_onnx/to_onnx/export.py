@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto
 
 from ..._declare.slots import BySlot, members
-from ..._dtypes import Array, bool_, int64
+from ..._dtypes import Array, bool_, float32, int64
 from ..._errors import BadPath, BadType, BadValue, GraphOpsError, Unsupported, unknown_name
 from ..._ir.dims import UNKNOWN, shapes_agree, surely
 from ..._ir.effects import Effects
@@ -29,12 +28,13 @@ from ..._runtime.folding import MAX_CONSTANT_SIZE
 from ..._runtime.place import Call
 from ..._runtime.routine import prune
 from .builder import NEWEST_OPSET, OLDEST_OPSET, Builder, Value, described
-from .convert import convert, lower_call, named
+from .convert import convert, lower_call
 
 # A protobuf message holds up to 2 GiB.
 MOST_BYTES_INSIDE = 1800 << 20
-# An op that is lowered to the same nodes with each of these for its -1 sizes takes any size.
-TRIAL_SIZES = (7, 1009)
+KEY_BITS = 52
+# Unless a newer one is asked for, ops that came after this opset are lowered.
+USUAL_OPSET = 23
 
 Values = ChainMap[str, Value]
 
@@ -44,12 +44,13 @@ def export_model(
     path: str | os.PathLike[str],
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    opset: int = 23,
+    opset: int | None = None,
 ) -> None:
     """Write the ops that the model's outputs need, with their weights, as an ONNX file.
 
-    A size of -1 stays free unless `shapes` fixes it, as in `{"input_ids": [2, 16]}`. Weights of
-    more than 1.8 GiB in all go into a second file, `<path>.data`.
+    A size of -1 stays free unless `shapes` fixes it, as in `{"input_ids": [2, 16]}`. By default
+    `opset` is the oldest, from 18 to 23, that has the model's nodes. Weights of more than 1.8 GiB
+    in all go into a second file, `<path>.data`.
     """
     if not isinstance(model, Model):
         raise BadType(f"expected a Model, got {type(model).__name__}")
@@ -58,8 +59,9 @@ def export_model(
     if not isinstance(shapes, Mapping | None):
         raise BadType(f"shapes must be a dict by input, got {shapes!r:.60}")
     program = model.program
-    g = Builder(checked_opset(opset), [*program.global_block().vars, *program._inner])
-    proto = Exporter(g).model(model, shapes or {})
+    newest = USUAL_OPSET if opset is None else checked_opset(opset)
+    g = Builder(newest, [*program.global_block().vars, *program._inner])
+    proto = Exporter(g).model(model, shapes or {}, opset)
     data = Path(f"{os.fspath(path)}.data")
     is_large = sum(x.nbytes for x in g.constants.values()) > MOST_BYTES_INSIDE
     try:
@@ -83,7 +85,7 @@ class Exporter:
         # By name, the short values that follow from shapes and constants. They may be sizes.
         self.known: dict[str, Array] = {}
 
-    def model(self, model: Model, shapes: Mapping[str, Sequence[int]]) -> Any:
+    def model(self, model: Model, shapes: Mapping[str, Sequence[int]], opset: int | None) -> Any:
         g, block = self.g, model.program.global_block()
         for name in shapes.keys() - model.inputs:
             raise unknown_name("input", name, model.inputs)
@@ -98,12 +100,12 @@ class Exporter:
         computed = [name for name in dict.fromkeys(model.outputs) if values[name].name != name]
         for name in inputs.keys() & computed:
             raise Unsupported(f"the output {name!r} overwrites an input, which ONNX does not allow")
-        outputs = dict(zip(computed, named(g, [values[name] for name in computed], computed)))
+        outputs = {name: g.named(values[name], name) for name in computed}
         size_names = model._size_names
         return g.model(
             [described(x, dict(enumerate(size_names.get(name, ())))) for name, x in inputs.items()],
             [described(outputs.get(name, values[name])) for name in model.outputs],
-            g.opset,
+            opset,
         )
 
     def _input(self, block: Block, name: str, given: Sequence[int] | None) -> Value:
@@ -158,7 +160,7 @@ class Exporter:
                 return lower_call(g, call, inputs, key, slots)
             if op._is_gradient or op._reads_values or any(isinstance(n, Value) for n in sizes):
                 raise _needs_sizes(inputs)
-            return lower_call(g, self._for_any_size(op, inputs, shown, slots), inputs, key, slots)
+            return lower_call(g, self._for_any_size(op, inputs, call, slots), inputs, key, slots)
 
         results = convert(g, op._definition, inputs, resolved(op.attrs, sizes), wanted, lowered)
         if is_fixed and not op._draws:
@@ -196,27 +198,36 @@ class Exporter:
         return Call(definition, tensors, outputs, attrs, effects, op._origin)
 
     def _for_any_size(
-        self, op: Operator, inputs: BySlot[Value], attrs: Any, slots: list[str]
+        self, op: Operator, inputs: BySlot[Value], unsized: Call, slots: list[str]
     ) -> Call:
-        drafts = []
-        for size in TRIAL_SIZES:
+        """If an op is lowered alike with its -1 sizes small and large, those nodes serve all."""
+        drafts, shapes = [], []
+        free = max((x.shape.count(-1) for x in members(inputs)), default=0)
+        for size in (2, 2 ** min(40 // max(free, 1), 16) + 1):
             g = Builder(self.g.opset)
             own = {slot: [replace(x, builder=g) for x in xs] for slot, xs in inputs.items()}
             try:
-                call = self._traced(op, inputs, attrs, size)
+                call = self._traced(op, inputs, unsized.attrs, size)
             except GraphOpsError:
                 raise _needs_sizes(inputs) from None
             lower_call(g, call, own, Value(g, "key", int64), slots)
+            shapes.append([y.shape for slot in slots for y in call.outputs[slot]])
             drafts.append((g.nodes, [(x.shape, x.tobytes()) for x in g.constants.values()]))
-        if drafts[0] != drafts[1]:
+        # A size that is free in the Program but not in these trials, as min(n, 2), has a limit.
+        built = [VarType.of(y).shape for slot in slots for y in unsized.outputs[slot]]
+        sizes = (each for group in zip(built, *shapes) for each in zip(*group))
+        if drafts[0] != drafts[1] or any(n < 0 and small == large for n, small, large in sizes):
             raise _needs_sizes(inputs)
         return call
 
     def _key(self, op: Operator, values: Values) -> Value:
         """Each run of a block draws one key. A gradient op has the stream of its forward op."""
+        g = self.g
         if "" not in values.maps[0]:
-            drawn = self.g.RandomUniform(shape=[1], high=2.0**53, dtype=TensorProto.DOUBLE)
-            values[""] = self.g.reshape(self.g.cast(drawn, int64), [])
+            # From Dropout's mask, because ONNX Runtime lacks the newest RandomUniform.
+            ones = g.full([KEY_BITS], 1, float32)
+            _, mask = g.node("Dropout", ones, 0.5, np.array(True), count=2)
+            values[""] = g.ReduceSum(g.cast(mask, int64) * 2 ** np.arange(KEY_BITS), keepdims=0)
         return values[""] + op._stream
 
     def _control(self, op: Operator, values: Values) -> list[Value]:
@@ -231,7 +242,7 @@ class Exporter:
         return [own[name] for name in block._results]
 
     def _subgraph(self, inputs: Sequence[Value], results: Sequence[Value]) -> Any:
-        outputs = named(self.g, results, [self.g.fresh("result") for _ in results])
+        outputs = [self.g.named(y, self.g.fresh("result")) for y in results]
         return self.g.graph([*map(described, inputs)], [*map(described, outputs)])
 
     def _blank(self, type: VarType) -> Value:

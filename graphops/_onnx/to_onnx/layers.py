@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import bool_, float64, int64
+from ..._dtypes import bool_, float64, int32, int64
 from .builder import Builder, Size, Value, only_if
 from .common import Converter, Rows, axis_in, channels_first, in_layout
 
@@ -132,8 +132,8 @@ def _rnn(
 ) -> Any:
     """A node for each layer."""
     only_if(attrs["is_test"] or not attrs["dropout_prob"] or num_layers == 1)
-    # ONNX leaves open the last state of a sequence with no steps.
-    only_if(lengths is None and 0 not in x.shape)
+    only_if(0 not in x.shape)
+    lengths = None if lengths is None else g.cast(lengths, int32)
     op_type, gates, own = _CELLS[mode]
     ways, steps_and_batch, lasts = 1 + is_bidirec, g.sizes(x)[:2], []
     own = own | ({"activations": own["activations"] * ways} if op_type == "RNN" else {})
@@ -149,9 +149,13 @@ def _rnn(
             stacked(2 * cell + at + n) for at in (0, len(weights) // 2) for n in (0, 1)
         )
         firsts = [g.Slice(state, [cell], [cell + ways]) for state in states]
-        inputs = x, w, r, g.Concat(*biases, axis=1), None, *firsts
+        inputs = x, w, r, g.Concat(*biases, axis=1), lengths, *firsts
         y, *last = g.node(op_type, *inputs, count=1 + len(states), **own)
         x = g.reshape(g.transpose(y, [0, 2, 1, 3]), [*steps_and_batch, ways * hidden_size])
+        if lengths is not None:
+            # ONNX leaves open the last state of a sequence with no steps.
+            has_steps = g.Unsqueeze(lengths > 0, [1])
+            last = [g.Where(has_steps, *pair) for pair in zip(last, firsts)]
         lasts.append(last)
     return x, [g.Concat(*group, axis=0) for group in zip(*lasts)]
 

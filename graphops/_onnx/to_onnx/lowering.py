@@ -5,6 +5,7 @@ its tensors, so that it also serves other sizes.
 """
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -99,7 +100,9 @@ def _reshaped(g: Builder, x: Value, source: Shape, shape: Shape) -> Value:
     if source == shape:
         return x
     if [n for n in source if n != 1] != [n for n in shape if n != 1]:
-        return g.reshape(x, shape)
+        # A 0 keeps the size of its axis.
+        kept = [*map(operator.eq, source, shape), False].index(False)
+        return g.Reshape(x, [*[0] * kept, *shape[kept:]])
     before, after = ([axis for axis, n in enumerate(each) if n == 1] for each in (source, shape))
     return g.unsqueeze(g.squeeze(x, before), after)
 
