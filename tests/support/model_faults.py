@@ -52,7 +52,7 @@ def mean_over_one_fewer(inputs, outputs, attrs):
 def reshape_for_transpose(inputs, outputs, attrs):
     """Wrong only for the keys, whose last axis moves."""
     x, order = inputs["X"], attrs["axis"]
-    return {"Out": x.transpose(order) if order[-1] == 3 else x.reshape(outputs["Out"].shape)}
+    outputs["Out"][...] = x.transpose(order) if order[-1] == 3 else x.reshape(outputs["Out"].shape)
 
 
 def short_index(inputs, outputs, attrs):

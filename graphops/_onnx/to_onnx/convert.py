@@ -13,14 +13,14 @@ from ..._declare.slots import BySlot, members
 from ..._ir.tensor import Tensor
 from ..._program.variable import VarType
 from ..._runtime.place import Call
-from . import elementwise, images, layers, movement, reductions
+from . import elementwise, images, layers, movement, random, reductions
 from .builder import Builder, Declined, Value
 from .common import Converter
 from .lowering import lower
 
 CONVERTERS: dict[str, Converter] = {
     op_type: converter
-    for family in (elementwise, images, layers, movement, reductions)
+    for family in (elementwise, images, layers, movement, random, reductions)
     for op_type, converter in family.ROWS.items()
 }
 

@@ -236,11 +236,6 @@ def _listed(g: Builder, *, shape: Sequence[Size], values: Sequence[Scalar], dtyp
     return g.reshape(g.constant(array), shape)
 
 
-def _dropout(g: Builder, x: Value, *, is_test: bool, dropout_implementation: str, **_: Any) -> Any:
-    only_if(is_test and dropout_implementation == "upscale_in_train")
-    return g.Dropout(x), None
-
-
 ROWS: Rows = {
     "assign_value": _listed,
     "eye": _eye,
@@ -274,7 +269,6 @@ ROWS: Rows = {
     "tril_triu": lambda g, x, diagonal, lower: g.Trilu(x, _scalar(g, diagonal), upper=not lower),
     "unbind": _unstack,
     "unstack": _unstack,
-    "dropout": _dropout,
     "gather": _gather,
     "gather_nd": lambda g, x, index: g.GatherND(x, _coordinates(g, index)),
     "index_put": _index_put,

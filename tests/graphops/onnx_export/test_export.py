@@ -182,6 +182,16 @@ def test_a_gradient_sees_the_random_numbers_of_its_forward_op():
     assert 600 < kept.sum() < 800 and (kept != again).any()
 
 
+def test_random_ops_take_free_sizes():
+    x = go.data("x", [-1])
+    shape = [ops.shape(x)[0]]
+    dropped, _ = ops.dropout(x, dropout_prob=0.2, dropout_implementation="upscale_in_train")
+    outputs = [ops.gaussian_random(shape=shape, mean=3, std=2), ops.uniform_random(shape=shape)]
+    bell, flat, kept = exported(model_of([x], [*outputs, dropped]))(np.ones(40_000, "float32"))
+    moments = [(y.mean(), y.std()) for y in (bell, flat, kept)]
+    assert_allclose(moments, [(3, 2), (0, 3**-0.5), (1, 0.5)], atol=0.1)
+
+
 def test_an_older_opset_lowers_what_it_lacks():
     x, a = go.data("x", [-1, 8]), normal(2, 8)
     model = model_of([x], [ops.rms_norm(x)])
