@@ -155,6 +155,13 @@ def _fold(
     return g.Col2Im(x, image, block, pads=_each(paddings, 4), **attributes)
 
 
+def _affine_grid(g: Builder, theta: Value, *, output_shape: Any, align_corners: bool) -> Value:
+    # With corners aligned, ONNX leaves open where a lone pixel lies.
+    only_if(not (align_corners and 1 in output_shape[2:]))
+    size = [g.sizes(theta)[0], 1, *output_shape[2:]]
+    return g.AffineGrid(theta, size, align_corners=align_corners)
+
+
 def _grid_sample(g: Builder, x: Value, grid: Value, *, mode: str, **attrs: Any) -> Value:
     return g.GridSample(x, grid, mode=mode.removeprefix("bi"), since=20, **attrs)
 
@@ -219,9 +226,7 @@ ROWS: Rows = {
     **{f"{kind}linear_interp_v2": _resize("linear") for kind in ("", "bi", "tri")},
     "bicubic_interp_v2": _resize("cubic"),
     "nearest_interp_v2": _resize("nearest"),
-    "affine_grid": lambda g, theta, output_shape, align_corners: g.AffineGrid(
-        theta, [g.sizes(theta)[0], 1, *output_shape[2:]], align_corners=align_corners
-    ),
+    "affine_grid": _affine_grid,
     "fold": _fold,
     "grid_sampler": _grid_sample,
     "nms": _nms,

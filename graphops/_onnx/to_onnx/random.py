@@ -24,7 +24,9 @@ def _gaussian(g: Builder, *, mean: float, std: float, **like: Any) -> Value:
 
 def _uniform(g: Builder, *, shape: Sequence[Size], seed: int, dtype: DType, **attrs: Any) -> Value:
     only_if(attrs["diag_num"] == 0)
-    return g.RandomUniformLike(_template(g, shape, seed, dtype), low=attrs["min"], high=attrs["max"])
+    return g.RandomUniformLike(
+        _template(g, shape, seed, dtype), low=attrs["min"], high=attrs["max"]
+    )
 
 
 def _dropout(g: Builder, x: Value, *, dropout_prob: float, is_test: bool, **attrs: Any) -> Any:

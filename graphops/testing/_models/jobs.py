@@ -75,7 +75,7 @@ class ModelJob(Job):
     def _sizes(self, sample: Sample) -> dict[str, int]:
         return {}
 
-    def _shrink(self, case_run: CaseRun) -> str:
+    def _shrink(self, case_run: CaseRun, failure: Result) -> str:
         return ""
 
     def result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
