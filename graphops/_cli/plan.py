@@ -107,6 +107,8 @@ def plan(arguments: argparse.Namespace, options: Options) -> Plan:
 def _fitted(op_types: list[str], place: Place, options: Options) -> dict[str, Options]:
     """Each op gets the shapes and the sizes that it takes. One that no op takes is an error."""
 
+    if not (options.shapes or options.sizes):
+        return dict.fromkeys(op_types, options)
     # Fitting takes a while, and is of no use to an op that has no kernel.
     kernels = place.supported_dtypes
     tried = [op for op in op_types if kernels(op) or kernels(f"{op}_grad")] or op_types[:1]
