@@ -24,12 +24,12 @@ from ...testing._bench.benchmark import (
 from ...testing._bench.timing import Timed
 from ...testing._calls.invocation import Invocation
 from ...testing._cases.case import Case
-from ...testing._isolation import Plan
+from ...testing._isolation import Plan, results_of
 from ...testing._options import Options
 from ..arrays import TORCH_DTYPES, to_tensor
 from ..place import TorchPlace, _callers_modes_off
 from .candidate import Candidate
-from .check import _DEFAULTS, _can_fork, _report
+from .check import _DEFAULTS, _can_fork
 from .files import Problem
 from .jobs import Subject, kernel_jobs
 from .signature import SELF, Signature, matches, name_of, state_of
@@ -114,7 +114,8 @@ class _Bench:
             Subject(specification, place, [replace(x, is_declared=True)]) for x in cases.values()
         ]
         plan = Plan(kernel_jobs(subjects, None, options, lambda *_: ""), [], {}, False)
-        report = _report(plan, options, _DEFAULTS["timeout"] if _can_fork() else None)
+        timeout = _DEFAULTS["timeout"] if _can_fork() else None
+        report = Report.of(results_of(plan, options, timeout))
         with ExitStack() as stack:
             stack.enter_context(torch._dynamo.config.patch(_NO_LIMIT))
             # A module may update its buffers, as batch norm does.
