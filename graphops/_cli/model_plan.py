@@ -47,6 +47,10 @@ class ModelCheck:
         feed = read_arrays(self.arguments.inputs)
         return record(load_model(self.path), feed, self.sizes, self.shapes, self.options.seed)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A child that is spawned, and not forked, records the calls for itself."""
+        return {name: value for name, value in vars(self).items() if name != "calls"}
+
     def _load(self) -> tuple[Targets, Place, list[str]]:
         with collecting_rejections() as rejections:
             targets = load(self.others)

@@ -16,6 +16,7 @@ from ..testing._check import jobs_for
 from ..testing._isolation import Plan
 from ..testing._options import Options
 from .kernel_files import kernel_plan
+from .model_files import is_model
 from .targets import is_shareable, load
 
 
@@ -140,7 +141,8 @@ def covers(arguments: argparse.Namespace, entry: KnownFailure) -> bool:
     """Whether the run tries every case that the entry stands for."""
     dtypes = [as_dtype(dtype).name for dtype in arguments.dtype or ()]
     return (
-        not (arguments.finite or arguments.size or arguments.budget)
+        not any(map(is_model, arguments.targets))
+        and not (arguments.finite or arguments.size or arguments.budget)
         and (not arguments.forward_only or entry.check == "forward")
         and (not dtypes or entry.dtype in dtypes)
         and (not arguments.case or entry.case in arguments.case)

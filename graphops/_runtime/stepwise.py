@@ -10,7 +10,7 @@ from typing import Any
 from .._declare.gradient import GradientDef
 from .._declare.slots import BySlot, members
 from .._dtypes import Array, DType, names
-from .._errors import NoKernel, PlaceError
+from .._errors import PlaceError
 from .._ir.evaluate import evaluate
 from .._ir.tensor import Tensor, topological_order
 from .._program.origin import error_context, with_context
@@ -197,17 +197,11 @@ class Fallback(Wrapper):
             )
 
     def step(self, call: Call) -> Step:
-        own = self.place.step(call) if has_kernel(self, call) else None
-        on_cpu, kind = None, (call.op_type, dtype_of(call).name)
+        if has_kernel(self, call):
+            return self.place.step(call)
+        on_cpu, kind = default_place().step(call), (call.op_type, dtype_of(call).name)
 
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
-            nonlocal own, on_cpu
-            if own:
-                try:
-                    return own(inputs, key)
-                except NoKernel:
-                    own = None
-            on_cpu = on_cpu or default_place().step(call)
             if kind not in self.fallbacks:
                 message = f"place {self.name} has no {kernel_name(call)} kernel; it runs on the CPU"
                 warnings.warn(with_context(message, kind[0], call.origin), stacklevel=1)

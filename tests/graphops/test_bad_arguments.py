@@ -57,6 +57,7 @@ def calls():
     y, sgd, device = x * w, optimizer.SGD(), go.CustomPlace("dev")
     go.global_scope()["w"] = ONES
     run = {"program": program, "feed": {"x": ONES}, "fetch_list": [y]}
+    model = go.Model(program, go.global_scope(), [x], [y])
     op = {"op_type": "abs", "place": "reference"}
     table = [
         (go.data, {"name": "z", "shape": [2]}),
@@ -117,6 +118,7 @@ def calls():
         (testing.convert_uint16_to_float, {"bits": [1]}),
         (testing.gradcheck, {"fn": np.negative, "vjp": lambda g, x: -g}),
         (lambda array: testing.gradcheck(np.negative, lambda g, x: -g, array), {"array": ONES}),
+        (testing.check_model, {"model": model, "place": "reference"}),
         (testing.compare_places, {**run, "place": "reference", "reference": "reference"}),
         (
             testing.check_grad,

@@ -61,6 +61,16 @@ def _flip(g: Builder, x: Value, *, axis: Sequence[int]) -> Value:
     return g.Slice(x, [-1] * len(axes), [-(2**63)] * len(axes), axes, [-1] * len(axes))
 
 
+def _end_going_back(g: Builder, start: Size, end: Size, length: Size) -> Size:
+    """From before the first element, ONNX would take that one.
+
+    ONNX Runtime also reads the largest integer as the far end, whichever way it goes.
+    """
+    if isinstance(start, int) and isinstance(end, int) and isinstance(length, int):
+        return 0 if start < -length else min(end, length)
+    return g.Where(g.Add([start], [length]) < 0, [0], g.Min([end], [length]))
+
+
 def _slice(
     g: Builder,
     x: Value,
@@ -72,12 +82,10 @@ def _slice(
     strides: Sequence[int] | None = None,
 ) -> Value:
     only_if(axes)
-    sizes, ends = g.sizes(x), [*ends]
+    ends = [*ends]
     for i, stride in enumerate(strides or ()):
         if stride < 0:
-            # Going backwards from before the first element, ONNX would take that one.
-            is_before = g.Add([starts[i]], [sizes[axes[i]]]) < 0
-            ends[i] = g.Where(is_before, [0], g.Min([ends[i]], [sizes[axes[i]]]))
+            ends[i] = _end_going_back(g, starts[i], ends[i], g.sizes(x)[axes[i]])
     return g.squeeze(g.Slice(x, starts, ends, axes, strides), axes_of(decrease_axis, x.ndim))
 
 

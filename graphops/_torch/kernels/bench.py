@@ -23,6 +23,7 @@ from ...testing._bench.benchmark import (
 )
 from ...testing._bench.timing import Timed
 from ...testing._calls.invocation import Invocation
+from ...testing._calls.report import Report
 from ...testing._cases.case import Case
 from ...testing._isolation import Plan, results_of
 from ...testing._options import Options

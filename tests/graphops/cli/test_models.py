@@ -67,6 +67,11 @@ def test_a_failure_is_named_replayed_and_saved_as_a_test_without_the_model(capsy
     assert python("test_call.py").returncode == 0
 
 
+def test_a_model_does_not_show_that_a_known_failure_is_fixed():
+    Path("graphops.toml").write_text('[[known_failure]]\nop = "tanh"\nreason = "NaN"\n')
+    assert command(["check", "m.onnx", "dev.py", "tanh"]) == 0
+
+
 def test_a_crash_fails_only_its_call(capsys):
     Path("dev.py").write_text(DEVICE.format("os._exit(3)"))
     assert command(["check", "m.onnx", "dev.py"]) == 1

@@ -121,6 +121,15 @@ def test_sizes_computed_from_shapes_stay_free_unless_they_are_fixed():
     assert "Shape" not in node_types()
 
 
+@pytest.mark.parametrize("length", [5, -1])
+def test_slices_that_go_backwards_end_as_pythons_do(length):
+    x, a = go.data("x", [length]), normal(5)
+    ranges = [(start, end) for start in (-9, -5, 3, 9) for end in (-9, 1, 2**63 - 1)]
+    cuts = [ops.strided_slice(x, axes=[0], starts=[s], ends=[e], strides=[-2]) for s, e in ranges]
+    got = exported(model_of([x], cuts))(a)
+    assert [y.tolist() for y in got] == [a[start:end:-2].tolist() for start, end in ranges]
+
+
 def test_weights_keep_their_names_and_come_back_on_import():
     x = go.data("x", [-1, 4])
     w = go.create_parameter([4, 70], name="w")

@@ -61,14 +61,14 @@ def test_bfloat16_keeps_its_bits(provider):
     assert_array_equal(y.view("u2"), x.T.view("u2"))
 
 
-def test_a_call_with_no_kernel_is_refused_or_falls_back(provider):
-    """The CPU provider has OneHot for float32 results, and not for bool."""
+def test_a_call_with_no_kernel_is_refused_and_is_no_pass(provider):
+    """The CPU provider has OneHot for float32 results, and not for bool or int32."""
     arguments = "one_hot_v2", {"X": np.array([1, 0])}, {"depth": 2, "dtype": "bool"}
     with pytest.raises(NotImplementedError, match="OneHot"):
         go.run_op(*arguments, provider)
-    with pytest.warns(UserWarning, match="runs on the CPU"):
-        y = go.run_op(*arguments, provider.with_fallback())["Out"]
-    assert y.tolist() == [[False, True], [True, False]]
+    for place in (provider, provider.with_fallback()):
+        report = check_op("one_hot_v2", place, ["int64"], cases="sample*")
+        assert "not implemented" in {result.status for result in report.results}
 
 
 @needs_idle
