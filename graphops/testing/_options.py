@@ -1,5 +1,7 @@
 """What a user can choose about a run of generated cases."""
 
+import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -36,6 +38,8 @@ class Options:
             isinstance(self.budget, int | float) and self.budget > 0
         ):
             raise BadValue(f"the budget must be a number of seconds above 0, got {self.budget!r}")
+        if self.budget is not None and self.budget > sys.float_info.max:
+            object.__setattr__(self, "budget", math.inf)
 
     @property
     def hurries(self) -> bool:
