@@ -87,6 +87,7 @@ def section(found: dict[str, list[Result]], place: go.PaddlePlace) -> str:
     def unjudged(check: str, ops: list[str]) -> list[str]:
         return [op for op in ops if status_of(of(op, check)) not in ("pass", "fail")]
 
+    place._worker.stop()
     # Asked of Paddle, so that an op which the place cannot drive counts against it.
     had = [op for op in found if (x := place._worker.ask("signature", op)) and x.dtypes]
     absent, [library] = [op for op in found if op not in had], place._libraries

@@ -45,7 +45,11 @@ class PaddlePlace(StepwisePlace):
         if not is_installed(op):
             return None
         if op.type not in self._signatures:
-            found = self._worker.ask("signature", op.type)
+            try:
+                found = self._worker.ask("signature", op.type)
+            except Crashed:
+                # An earlier kernel spoilt the memory of that process.
+                found = self._worker.ask("signature", op.type)
             self._signatures[op.type] = found if found and found.fits(op) else None
         return self._signatures[op.type]
 

@@ -136,6 +136,15 @@ def test_a_crash_fails_even_if_it_does_not_recur(paddle):
         go.run_op("tanh", {"X": ones(2)}, place=go.PaddlePlace())
 
 
+def test_a_process_that_an_earlier_kernel_spoilt_hides_no_op(paddle):
+    def crash_once(op_type):
+        del paddle.signature
+        raise Crashed("Paddle's process crashed")
+
+    paddle.signature = crash_once
+    assert go.PaddlePlace().supported_dtypes("tanh")
+
+
 def test_a_result_is_never_reshaped(paddle):
     paddle.answer = lambda request: {"Out": [ones(1)]}
     with pytest.raises(go.GraphOpsError, match=r"Out is float32\[1\], expected float32\[\]"):
