@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ... import ops
@@ -109,8 +110,10 @@ class _Importer(TorchDispatchMode):  # type: ignore[misc]
         for source in node.all_input_nodes:
             self._bind(source.meta.get("val"), values[source])
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val"))
-        with leaves(likes, torch.Tensor)[0].fake_mode or nullcontext():
+        # Many of PyTorch's C++ kernels refuse a symbolic size, or fix it at the example's.
+        with leaves(likes, torch.Tensor)[0].fake_mode or nullcontext(), enable_python_dispatcher():
             given = self._call(op, args, dict(kwargs), likes)
+        self.sizes.require_free()
         results = replace(given, torch.Tensor, map(self._variable, leaves(given, torch.Tensor)))
         if is_in_place(op):
             values[node.args[0]] = results

@@ -80,6 +80,7 @@ converters(
 converters(
     {
         "avg_pool3d": partial(_average, 3),
+        "adaptive_avg_pool1d": lambda x, size: _adaptive_average(2, x.unsqueeze(-2), [1, *size]),
         "_adaptive_avg_pool3d adaptive_avg_pool3d": partial(_adaptive_average, 3),
         "max_pool2d_with_indices": partial(_maximum_with_index, 2),
         "max_pool3d_with_indices": partial(_maximum_with_index, 3),

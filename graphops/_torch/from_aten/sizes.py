@@ -53,11 +53,20 @@ class Sizes:
     def __init__(self) -> None:
         self._known: dict[Any, Size] = {}
         self._axes: dict[Any, tuple[Variable, int]] = {}
+        self._free: list[tuple[Any, Variable, int]] = []
 
     def learn(self, x: Variable, like: torch.Tensor) -> None:
         for axis, size in enumerate(like.shape):
             if isinstance(size, torch.SymInt):
                 self._axes.setdefault(size.node.expr, (x, axis))
+            if fixed(size) < 0:
+                self._free.append((size, x, axis))
+
+    def require_free(self) -> None:
+        """A decomposition that reads a size as a number fixes it in the whole graph."""
+        for size, x, axis in self._free:
+            if fixed(size) >= 0:
+                raise Unsupported(f"it fixes axis {axis} of {x.name}, so that cannot be dynamic")
 
     def __call__(self, number: Any) -> Size:
         return number if isinstance(number, int | float) else self._value(number.node.expr)

@@ -56,10 +56,15 @@ def _unfold(like: Like, x: Variable, dim: int, size: int, step: int) -> Any:
 def _pad(x: Variable, widths: list[int], value: Any) -> Any:
     """PyTorch's widths begin at the last axis, and a negative one cuts."""
     pairs = [(0, 0)] * (x.ndim - len(widths) // 2) + [*zip(widths[::2], widths[1::2])][::-1]
+    x = ops.pad(x, paddings=[_at_least_0(n) for pair in pairs for n in pair], pad_value=value)
     for axis, (before, after) in enumerate(pairs):
-        if min(before, after) < 0:
-            x = _slice(x, axis, max(-before, 0), after if after < 0 else None)
-    return ops.pad(x, paddings=[max(n, 0) for pair in pairs for n in pair], pad_value=value)
+        if any(isinstance(n, Variable) or n < 0 for n in (before, after)):
+            x = _slice(x, axis, _at_least_0(-before), sizes_of(x)[axis] - _at_least_0(-after))
+    return x
+
+
+def _at_least_0(n: Size) -> Size:
+    return ops.maximum(n, 0) if isinstance(n, Variable) else max(n, 0)
 
 
 def _full(like: Like, value: Any) -> Any:
