@@ -5,8 +5,6 @@ import functools
 import numpy as np
 import pytest
 
-import graphops.onnx
-
 pytestmark = pytest.mark.full
 MINILM, GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
 
@@ -61,6 +59,8 @@ def through_torch(torch, module, examples, axes, folder):
 
 
 def through_onnx(torch, module, examples, axes, folder):
+    import graphops.onnx
+
     sizes = tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes)
     torch.onnx.export(module, examples, folder / "model.onnx", dynamic_shapes=(sizes,))
     return graphops.onnx.import_model(folder / "model.onnx")
@@ -138,6 +138,8 @@ def test_gpt2_generates_the_same_tokens_with_a_cache(route, torch, tmp_path):
 def test_a_ready_made_file_agrees_with_onnx_runtime(repository, file, feeds):
     import onnxruntime
     from huggingface_hub import hf_hub_download
+
+    import graphops.onnx
 
     path = hf_hub_download(repository, file)
     model, session = graphops.onnx.import_model(path), onnxruntime.InferenceSession(path)

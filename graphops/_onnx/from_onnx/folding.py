@@ -14,6 +14,7 @@ import numpy as np
 from ..._declare.slots import members
 from ..._dtypes import INDICES, Array
 from ..._errors import GraphOpsError
+from ..._ir.tensor import topological_order
 from ..._program.operator import Operator
 from ..._program.program import Block
 from ..._program.sizes import SIZES
@@ -148,14 +149,15 @@ class Folder:
 
 
 def _evaluated(op: Operator, inputs: list[Variable], arrays: Sequence[Any]) -> list[Array]:
-    """Nothing if a result is long, or if the op fails: it may lie in a branch that never runs."""
+    """Nothing if a value is long, or if the op fails: it may lie in a branch that never runs."""
     place = ReferencePlace()
     partition = Partition(place, [op], members(op.outputs))
     by_name = {x.name: array for x, array in zip(inputs, arrays)}
     values = [by_name[name] for name in partition.inputs]
     try:
         graph, _ = partition.trace([(x.shape, x.dtype) for x in values], values)
-        return place.compile(graph)(values) if all(y.size <= SHORT for y in graph.outputs) else []
+        is_short = all(y.size <= SHORT for y in topological_order(graph.outputs))
+        return place.compile(graph)(values) if is_short else []
     except GraphOpsError:
         return []
 

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, SparseTensorProto, helper
 
-from ..._dtypes import Array, is_float
+from ..._dtypes import FLOATS, Array
 from ..._errors import BadDType, BadValue, GraphOpsError, Unsupported
 from ..._program.origin import origin_guard
 from ..._program.program import default_main_program
@@ -68,14 +68,14 @@ class Importer:
         shape, read = list(tensor.dims), partial(self.weights.read, tensor)
         require_room(f"tensor {name!r}", shape, dtype)
         is_short = math.prod(shape) <= SHORT
-        is_trained = trainable and shape and is_float(dtype) and dtype.itemsize > 1
-        if is_short and not (is_trained and type not in CODES):
+        is_trained = trainable and shape and dtype in FLOATS and type not in CODES
+        if is_short and not is_trained:
             x = as_variable(read())
         else:
             block = default_main_program().global_block()
             x = block._create_stored(block._unused(name), shape, dtype, None)
             self.stored[x] = read
-            if is_trained and type not in CODES:
+            if is_trained:
                 x.is_parameter, x.stop_gradient = True, False
             if is_short:
                 self.folder.offered[x] = read
@@ -88,7 +88,8 @@ class Importer:
         origin = frame.caller or name_of(node)
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
         context = Node(frame.opsets.get(node.domain, 1), count, self.folder)
-        with _converting(origin, node.op_type, context):
+        naming = nullcontext() if frame.caller else _naming(origin, node.op_type)
+        with naming, _converting(origin, context):
             results = self._results(_bound(node, frame.attributes), frame, origin)
             if len(results) < count:
                 raise Unsupported(f"output {count} is not supported")
@@ -155,26 +156,30 @@ class Importer:
 
 
 @contextmanager
-def _converting(origin: str, op_type: str, context: Node) -> Iterator[None]:
+def _converting(origin: str, context: Node) -> Iterator[None]:
     token = current_node.set(context)
     try:
         with origin_guard(origin):
             yield
-    except GraphOpsError as error:
-        if not hasattr(error, "_names_its_node"):
-            message = f"{op_type} {origin}: {error}".removesuffix(f" (added at {origin})")
-            # What ONNX allows and an op does not take.
-            is_lack = isinstance(error, BadDType) and "must be one of" in message
-            error = Unsupported(message) if is_lack else error
-            error.args = (message,)
-            error._names_its_node = True  # type: ignore[attr-defined]
-        raise error from None
-    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-        # ONNX's checker does not look at ranks, or at the lengths of attributes.
-        problem = f"{op_type} {origin}: its inputs and attributes do not fit together ({error})"
-        raise BadValue(problem) from error
     finally:
         current_node.reset(token)
+
+
+@contextmanager
+def _naming(origin: str, op_type: str) -> Iterator[None]:
+    try:
+        yield
+    except GraphOpsError as error:
+        message = f"{op_type} {origin}: {error}".removesuffix(f" (added at {origin})")
+        if isinstance(error, BadDType) and "must be one of" in message:
+            # ONNX allows this dtype, and our op does not take it.
+            raise Unsupported(message) from None
+        error.args = (message,)
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        # ONNX's checker does not look at ranks, or at the values of attributes.
+        problem = f"{op_type} {origin}: its inputs and attributes do not fit together ({error})"
+        raise BadValue(problem) from error
 
 
 def _dense_part(tensor: Any) -> Any:
@@ -230,7 +235,7 @@ def _function(node: Any, schema: Any, opset: int, inputs: Sequence[Any]) -> Any:
     else:
         body = schema.get_function_with_opset_version(version)
     if not body:
-        raise NotFixed("ONNX has no function for these attributes and sizes")
+        raise NotFixed("ONNX has no function for these attributes, or needs fixed `sizes` for it")
     return onnx.FunctionProto.FromString(body)
 
 

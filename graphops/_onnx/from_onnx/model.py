@@ -1,5 +1,6 @@
 """The main graph as a Model: its inputs, its names, and its weights."""
 
+import math
 import os
 from collections import ChainMap
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 from ... import ops
 from ..._arguments import checked_count
 from ..._declare.slots import members
-from ..._dtypes import Array
+from ..._dtypes import Array, uint8
 from ..._errors import BadDType, BadType, BadValue, Unsupported, unknown_name
 from ..._model import Model
 from ..._program.operator import names_used
@@ -104,6 +105,8 @@ def build(
     _drop_unused(block, inputs, leaves(outputs))
     scope = Scope()
     stored = {x: read for x, read in importer.stored.items() if block.vars.get(x.name) is x}
+    total = sum(math.prod(x.shape) * x.dtype.itemsize for x in stored)
+    require_room("the sum of its weights", [total], uint8)
     scope._adopt({x.name: read() for x, read in stored.items()})
     model = Model(program, scope, inputs, leaves(outputs))
     model._size_names = _size_names(source)

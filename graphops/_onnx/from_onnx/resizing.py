@@ -31,6 +31,10 @@ from .table import converter
 # By mode and transformation: the op for images, and its attributes.
 _DIRECT: dict[tuple[str, str], tuple[str, dict[str, Any]]] = {
     ("linear", "half_pixel"): ("bilinear_interp", {"align_corners": False, "align_mode": 0}),
+    ("linear", "pytorch_half_pixel"): (
+        "bilinear_interp",
+        {"align_corners": False, "align_mode": 0},
+    ),
     ("linear", "asymmetric"): ("bilinear_interp", {"align_corners": False, "align_mode": 1}),
     ("floor", "asymmetric"): ("nearest_interp", {"align_corners": False}),
 }

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ..._errors import BadIndex
+from ..._errors import BadIndex, Unsupported
 from ..._program.variable import Variable
 from .sizes import as_variable, fixed_size, listed, number
 from .table import converter, converters
+from .weights import SHORT
 
 
 def _position(items: list[Variable], position: Any, *, inserts: bool = False) -> int:
@@ -38,9 +39,9 @@ def _split(x: Variable, split: Any = None, *, axis: int, keepdims: int) -> list[
     if split is None and not keepdims:
         return ops.unstack(x, axis=axis, num=length)
     each = 1 if split is None else number(split, "split")
-    return ops.split(
-        x, sections=[min(each, length - at) for at in range(0, length, each)], axis=axis
-    )
+    if len(starts := range(0, length, each)) > SHORT:
+        raise Unsupported(f"a sequence can have up to {SHORT} parts, got {len(starts)}")
+    return ops.split(x, sections=[min(each, length - at) for at in starts], axis=axis)
 
 
 @converter("SequenceMap")

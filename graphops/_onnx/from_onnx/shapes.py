@@ -129,7 +129,8 @@ def _expand(x: Variable, shape: Variable) -> Variable:
 @converter("Split")
 def _split(x: Variable, split: Any = None, *, axis: int, num_outputs: int = 0) -> tuple[Any, ...]:
     if split is None:
-        count = num_outputs or node().outputs
+        if num_outputs not in (0, count := node().outputs):
+            raise BadValue(f"num_outputs is {num_outputs}, but it has {count} outputs")
         split = [(size(x, axis) + count - 1) // count] * (count - 1) + [-1]
     return tuple(ops.split(x, sections=listed(split), axis=axis))
 

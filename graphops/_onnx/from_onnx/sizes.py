@@ -8,12 +8,13 @@ import numpy as np
 
 from ... import ops
 from ..._dtypes import Array, DType, compute_type, int64
-from ..._errors import Unsupported
+from ..._errors import BadValue, Unsupported
 from ..._ir.dims import axis_of
 from ..._program.program import default_main_program
 from ..._program.variable import Variable
 from .folding import Unknown
 from .table import node
+from .weights import SHORT
 
 Size: TypeAlias = Any
 """An int, or a Variable of one int64."""
@@ -28,11 +29,8 @@ class NotFixed(Unsupported):
     def __init__(self, problem: str, x: Variable | None = None) -> None:
         self.sources = [] if x is None else node().folder.sources(x)
         names = ", ".join(map(repr, self.sources[:4]))
-        cause = f"it depends on {names}; " if names else ""
-        super().__init__(f"{problem} ({cause}fix an input's `sizes`, or give it in `constants`)")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Unsupported, self.args
+        remedy = f" (it depends on {names}: fix their `sizes`, or give them as `constants`)"
+        super().__init__(problem + remedy * bool(names))
 
 
 def known(x: Variable) -> Array | None:
@@ -63,9 +61,9 @@ def entries(vector: Any) -> list[Any]:
     """A number or an Unknown for each element of a vector, or of an attribute."""
     if not isinstance(vector, Variable):
         return list(vector)
-    if known(vector) is None:
-        for axis in range(vector.ndim):
-            fixed_size(vector, axis)
+    counts = (fixed_size(vector, axis) for axis in range(vector.ndim))
+    if known(vector) is None and math.prod(counts) > SHORT:
+        raise BadValue(f"expected up to {SHORT} sizes, got {vector!r}")
     return node().folder.entries(vector)
 
 

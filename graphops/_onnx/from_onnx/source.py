@@ -11,7 +11,7 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 
-from ..._errors import BadType, BadValue, GraphOpsError, Unsupported
+from ..._errors import BadType, BadValue, GraphOpsError, OutOfMemory, Unsupported
 from ..._saving.folder import FileProblem, MissingFile
 from .structure import graphs_in, require_bounded, sort_nodes
 from .support import opsets_of, require_supported
@@ -43,6 +43,8 @@ def importing(label: str) -> Iterator[None]:
             raise MissingFile(f"{error.filename} does not exist") from None
         except OSError as error:
             raise FileProblem(str(error)) from error
+        except MemoryError as error:
+            raise OutOfMemory(f"there is not enough memory: {error}") from None
     except GraphOpsError as error:
         error.args = (f"cannot import {label}: {error}",)
         raise

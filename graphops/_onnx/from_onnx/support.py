@@ -12,6 +12,8 @@ from .dtypes import name_of as dtype_name
 from .structure import callee_of, functions_of, graphs_in, name_of
 from .table import CONVERTERS, key_of
 
+# Conversion to a later opset replaces these.
+_CONVERTED_AWAY = ("Upsample",)
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
 
@@ -65,7 +67,7 @@ def _node_lacks(node: Any, opsets: Mapping[str, int]) -> Iterator[str]:
     if node.op_type == "Scan" and schema and schema.since_version < 9:
         # Conversion to a later opset drops its batch axis.
         yield "op 'Scan' of opset 8"
-    elif key_of(node) not in CONVERTERS and not has_body and key_of(node) != "Upsample":
+    elif not (key_of(node) in CONVERTERS or key_of(node) in _CONVERTED_AWAY or has_body):
         yield f"op {node.op_type!r}" + (f" of domain {node.domain!r}" if node.domain else "")
     for attribute in node.attribute if schema else ():
         if attribute.name in _TYPE_ATTRIBUTES and attribute.i not in (0, *OWN):

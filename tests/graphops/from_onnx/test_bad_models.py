@@ -52,6 +52,7 @@ def test_so_are_the_forms_of_ops_that_are_not_supported():
         ("y = MatMul(x, x)", r"MatMul node 'y'.*\[2, 3\]"),
         ("y = MaxPool<kernel_shape=[2]>(x)", r"kernel of \[2\].*does not fit"),
         ('y = Pad<mode="odd">(x, pads)', "Pad node 'y'.*odd"),
+        ("y, z = Split<num_outputs=4000000000>(x)", "but it has 2 outputs"),
         ("y = Shape(x)", "declared as float, but its node gives int64"),
         ("y = ConstantOfShape(huge)", r"float32\[1048576, 1048576\], cannot be allocated"),
         ("y = Expand(x, vast)", "too large"),

@@ -35,6 +35,8 @@ def ints(*values):
         "y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, pads=[1, 1, 1, 1], "
         "count_include_pad=1>(x)",
         'y = Resize<mode="linear">(x, "", twice)',
+        'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">'
+        '(x, "", twice)',
         'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
         '(x, "", twice)',
         'y = Resize<mode="cubic", exclude_outside=1>(x, "", odd)',
