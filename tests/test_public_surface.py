@@ -8,6 +8,7 @@ from surface import SNAPSHOT, breaks, parameters, surface
 
 def test_the_surface_only_grows():
     pytest.importorskip("torch", reason="needs the torch extra")
+    pytest.importorskip("onnx", reason="needs the onnx extra")
     assert breaks(json.loads(SNAPSHOT.read_text()), surface()) == []
 
 

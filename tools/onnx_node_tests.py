@@ -63,7 +63,9 @@ def onnx_runtime(model):
 
 def reason_of(kind, message, test):
     if kind != "refused":
-        return test.model.graph.node[-1].op_type
+        return test.name.split("_")[1]
+    if dtype := re.search(r"must be one of .*?, got (\w+)", message):
+        return f"an op that does not take {dtype[1]}"
     lacks = re.findall(r"(?m)^  (.*?): ", message)
     return lacks[-1] if lacks else re.sub(r".*?model: | node '.*?'", "", message)
 
