@@ -89,6 +89,9 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: i
 
 
 def setitem(x: Variable, index: Any, value: Any) -> Variable:
+    parts = index if isinstance(index, tuple) else [index]
+    if any(isinstance(part, slice) and isinstance(part.step, Variable) for part in parts):
+        unsupported("a variable as the step of a slice")
     copy: Variable = ops.assign(x)
     copy[index] = value
     return copy

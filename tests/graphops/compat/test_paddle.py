@@ -41,7 +41,7 @@ def test_a_file_in_paddles_form_ends_as_it_expects(tmp_path):
     )
     assert "1 deselected" in result.stdout and "ERROR" not in result.stdout, result.stdout
     rows = [*map(json.loads, (tmp_path / "outcomes").read_text().splitlines())]
-    assert len(rows) == 67
+    assert len(rows) == 68
     for name, outcome, message, expected, words in rows:
         assert outcome == expected and words in message, f"{name}: {message}"
 

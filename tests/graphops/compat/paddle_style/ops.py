@@ -318,6 +318,10 @@ class TestByHand(unittest.TestCase):
         x = paddle.ones([3])
         assert self.run_it(paddle.static.setitem(x, 1, 5.0) + x) == [2, 6, 2]
 
+    @expect("skipped", "the step of a slice")
+    def test_setitem_with_a_variable_step(self):
+        paddle.static.setitem(paddle.ones([3]), slice(0, 3, paddle.ones([], "int64")), 5.0)
+
     def test_layers_as_functions(self):
         x, ones = paddle.assign(np.float32([[1, 3]])), paddle.ones([2])
         assert self.run_it(F.batch_norm(x, ones, ones * 4, epsilon=0.0)) == [[0, 1]]
