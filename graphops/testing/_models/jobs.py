@@ -1,6 +1,7 @@
 """A model's calls, as jobs for the checker."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -15,6 +16,7 @@ from .._calls.invocation import Invocation, Traces
 from .._calls.report import Result, Status
 from .._case_run import CaseRun
 from .._cases.case import Case
+from .._cases.sizes import samples_of
 from .._check import BACKDROPS, DECLINES, Job
 from .._options import Options
 from .._oracle.compare import Verdict
@@ -55,7 +57,7 @@ class ModelJob(Job):
                 yield from (self.result(x.id, result.status, result.reason) for x in self.cases)
 
     def _instance(self, case: Case, traces: Traces | None, backdrop: str | None) -> Instance:
-        if backdrop in BACKDROPS:
+        if case.is_declared or backdrop in BACKDROPS:
             return super()._instance(case, traces, backdrop)
         if backdrop:
             raise Refused("dropped", "the model has no such values")
@@ -69,6 +71,13 @@ class ModelJob(Job):
         if verdict.problem or verdict.is_evidence:
             return verdict
         verdict = super()._with_evidence(case_run, traces)
+        # An empty result shows nothing, whatever the values. The op's own samples are left.
+        for number, sample in enumerate(samples_of(self.op)):
+            if verdict.problem or verdict.is_evidence:
+                break
+            with suppress(Refused, NotImplementedError):
+                if own := self._prepare(Case(f"sample{number}", (sample,), is_declared=True)):
+                    verdict = own.judge() | Verdict(note="some calls needed the op's own samples")
         other = "the model's values could show no fault here, but with others: "
         return replace(verdict, problem=verdict.problem and other + verdict.problem)
 

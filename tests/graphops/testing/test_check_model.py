@@ -102,6 +102,14 @@ def test_a_zero_result_is_no_evidence_so_other_values_are_tried(main, device):
     assert "the model's values could show no fault here" in report.first_wrong.reason
 
 
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_call_on_empty_tensors_is_judged_by_the_ops_samples(main, device, is_right):
+    x = go.data("x", [0, 4])
+    device.kernel("tanh")(right("tanh" if is_right else "sigmoid"))
+    report = check_model(go.Model(main, go.Scope(), [x], [ops.tanh(x)]), place=device)
+    assert [result.status for result in report.results] == ["pass" if is_right else "fail"]
+
+
 def test_a_loop_is_judged_in_its_first_steps_and_a_gradient_by_its_own_kernel(main, device):
     x = go.data("x", [5])
     _, y = go.while_loop(lambda i, y: i < 20, lambda i, y: (i + 1, ops.sin(y)), [0, x])
