@@ -22,7 +22,7 @@ NO_BACKWARD = "has no backward pass, as its results have no grad_fn"
 SLOWEST_CALL = 10.0
 # A row up to this long is one block, which takes about as long as a shorter one.
 BLOCK = 1024
-_ABOUT_LAYOUT = re.compile(r"contiguous|stride|align", re.IGNORECASE)
+_ABOUT_LAYOUT = re.compile(r"contiguous|stride|align|single memory location", re.IGNORECASE)
 
 
 class FunctionPlace(UntrustedPlace):

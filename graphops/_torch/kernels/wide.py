@@ -1,9 +1,11 @@
 """Running a reference in float64: on values, or on shapes alone to see what it takes."""
 
 import math
+import operator
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ from .signature import Shapes, Signature, Tensors
 
 # A reference that reads its data is sketched on real values, and so on no more than these.
 MAX_READ = 1 << 15
+# One that loops over a size is given up on after so many ops, or twice as many as for the examples.
+MAX_STEPS = 300
 
 
 class Wide(TorchDispatchMode):  # type: ignore[misc]
@@ -54,16 +58,21 @@ class Sketch:
 
     outputs: list[Shape] = field(default_factory=list)
     work: float = 0
+    steps: int = 0
     # Of its largest tensor.
     elements: float = 0
     ops: set[str] = field(default_factory=set)
     ignored_label: int | None = None
 
 
+class _TooLong(Exception):
+    pass
+
+
 class _Sketching(Wide):
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, most_steps: float) -> None:
         super().__init__(device)
-        self.sketch = Sketch()
+        self.sketch, self._most_steps = Sketch(), most_steps
 
     def after(self, op: Any, args: Any, result: Any) -> Any:
         sketch, count = self.sketch, flop_registry.get(op.overloadpacket)
@@ -73,6 +82,9 @@ class _Sketching(Wide):
         sketch.elements = max([sketch.elements, *sizes])
         # The oracle's products go to BLAS.
         sketch.work = max(sketch.work, *sizes, count(*args, out_val=result) / 32 if count else 0)
+        sketch.steps += 1
+        if sketch.steps > self._most_steps:
+            raise _TooLong
         sketch.ops.add(name_of(op))
         for parameter, value in zip(parameters(op), args):
             if parameter.name in ("ignore_index", "padding_idx") and value != -1:
@@ -95,9 +107,13 @@ class WideReference:
         self.signature = signature
         self.call: Callable[[Tensors], list[torch.Tensor]] = signature.bound(signature.reference)
         self._sketches: dict[tuple[Shape, ...], Sketch | None] = {}
-        self.reads_data = False
-        self.reads_data = self.sketch(signature.shapes) is None
-        self._sketches.clear()
+        self.reads_data, self._most_steps = False, math.inf
+        self._too_long: list[list[int]] = []
+        if example := self.sketch(signature.shapes):
+            self._most_steps = max(MAX_STEPS, 2 * example.steps)
+        else:
+            self.reads_data = True
+            self._sketches.clear()
 
     def __call__(self, tensors: Tensors, mode: Wide | None = None) -> list[torch.Tensor]:
         with warnings.catch_warnings(action="ignore"), mode or Wide():
@@ -128,10 +144,15 @@ class WideReference:
 
     def sketch(self, shapes: Shapes) -> Sketch | None:
         """None if the reference refuses these shapes, or gives nothing for them."""
-        key = tuple(shapes.values())
+        key, sizes = tuple(shapes.values()), [*chain(*shapes.values())]
+        if any(all(map(operator.ge, sizes, other)) for other in self._too_long):
+            return Sketch(work=math.inf)
         if key not in self._sketches:
             try:
                 self._sketches[key] = self.sketched(shapes)
+            except _TooLong:
+                self._too_long.append(sizes)
+                return Sketch(work=math.inf)
             except Exception:
                 self._sketches[key] = None
         found = self._sketches[key]
@@ -142,9 +163,9 @@ class WideReference:
             most = max(MAX_READ, 4 * max(map(math.prod, self.signature.shapes.values())))
             if max(map(math.prod, shapes.values())) > most:
                 return Sketch(work=math.inf)
-            mode, tensors = _Sketching("cpu"), widened(self.like_examples(shapes))
+            mode, tensors = _Sketching("cpu", self._most_steps), widened(self.like_examples(shapes))
         else:
-            mode = _Sketching("meta")
+            mode = _Sketching("meta", self._most_steps)
             tensors = {
                 x.name: torch.empty(
                     shapes[x.name], dtype=mode._wide(x.example.dtype), device="meta"

@@ -426,3 +426,15 @@ def test_a_slow_kernel_is_spared_many_rows_but_not_a_longer_one(monkeypatch):
     options = {"cases": ["sample0", "*[1]=1024", "x[0]=1025,x[1]=2"], "backward": False}
     report = check_kernel(softmax, softmax, torch.randn(4, 5), isolate=False, **options)
     assert {r.case for r in report.results if r.status != "pass"} == {"x[0]=1025,x[1]=2"}
+
+
+def test_a_reference_that_loops_over_a_size_is_spared_long_ones():
+    def running_sum(x):
+        sums = [x[0]]
+        for row in x[1:]:
+            sums.append(sums[-1] + row)
+        return torch.stack(sums)
+
+    options = {"cases": "*[1]=2", "backward": False, "isolate": False}
+    report = check_kernel(lambda x: x.cumsum(0), running_sum, torch.randn(4, 5), **options)
+    assert report.ok and 128 <= max(tried(report, "x[0]")) <= 300
