@@ -7,13 +7,13 @@ from typing import Any
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
 from .._declare.registry import find_op, is_installed
-from .._declare.slots import BySlot, members
-from .._dtypes import ALL, Array, DType, float64
+from .._declare.slots import GRAD, BySlot, members
+from .._dtypes import ALL, Array, DType, convert, float64
 from .._errors import BadResult, BadType, PlaceError
 from .._runtime.place import Call, Graph, Runner, Step
 from .._runtime.reference import ReferencePlace
 from .._runtime.stepwise import StepwisePlace
-from .request import Request, Signature, forward_of, request_for, unwritten
+from .request import Request, Signature, forward_of, promoted, request_for, unwritten
 from .worker import Crashed, Worker, WorkerFailed
 
 _FLOAT32_BITS = 24
@@ -91,6 +91,9 @@ class PaddlePlace(StepwisePlace):
 
         def step(inputs: BySlot[Any], key: Array | None) -> BySlot[Any]:
             results = self._run(request_for(call, signature, inputs, key))
+            for slot, dtype in promoted(call).items():
+                if (dxs := results.get(slot + GRAD)) and dxs[0].dtype == dtype:
+                    results[slot + GRAD] = [convert(dxs[0], call.inputs[slot][0].dtype)]
             if missing := unwritten(call):
                 ours = ReferencePlace().step(call)(inputs, key)
                 results |= {slot: ours[slot] for slot in missing}

@@ -12,8 +12,8 @@ import numpy as np
 
 from .._declare.gradient import GradientDef
 from .._declare.opdef import OpDef
-from .._declare.slots import BySlot, members
-from .._dtypes import Array
+from .._declare.slots import GRAD, BySlot, members
+from .._dtypes import Array, DType, bool_, convert
 from .._errors import Unsupported
 from .._runtime.place import Call
 from .dtypes import var_type
@@ -29,6 +29,7 @@ _FROM_THE_FRONT = {
     "split": ("axis",),
     "strided_slice": ("axes", "decrease_axis"),
 }
+_FARTHEST = 2**31 - 1
 # Inputs for which a kernel takes only one integer type.
 _INDEX_DTYPES = {
     "rnn": {"SequenceLength": "int32"},
@@ -90,6 +91,21 @@ def unwritten(call: Call) -> list[str]:
     return [*_FOR_TRAINING.get(call.op_type, ())] if is_inference else []
 
 
+def promoted(call: Call) -> dict[str, DType]:
+    """The operands of a binary op that must be cast first, as its kernels take one dtype."""
+    op = forward_of(call.definition)
+    operands = [slot.name for slot in op.inputs if slot.dtypes is None and not slot.is_list]
+    if [name.upper() for name in operands] != ["X", "Y"]:
+        return {}
+    dtype = op.kernel_dtype(call.inputs, call.attrs)
+    out = op.outputs[0].name
+    results = call.outputs.get(out) or call.inputs.get(out + GRAD, [])
+    if any(y.dtype not in (dtype, bool_) for y in results):
+        # The op keeps the dtype of X, so a mixed call is the kernel's own business.
+        return {}
+    return {name: dtype for name in operands for x in call.inputs.get(name, ()) if x.dtype != dtype}
+
+
 def request_for(
     call: Call, signature: Signature, arrays: BySlot[Array], key: Array | None
 ) -> Request:
@@ -107,6 +123,7 @@ def request_for(
     for slot, dtype in _INDEX_DTYPES.get(forward_of(op).type, {}).items():
         if slot in inputs:
             inputs = inputs | {slot: [x.astype(dtype) for x in inputs[slot]]}
+    inputs = inputs | {x: [convert(inputs[x][0], dtype)] for x, dtype in promoted(call).items()}
     if "ZeroPoint" in signature.inputs and "ZeroPoint" not in inputs:
         inputs = inputs | {"ZeroPoint": [*map(np.zeros_like, inputs["Scale"])]}
     return Request(
@@ -133,6 +150,9 @@ def _attributes(
             raise Unsupported(f"Paddle's {op.type} has no attribute {name}")
     attrs |= _inferred(attrs, signature, members(inputs), outputs)
     attrs |= _as_paddles_functions_pass_them(op.type, attrs, members(inputs), outputs)
+    for name in attrs.keys() & {"starts", "ends"}:
+        # An open end of a slice is a huge number, and Paddle keeps these in 32 bits.
+        attrs[name] = tuple(max(-_FARTHEST, min(n, _FARTHEST)) for n in attrs[name])
     return {
         name: _spelt(value, signature.attributes[name])
         for name, value in attrs.items()

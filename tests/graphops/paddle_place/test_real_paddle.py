@@ -74,6 +74,17 @@ def test_a_program_trains(cpu):
     assert np.array(go.global_scope().find_var(w.name).get_tensor()).tolist() == [0.75, 0.75]
 
 
+def test_a_loop_over_a_size_runs_with_open_slices(cpu):
+    x = go.data("x", [-1], "float32")
+    length, start = go.ops.shape(x)[0], np.zeros(())
+    _, total = go.while_loop(
+        lambda i, _: i < length, lambda i, total: (i + 1, total + x[i:].sum()), [0, start]
+    )
+    fetches = [total, x[::-1], *go.gradients(total, x)]
+    got = go.Executor(cpu).run(feed={"x": [3, -1, 2]}, fetch_list=fetches)
+    assert [y.tolist() for y in got] == [7, [2, -1, 3], [1, 2, 3]]
+
+
 def test_dropouts_gradient_has_the_mask_that_paddle_drew(cpu):
     x = go.data("x", [100], "float32")
     x.stop_gradient = False

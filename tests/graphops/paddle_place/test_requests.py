@@ -83,6 +83,12 @@ def test_another_op_of_the_same_name_is_not_run(paddle):
         ("split", {"X": ones(2, 4)}, {"num": 2, "axis": -1}, {"axis": 1}),
         ("softmax", {"X": ones(2, 4)}, {}, {"axis": -1}),
         (
+            "slice",
+            {"Input": ones(2, 4)},
+            {"axes": [0, 1], "starts": [1, -(2**62)], "ends": [2**62, -1]},
+            {"starts": [1, 1 - 2**31], "ends": [2**31 - 1, -1]},
+        ),
+        (
             "nearest_interp_v2",
             {"X": ones(1, 1, 2, 2, 2)},
             {"scale": 2.0, "data_layout": "NCDHW"},
@@ -101,6 +107,24 @@ def test_attributes_are_spelt_as_paddles_kernels_take_them(paddle, op, inputs, a
     with pytest.raises(Unsupported, match="recorded"):
         go.run_op(op, inputs, attrs, go.PaddlePlace())
     assert sent.items() <= paddle.requests[0].attrs.items()
+
+
+def test_a_binary_kernel_gets_one_dtype_and_each_gradient_has_its_operands(paddle):
+    paddle.changes = {"gradient_dtypes": {"float64"}}
+    sources = {"Out": "X", "X@GRAD": "Y", "Y@GRAD": "X"}
+    paddle.answer = lambda asked: {slot: asked.inputs[sources[slot]] for slot in asked.wanted}
+    inputs = {"X": 2 * ones(1), "Y": np.array([0.1]), "Out@GRAD": np.ones(1)}
+    got = go.run_op("elementwise_mul_grad", inputs, place=go.PaddlePlace())
+    assert {x.dtype.name for [x] in paddle.requests[-1].inputs.values()} == {"float64"}
+    assert (got["X@GRAD"].dtype, got["Y@GRAD"].dtype) == ("float32", "float64")
+    assert (got["X@GRAD"][0], got["Y@GRAD"][0]) == (np.float32(0.1), 2)
+
+
+@pytest.mark.parametrize(("op", "sent"), [("less_than", "f8"), ("fill_diagonal_tensor", "f4")])
+def test_operands_are_cast_only_for_an_op_that_promotes_them(paddle, op, sent):
+    with pytest.raises(Unsupported, match="recorded"):
+        go.run_op(op, {"X": ones(2, 2), "Y": np.ones(2)}, place=go.PaddlePlace())
+    assert paddle.requests[0].inputs["X"][0].dtype == sent
 
 
 def test_an_attribute_that_paddle_lacks_is_dropped_only_at_its_default(paddle):
