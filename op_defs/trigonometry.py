@@ -112,7 +112,7 @@ def asinh(x: Tensor) -> Tensor:
     is_large = size > 1e9
     root = f.where(is_large, size, f.sqrt(1 + f.where(is_large, 0, size) ** 2))
     value = f.where(is_large, f.log(size) + math.log(2), f.log1p(size + size * size / (1 + root)))
-    return f.custom_gradient(f.sign(x) * value, (x, lambda g, y: g / root))
+    return f.custom_gradient(f.copysign(value, as_float(x)), (x, lambda g, y: g / root))
 
 
 asinh.reference(np.arcsinh)

@@ -33,3 +33,9 @@ def test_logit_limits_its_input_unless_eps_is_zero(place):
     limited, plain = (go.run_op("logit", inputs, {"eps": eps}, place)["Out"] for eps in (0.25, 0))
     assert_allclose(limited, np.log([1 / 3, 1 / 3, 1, 3]))
     assert_allclose(plain, [nan, -inf, 0, nan])
+
+
+@pytest.mark.parametrize("op", ["asinh", "atanh", "erfinv", "sinh"])
+def test_an_odd_function_keeps_the_sign_of_zero(op, place):
+    out = go.run_op(op, {"X": np.float32([0.0, -0.0])}, place=place)["Out"]
+    assert out.tolist() == [0, 0] and np.signbit(out).tolist() == [False, True]
