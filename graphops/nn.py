@@ -263,8 +263,10 @@ class GroupNorm(_Norm):
     ) -> None:
         super().__init__(name, dtype)
         groups = checked_count("num_groups", num_groups)
+        if (channels := checked_count("num_channels", num_channels)) % groups:
+            raise BadValue(f"num_channels, {channels}, is not a multiple of num_groups, {groups}")
         self._attrs = {"groups": groups, "data_layout": _checked_format(data_format)}
-        self._start(checked_count("num_channels", num_channels), epsilon, weight_attr, bias_attr)
+        self._start(channels, epsilon, weight_attr, bias_attr)
 
     def _forward(self, x: Variable) -> Variable:
         inputs = {"X": x, "Scale": self.weight, "Bias": self.bias}

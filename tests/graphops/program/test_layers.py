@@ -101,6 +101,7 @@ def test_attention(main, kind, dropout):
         (lambda x: nn.Conv2D(3, 4, 3, groups=2), "not a multiple of groups"),
         (lambda x: nn.Conv2D(3, 4, 3, padding="same", dilation=2), "ignores dilation"),
         (lambda x: nn.LayerNorm(2)(x), "does not end in normalized_shape"),
+        (lambda x: nn.GroupNorm(3, 4), "not a multiple of num_groups"),
         (lambda x: nn.Embedding(3, 2, 3), "one of the 3 rows"),
         (lambda x: nn.MultiHeadAttention(4, 3), "not a multiple of num_heads"),
         (lambda x: nn.MultiHeadAttention(4, 2)(x), "got rank 2"),
