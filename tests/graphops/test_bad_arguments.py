@@ -67,7 +67,8 @@ def calls():
         (go.gradients, {"targets": y, "inputs": x}),
         (go.append_backward, {"loss": y}),
         (go.cond, {"pred": x.sum() > 0, "true_fn": lambda: x, "false_fn": lambda: y}),
-        (go.while_loop, {"cond": lambda x: x.sum() < 9, "body": abs, "loop_vars": [x]}),
+        # These take any structure, since an error of theirs would rightly pass through.
+        (go.while_loop, {"cond": lambda _: x.sum() < 9, "body": lambda v: [v], "loop_vars": [x]}),
         (lambda result: go.cond(x.sum() > 0, lambda: x, lambda: result), {"result": y}),
         (lambda result: go.while_loop(lambda x: x.sum() < 9, lambda x: result, [x]), {"result": y}),
         (x.__getitem__, {"key": 0}),
