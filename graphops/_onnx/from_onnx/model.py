@@ -4,6 +4,7 @@ import math
 import os
 from collections import ChainMap
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from ... import ops
 from ..._arguments import checked_count
 from ..._declare.slots import members
 from ..._dtypes import Array, uint8
-from ..._errors import BadDType, BadType, BadValue, Unsupported, unknown_name
+from ..._errors import BadDType, BadType, BadValue, GraphOpsError, Unsupported, unknown_name
 from ..._model import Model
 from ..._program.operator import names_used
 from ..._program.origin import origin_guard
@@ -45,7 +46,12 @@ def import_model(
     for role, given in (("sizes", sizes), ("constants", constants)):
         if not isinstance(given, Mapping | None):
             raise BadType(f"{role} must be a dict by name, got {given!r:.60}")
-    source = read(model)
+    try:
+        source = read(model)
+    except Unsupported as error:
+        forms = _refused_forms(model, sizes or {}, constants or {})
+        error.args = ("\n  ".join([str(error), *forms]),)
+        raise
     with importing(source.label):
         for name, type in (*source.inputs.items(), *source.outputs):
             if type.WhichOneof("value") not in (None, "tensor_type"):
@@ -53,6 +59,17 @@ def import_model(
                     f"{name!r} is a sequence or an optional; a Model has only tensors"
                 )
         return build(source, declared_shapes(source, sizes or {}), constants or {})[0]
+
+
+def _refused_forms(model: Any, sizes: Mapping[str, int], constants: Mapping[str, Any]) -> list[str]:
+    """What else is unsupported, which only converting the rest of the model can show."""
+    with suppress(GraphOpsError):
+        source = read(model, only_supported=True)
+        try:
+            build(source, declared_shapes(source, sizes), constants)
+        except Unsupported as error:
+            return [str(error)]
+    return []
 
 
 def declared_shapes(source: Source, sizes: Mapping[str, int]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from ..._errors import BadType, BadValue, GraphOpsError, OutOfMemory, Unsupported
 from ..._saving.folder import FileProblem, MissingFile
 from .structure import graphs_in, require_bounded, sort_nodes
-from .support import opsets_of, require_supported
+from .support import keep_supported, opsets_of, require_supported
 from .weights import Weights
 from .wire import without_weights
 
@@ -50,7 +50,7 @@ def importing(label: str) -> Iterator[None]:
         raise
 
 
-def read(given: object) -> Source:
+def read(given: object, *, only_supported: bool = False) -> Source:
     if not isinstance(given, str | os.PathLike | onnx.ModelProto):
         raise BadType(f"expected the path of an ONNX file, or a ModelProto, got {given!r:.60}")
     path = None if isinstance(given, onnx.ModelProto) else Path(os.fsdecode(given))
@@ -60,6 +60,8 @@ def read(given: object) -> Source:
         with _refused_as("it is not a valid ONNX model"):
             weights.copy(given if path is None else _parsed(path), model)
             _normalise(model)
+            if only_supported:
+                keep_supported(model)
             require_supported(model)
             graph = model.graph
             stored = {x.name for x in graph.initializer}

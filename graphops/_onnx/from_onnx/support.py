@@ -9,7 +9,7 @@ import onnx
 from ..._errors import Unsupported
 from .dtypes import CODES, OWN
 from .dtypes import name_of as dtype_name
-from .structure import callee_of, functions_of, graphs_in, name_of
+from .structure import callee_of, functions_of, graphs_in, name_of, names_read
 from .table import CONVERTERS, key_of
 
 # Conversion to a later opset replaces these.
@@ -29,15 +29,46 @@ def require_supported(model: Any) -> None:
         raise Unsupported("\n  ".join(["it uses what graphops does not support:", *lines]))
 
 
+def keep_supported(model: Any) -> None:
+    """Leave only the nodes that lack nothing and need no node that does, and no output."""
+    graph, opsets, functions = model.graph, opsets_of(model), functions_of(model)
+    missing = {x.name for x in graph.input if any(_type_lacks(x.type))}
+    missing -= {x.name for x in graph.initializer}
+    missing |= {x.name for x in graph.initializer if x.data_type not in OWN | CODES}
+    kept = []
+    for node in graph.node:
+        alone = onnx.GraphProto(node=[node])
+        if missing & names_read(node) or any(_graph_lacks(alone, opsets, functions)):
+            missing.update(filter(None, node.output))
+        else:
+            kept.append(node)
+    graph.CopyFrom(
+        onnx.helper.make_graph(
+            kept,
+            graph.name,
+            inputs=[x for x in graph.input if x.name not in missing],
+            outputs=[],
+            initializer=[x for x in graph.initializer if x.name not in missing],
+            sparse_initializer=graph.sparse_initializer,
+        )
+    )
+
+
 def _lacks(model: Any) -> Iterator[tuple[str, str]]:
-    opsets, functions = opsets_of(model), functions_of(model)
+    opsets = opsets_of(model)
     if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         yield f"opset {opsets['']}", f"the installed onnx package ends at {newest}"
     for role, values in (("input", model.graph.input), ("output", model.graph.output)):
         weights = {x.name for x in model.graph.initializer}
         for x in (x for x in values if x.name not in weights):
             yield from ((lack, f"{role} {x.name!r}") for lack in _type_lacks(x.type))
-    bodies = [model.graph]
+    yield from _graph_lacks(model.graph, opsets, functions_of(model))
+
+
+def _graph_lacks(
+    main: Any, opsets: dict[str, int], functions: Mapping[Any, Any]
+) -> Iterator[tuple[str, str]]:
+    bodies = [main]
     for graph in (graph for body in bodies for graph in graphs_in(body)):
         sparse = [x.values for x in getattr(graph, "sparse_initializer", ())]
         for tensor in (*getattr(graph, "initializer", ()), *sparse):

@@ -42,6 +42,16 @@ def test_so_are_the_forms_of_ops_that_are_not_supported():
     assert "Add node 'a'" in first and "got uint32" in first and "BitCast node 'z'" in second
 
 
+def test_ops_and_forms_share_that_error():
+    graph = """(uint32[2] u, float[2] x, string[2] s) => (uint32[2] y, float[2] z, string[2] t) {
+        a = Imagined(x)  z = Neg(a)  t = Identity(s)  b = Cast<to=12>(w)  y = Add(u, b)
+    }"""
+    lines = refusal(parsed(graph, w=floats(1100, 2)), NotImplementedError).splitlines()
+    _, dtype, op, form = lines
+    assert "dtype string" in dtype and "op 'Imagined'" in op
+    assert "Add node 'y'" in form and "got uint32" in form
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
