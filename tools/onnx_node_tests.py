@@ -1,6 +1,7 @@
 """Run ONNX's node tests at a place, beside ONNX Runtime's CPU provider, and count by reason."""
 
 import argparse
+import os
 import re
 import warnings
 from collections import defaultdict
@@ -42,6 +43,7 @@ def outcome(prepare, test):
 
 
 def onnx_runtime(model):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
