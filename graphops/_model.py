@@ -1,7 +1,7 @@
 """A Program together with its weights, as an importer gives it."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ._dtypes import Array
@@ -10,6 +10,7 @@ from ._program.program import Program
 from ._program.variable import Variable
 from ._runtime.executor import Executor
 from ._runtime.place import Place
+from ._runtime.routine import prune
 from ._runtime.scope import Scope
 
 PLACES_KEPT = 8
@@ -36,6 +37,8 @@ class Model:
         # For an importer to set: by input, the name of each of its sizes, or "".
         self._size_names: dict[str, tuple[str, ...]] = {}
         self._executor = lru_cache(PLACES_KEPT)(Executor)
+        self._own_ops = len(program.global_block().ops)
+        self._trimmed = lru_cache(1)(partial(_trim, self._own_ops))
 
     def _names(self, role: str, variables: Sequence[Variable | str]) -> list[str]:
         if not isinstance(variables, list | tuple):
@@ -48,12 +51,20 @@ class Model:
     ) -> list[Array]:
         """The outputs, for a feed by name or in the order of `inputs`.
 
-        Runs that give the same place share their compiled plans.
+        Runs that give the same place share their compiled plans. An optimiser that was added to
+        the program after the Model was made does not run.
         """
         if not isinstance(place, Place | str | None):
             raise BadType(f"expected a place such as CPUPlace(), got {place!r:.60}")
         executor = self._executor(place)
-        return executor.run(self.program, self._by_name(feed), self.outputs, scope=self.scope)
+        return executor.run(self._to_run(), self._by_name(feed), self.outputs, scope=self.scope)
+
+    def _to_run(self) -> Program:
+        """Without the ops that were added later, unless the outputs need them."""
+        block = self.program.global_block()
+        if len(block.ops) == self._own_ops:
+            return self.program
+        return self._trimmed(self.program, len(block.ops) + block._edits, tuple(self.outputs))
 
     def _by_name(self, feed: Mapping[str, Any] | Sequence[Any]) -> Mapping[str, Any]:
         if isinstance(feed, Mapping):
@@ -71,3 +82,10 @@ class Model:
             for names in (self.inputs, self.outputs)
         )
         return f"Model({inputs} -> {outputs})"
+
+
+def _trim(count: int, program: Program, revision: int, outputs: tuple[str, ...]) -> Program:
+    copy = program.clone()
+    ops = copy.global_block().ops
+    ops[count:] = prune(ops[count:], outputs, ())[0]
+    return copy

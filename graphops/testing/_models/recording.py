@@ -77,7 +77,7 @@ def record(
     # The weights are shared, and what the run updates is not.
     scope._values.update(model.scope._values)
     try:
-        Executor(recorder).run(model.program, whole, model.outputs, scope=scope)
+        Executor(recorder).run(model._to_run(), whole, model.outputs, scope=scope)
     except (BadValue, BadIndex) as error:
         if guessed := ", ".join(f"{x!r} {list(whole[x].shape)}" for x in whole if x not in feed):
             error.args = (f"{error}. These inputs were generated: {guessed}; give your own",)
