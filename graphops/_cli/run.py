@@ -35,6 +35,8 @@ def run(options: argparse.Namespace) -> int:
         require_writable(Path(name).absolute())
     place, feed = load(options.files).place(options.place), read_arrays(options.inputs)
     model = load_model(options.model, options.fetch)
+    if not model.outputs:
+        raise BadValue(f"{options.model} has no result that is left unread; name one with --fetch")
     block = model.program.global_block()
     for name in feed.keys() - block.vars:
         raise unknown_name("input", name, model.inputs)

@@ -103,6 +103,15 @@ def test_run_takes_a_saved_program(main, capsys):
     assert np.load("out.npz").files == [hidden.name]
 
 
+def test_run_asks_what_to_fetch_from_a_training_step(main, capsys):
+    with go.program_guard(main, startup := go.Program()):
+        go.optimizer.SGD().minimize((go.data("x", [-1, 9]) * go.create_parameter([9])).mean())
+    go.Executor("reference").run(startup, scope=(scope := go.Scope()))
+    go.save("saved", main, scope)
+    assert command(["run", "saved", "--inputs", "in.npz"]) == 2
+    assert "name one with --fetch" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
