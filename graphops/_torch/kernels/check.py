@@ -55,7 +55,7 @@ def check_kernel(
     specification = Specification(name_of(reference), signature, options.sizes)
     subjects = [
         Subject(specification, place, cases)
-        for cases in (specification.cases(options.shapes), [specification.example("example")])
+        for cases in (specification.cases(options), [specification.example("example")])
     ]
     given = {"sizes": sizes, **switches, "seed": seed}
     rest = [f"{k}={x!r}" for k, x in given.items() if x is not None and k != "cases"]

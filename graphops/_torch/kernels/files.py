@@ -94,7 +94,7 @@ class Problem:
             specification = Specification(self.name, signature, options.sizes)
             place = Candidate(self.kernel_name, kernel, signature, options.in_place, strided)
             if id == "example":
-                yield Subject(specification, place, specification.cases(options.shapes))
+                yield Subject(specification, place, specification.cases(options))
             elif cuts or sliced is not examples:
                 shapes = ", ".join(f"{k}{[*x]}" for k, x in signature.shapes.items() if x)
                 specification.add_note(

@@ -21,6 +21,7 @@ from ...testing._cases.case import Case
 from ...testing._cases.select import as_mapping
 from ...testing._cases.sizes import at_sizes
 from ...testing._cases.values import AT_SIZE
+from ...testing._options import Options
 from ...testing._oracle.compare import unrounded
 from ...testing._oracle.oracle import Oracle
 from ..arrays import to_array, to_tensor
@@ -186,9 +187,12 @@ class Specification:
     def case_at(self, shape: Any) -> Case:
         return self._case(Point(self._sizes_at(shape)))
 
-    def cases(self, shapes: Sequence[Any]) -> list[Case]:
+    def cases(self, options: Options) -> list[Case]:
         """The user's `shapes`, then one from each family in turn."""
-        given = [self._sizes_at(shape) for shape in shapes]
+        given = [self._sizes_at(shape) for shape in options.shapes]
+        # Working out the families takes a second, which a replay of these does not need.
+        if {"sample0", "example", "largest"}.issuperset(options.cases):
+            return [self._case(Point(self._design.base))]
         sketch = self._reference.sketch(self.signature.shapes)
         real = [*given, *[self.sizes.example] * bool(sketch and sketch.work <= LARGE)]
         patterns = ("", *AT_SIZE, *self._domains.patterns)

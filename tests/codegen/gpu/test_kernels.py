@@ -18,7 +18,7 @@ from graphops._ir.tensor import placeholder
 from graphops._runtime.place import Graph
 from graphops.testing import check_op
 from graphops_codegen.gpu.cuda import compile_cubin
-from graphops_codegen.gpu.place import schedule
+from graphops_codegen.gpu.place import _sources, schedule
 from graphops_codegen.gpu.target import BLOCK
 
 FOR_CPU = {
@@ -215,7 +215,7 @@ def test_nvrtc_compiles_every_template(architecture):
         pytest.skip(f"NVRTC is not installed: {error}")
     target = replace(go.CUDAPlace.target, small=0, threads=4096)
     graphs = [traced(function, arrays) for function, *arrays in QUICK.values()]
-    sources = {x.source for graph in graphs for step in schedule(target, graph)[1] for x in step}
+    sources = _sources(step for graph in graphs for step in schedule(target, graph)[1])
     names = [f"kernel_{i}_" for i in range(len(sources))]
     unit = target.with_prelude([x.replace("NAME", name) for x, name in zip(sources, names)])
     cubin = compile_cubin(unit, architecture)

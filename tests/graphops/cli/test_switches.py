@@ -93,7 +93,7 @@ def test_fail_fast_stops_the_whole_run_but_not_at_a_known_failure(capfd, mode):
 
 @pytest.mark.parametrize(("workers", "shares"), [(1, [20, 25, 0.001]), (2, [40, 50, 0.001])])
 def test_the_time_left_is_shared_among_the_jobs_that_have_a_kernel(monkeypatch, workers, shares):
-    plan = isolation.Planned([], {0, 1, 2}, [], {}, True)
+    plan = isolation.Planned([], {0, 1, 2}, [], {}, True, "")
     tasks, given = deque(map(isolation._Task, range(9))), []
     for now in (0, 10, 70):
         with monkeypatch.context() as patch:

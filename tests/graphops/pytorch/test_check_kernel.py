@@ -387,6 +387,7 @@ def test_a_view_that_the_reference_gets_wrong_too_is_not_held_against_a_kernel()
     assert check_kernel(norm, norm, x, **FEW).ok
 
 
+@pytest.mark.full
 def test_a_compiled_kernel_stays_compiled_past_the_limit_on_recompiling():
     def drops_a_tail(graph, inputs):
         return lambda *args: [y * (torch.arange(y.shape[-1]) != 100) for y in graph(*args)]
@@ -428,6 +429,7 @@ def test_a_slow_kernel_is_spared_many_rows_but_not_a_longer_one(monkeypatch):
     assert {r.case for r in report.results if r.status != "pass"} == {"x[0]=1025,x[1]=2"}
 
 
+@pytest.mark.full
 def test_a_reference_that_loops_over_a_size_is_spared_long_ones():
     def running_sum(x):
         sums = [x[0]]
