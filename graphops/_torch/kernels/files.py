@@ -23,6 +23,8 @@ from .wide import WideReference
 
 # The most elements in the parameters, and the most work: for most cases, and for the largest one.
 LIMITS = {"example": (1 << 14, LARGE), "largest": (1 << 20, 1 << 21)}
+# For a model whose sizes are built in.
+MAX_PARAMETERS = 1 << 24
 # Numbers below this are not halved, as they may be windows, strides or groups.
 LEAST_HALVED = 32
 _FACTORIES = "rand randn randint randperm empty zeros ones full arange eye normal".split()  # noqa: SIM905
@@ -157,7 +159,9 @@ class _Cutter:
 
     def cuts(self, parameters: int, work: int) -> Cuts:
         cuts: Cuts = {}
-        cost = self._cost(cuts)
+        if not (cost := self._tried(cuts)):
+            # The file needs values to make its inputs, or has an error that a real run will show.
+            return cuts
         # All together, so that widths keep their proportions to each other and to groups.
         while cost[0] > parameters:
             halved = {x: n // 2 for x in self._in_model if (n := cuts.get(x, x)) >= LEAST_HALVED}
@@ -176,6 +180,11 @@ class _Cutter:
                 cuts, cost = cuts | halved, smaller
             else:
                 free.remove(x)
+        if cost[0] > MAX_PARAMETERS and not self._for_memory:
+            raise BadValue(
+                f"Model has {cost[0]:,} parameters that its arguments cannot cut, and the limit is "
+                f"{MAX_PARAMETERS:,}; check its layers one at a time"
+            )
         return cuts
 
     def _tried(self, cuts: Cuts) -> tuple[float, float] | None:

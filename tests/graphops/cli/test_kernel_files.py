@@ -68,11 +68,25 @@ def test_a_kernel_for_inference_claims_no_gradient(check, capsys):
     assert "grad    not implemented" in capsys.readouterr().out
 
 
+def test_a_file_from_windows_whose_inputs_need_values_keeps_its_sizes(check):
+    small = REFERENCE.replace("32768, 32768)", "3, 8) * torch.rand(()).item()").replace(
+        "32768", "8"
+    )
+    assert check("y", *QUICK, reference="\ufeff" + small.replace("\n", "\r\n")) == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "reference", "words"),
     [
         ([], REFERENCE.replace("get_init_inputs", "other"), "does not define get_init_inputs"),
         ([], REFERENCE.replace("32768, 4", "32768"), "TypeError"),
+        (
+            [],
+            REFERENCE.replace("(features, features)", "(features, 1 << 24)").replace(
+                "(groups, features)", "(4, 1 << 24)"
+            ),
+            "cannot cut",
+        ),
         (["--device", "cuda:99"], REFERENCE, "cannot use the device 'cuda:99'"),
         (["--place", "cpu"], REFERENCE, "take no op or --place"),
     ],
