@@ -90,7 +90,7 @@ class _TorchMemory(HostMemory):
         return to_array(source)
 
 
-def _always_compiled() -> Any:
+def always_compiled() -> Any:
     """After eight shapes, `torch.compile` would run its function uncompiled."""
     limits = dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], 1 << 20)
     return torch._dynamo.config.patch(limits)
@@ -113,7 +113,7 @@ class _Kernel:
         self, inputs: BySlot[Any], outputs: BySlot[Any], attrs: Mapping[str, Any]
     ) -> BySlot[Array | None]:
         guarding, self._guarding = self._guarding, None
-        with poisoned(), _always_compiled(), guarding or nullcontext():
+        with poisoned(), always_compiled(), guarding or nullcontext():
             results = self.place._run(self.call, inputs)
         if guarding:
             guarding.require_intact(self.place.name)

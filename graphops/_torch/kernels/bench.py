@@ -29,6 +29,7 @@ from ...testing._isolation import Plan, results_of
 from ...testing._options import Options
 from ..arrays import TORCH_DTYPES, to_tensor
 from ..place import TorchPlace, _callers_modes_off
+from ..untrusted import always_compiled
 from .candidate import Candidate
 from .check import _DEFAULTS, _can_fork
 from .files import Problem
@@ -36,9 +37,6 @@ from .jobs import Subject, kernel_jobs
 from .signature import SELF, Signature, matches, name_of, state_of
 from .specification import Specification
 from .wide import WideReference
-
-# Past its own limit, which is 8 shapes, `torch.compile` would run the function uncompiled.
-_NO_LIMIT = {"recompile_limit": 1 << 20, "accumulated_recompile_limit": 1 << 20}
 
 
 def bench_kernel(
@@ -118,7 +116,7 @@ class _Bench:
         timeout = _DEFAULTS["timeout"] if _can_fork() else None
         report = Report.of(results_of(plan, options, timeout))
         with ExitStack() as stack:
-            stack.enter_context(torch._dynamo.config.patch(_NO_LIMIT))
+            stack.enter_context(always_compiled())
             # A module may update its buffers, as batch norm does.
             for x in [*state_of(self.candidate).values(), *state_of(signature.reference).values()]:
                 if not isinstance(x, torch.nn.Parameter):

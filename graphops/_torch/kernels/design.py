@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import count, product
+from itertools import product
 from typing import NamedTuple
 
+from ...testing._cases.design import stepped
 from ...testing._cases.values import AT_SIZE, FORWARD_ONLY, ONE_SIGNED, ORDINARY
 from .sizes import Sizes, Values
 
@@ -33,7 +34,7 @@ class Design:
 
     def families(self, patterns: Sequence[str]) -> list[list[Point]]:
         """`patterns` are those of single inputs, such as masks and labels."""
-        base, wide = self.base, self._grown(self.least, self._stepped(self.names, 67), LARGE // 4)
+        base, wide = self.base, self._grown(self.least, stepped(self.names, 67), LARGE // 4)
         found: list[Iterable[Point]] = [
             self._innermost(),
             self._long_rows(),
@@ -79,7 +80,7 @@ class Design:
     def _together(self) -> Iterator[Point]:
         orders = (self.names, self.names[::-1]) if len(self.names) > 1 else ()
         for length, names in product((16, 33, 64, 129, 128, 259), orders):
-            yield Point(self._grown(self.least, self._stepped(names, length), LARGE // 2))
+            yield Point(self._grown(self.least, stepped(names, length), LARGE // 2))
 
     def _alone(self, name: str, length: int, patterns: Sequence[str]) -> Iterator[Point]:
         """If that is too much work, then at a half of the length as often as needed."""
@@ -97,11 +98,6 @@ class Design:
             changed = self._with(sizes, name, length)
             sizes = changed if self._work(changed) <= self._cap(cap) else sizes
         return sizes
-
-    @staticmethod
-    def _stepped(names: Sequence[str], length: int) -> Iterator[tuple[str, int]]:
-        """Whole tiles are all alike. Ragged sizes differ, so that none is taken for another."""
-        return zip(names, count(length, 2 * (length % 2)))
 
     def _with(self, sizes: Values, name: str, length: int) -> Values:
         return sizes | {name: self.sizes.allowed(name, length)}

@@ -16,6 +16,7 @@ from ..._ir.rounding import format_of
 from ..._ir.tensor import Leaf, Tensor
 from ..._program.operator import Operator
 from ..._program.program import Program, data, program_guard
+from ..._runtime.routine import prune
 from ..arrays import TORCH_DTYPES, dtype_of, to_array
 from ..exporting import export, stored_inputs
 from ..from_aten.graph import add_graph
@@ -58,7 +59,8 @@ class Formula:
             imported = self._imported(tuple((x.shape, x.dtype) for x in inputs))
         block = imported.program.global_block()
         values = dict(zip(self._names, inputs)) | imported.constants
-        for op in _needed(block.ops, imported.outputs):
+        needed, _ = prune(block.ops, imported.outputs, persistable=())
+        for op in needed:
             arguments = {slot: [values[x] for x in names] for slot, names in op.inputs.items()}
             results = _applied(op, arguments, tested)
             for slot, names in op.outputs.items():
@@ -82,15 +84,6 @@ class Formula:
             k: Tensor(_Captured(x), (), x.shape, x.dtype, x.dtype) for k, x in arrays.items()
         }
         return _Imported(program, captured, [y.name for y in outputs])
-
-
-def _needed(ops: Sequence[Operator], outputs: Sequence[str]) -> list[Operator]:
-    wanted, kept = {*outputs}, []
-    for op in reversed(ops):
-        if not wanted.isdisjoint(op._output_types):
-            wanted.update(op._input_types)
-            kept.append(op)
-    return kept[::-1]
 
 
 def _applied(op: Operator, inputs: BySlot[Tensor], tested: DType) -> BySlot[Tensor]:

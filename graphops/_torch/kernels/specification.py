@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, zip_longest
 from typing import Any, TypeAlias
 
@@ -197,13 +196,10 @@ class Specification:
         real = [*given, *[self.sizes.example] * bool(sketch and sketch.work <= LARGE)]
         patterns = ("", *AT_SIZE, *self._domains.patterns)
         at_real_sizes = [Point(sizes, pattern) for pattern in patterns for sizes in real]
-        rest = chain(*zip_longest(*self._families, at_real_sizes))
+        families = self._design.families(self._domains.patterns)
+        rest = chain(*zip_longest(*families, at_real_sizes))
         points = [Point(self._design.base), *map(Point, given), *filter(None, rest)]
         return [*{case.id: case for case in map(self._case, points)}.values()]
-
-    @cached_property
-    def _families(self) -> list[list[Point]]:
-        return self._design.families(self._domains.patterns)
 
     def _case(self, point: Point) -> Case:
         sizes, pattern = point

@@ -133,12 +133,12 @@ class _Design:
         if not small:
             return
         orders = [(names, x) for x in (128, 129, 64, 16)] + [(names[::-1], x) for x in (64, 65)]
-        made = [sizing.grow(small, _stepped(order, value), LARGE) for order, value in orders]
+        made = [sizing.grow(small, stepped(order, value), LARGE) for order, value in orders]
         for value, pair in product((128, 32, 33), combinations(names, 2)):
             if not any(all(x[n] >= value and x[n] % 2 == value % 2 for n in pair) for x in made):
                 sizes = sizing.fit(dict.fromkeys(pair, value), LARGE, shrinks=True)
                 others = [name for name in names if name not in pair]
-                made += [sizing.grow(sizes, _stepped(others, value), PACKED)] if sizes else []
+                made += [sizing.grow(sizes, stepped(others, value), PACKED)] if sizes else []
         for value, triple in product((64, 32), combinations(names[: self.effort.axes], 3)):
             if not any(all(x[n] % value == 0 for n in triple) for x in made):
                 cap = MAX_WORK // 2 if len(names) < 5 else LARGE
@@ -179,7 +179,7 @@ class _Design:
         for size, doubled in product((3, 1), [[], *filter(None, by_owner.values())] * bool(window)):
             wanted = dict.fromkeys(window, size) | dict.fromkeys(doubled, 2)
             if sizes := sizing.fit(wanted, PACKED):
-                channels_first = _stepped(sizing.of_axes[::-1][1:], 16)
+                channels_first = stepped(sizing.of_axes[::-1][1:], 16)
                 yield sizing.id(sizing.grow(sizes, channels_first, PACKED))
 
     def units(self) -> Iterator[str]:
@@ -189,7 +189,7 @@ class _Design:
             for name in sizing.of_axes[: self.effort.axes]:
                 if sizes := sizing.fit({name: 1}, CROSSED):
                     others = [x for x in sizing.of_axes if x != name]
-                    steps = chain(_stepped(others, 9), _stepped(others, WIDE))
+                    steps = chain(stepped(others, 9), stepped(others, WIDE))
                     yield sizing.id(sizing.grow(sizes, steps, CROSSED))
 
     def grids(self) -> Iterator[str]:
@@ -362,7 +362,7 @@ def _pairs_in(space: dict[str, list[str | None]]) -> Iterator[Pair]:
     return (_pair(a, b) for a, b in combinations(levels, 2) if a[0] != b[0])
 
 
-def _stepped(names: Sequence[str], value: int) -> Iterator[tuple[str, int]]:
+def stepped(names: Sequence[str], value: int) -> Iterator[tuple[str, int]]:
     """Whole tiles are all alike. Ragged sizes differ, so that none can be taken for another."""
     return zip(names, count(value, 2 * (value % 2)))
 
@@ -386,7 +386,7 @@ def _of_class(sizing: Sizing, size_class: str | None, turn: int) -> Sizes | None
         wanted = {names[turn % len(names)]: 1025 if size_class == "long" else 1}
         return sizing.fit(wanted, CROSSED) or sizing.fit({}, MAX_WORK)
     sizes = sizing.fit({}, CROSSED, shrinks=True)
-    steps = (_stepped(names, x) for x in ((9, 33, 67) if size_class == "ragged" else (8, 32, 64)))
+    steps = (stepped(names, x) for x in ((9, 33, 67) if size_class == "ragged" else (8, 32, 64)))
     return sizes and sizing.grow(sizes, chain(*steps), 2 * CROSSED)
 
 
