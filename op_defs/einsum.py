@@ -32,8 +32,9 @@ def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
     dtype = f.result_type(*operands)
     factors = [_aligned(f.astype(x, dtype), term, labels) for x, term in zip(operands, terms)]
     for label, sizes in zip(labels, zip(*(x.shape for x in factors))):
-        lengths = {size for size in sizes if f.surely(size != 1)}
-        f.require(len(lengths) < 2, f"axis {label} of {equation!r} has sizes {sorted(lengths)}")
+        lengths = [size for size in sizes if f.surely(size != 1)]
+        if any(size != lengths[0] for size in lengths):
+            f.require(False, f"axis {label} of {equation!r} has sizes {sorted(set(lengths))}")
 
     def axes(present: str, needed: list[str]) -> list[int]:
         return [labels.index(label) for label in set(present) - set(result).union(*needed)]

@@ -304,7 +304,7 @@ def kldiv_loss(
     if reduction == "none":
         return losses
     counts = {"sum": 1, "mean": x.size, "batchmean": math.prod(x.shape[:1])}
-    return f.sum(losses) / float(counts[reduction])
+    return f.sum(losses) / (1.0 * counts[reduction])
 
 
 @kldiv_loss.reference
@@ -360,7 +360,7 @@ def accuracy(values: Tensor, indices: Tensor, label: Tensor) -> tuple[Tensor, Te
     _require_shape("Label", label, (rows,) if label.ndim == 1 else (rows, 1))
     hits = f.any(indices == f.reshape(label, (rows, 1)), 1, keepdims=True)
     correct = f.sum(f.cast(hits, f.int32))
-    return correct / float(f.larger(rows, 1)), correct, f.full((), rows, f.int32)
+    return correct / (1.0 * f.larger(rows, 1)), correct, f.full((), rows, f.int32)
 
 
 @accuracy.reference

@@ -1,11 +1,13 @@
 """CPUPlace."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from graphops import Place
-from graphops.backend import BadValue, Graph, KernelRun, Runner, usable_cores
+from graphops.backend import BadValue, Check, Graph, KernelRun, Runner, Shape, usable_cores
+from graphops.formula import DType
 
 from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan, make_plan
@@ -56,6 +58,22 @@ class CPUPlace(Place):
         sources = dict.fromkeys(launch.source for launch in self._plan(graph)[1])
         return prelude().before([named(x, f"kernel{i}") for i, x in enumerate(sources)])
 
+    @property
+    def _planner(self) -> Callable[[Graph], Callable[[Sequence[Check]], Runner]] | None:
+        # Someone who has replaced either method must see every graph.
+        own = [getattr(x, "__func__", None) for x in (self.compile, self.compile_all)]
+        if own != [CPUPlace.compile, CPUPlace.compile_all]:
+            return None
+        return lambda graph: partial(self._runner, make_plan(graph), _types(graph))
+
+    def _runner(
+        self, plan: Plan, types: list[tuple[Shape, DType]], checks: Sequence[Check]
+    ) -> Runner:
+        compiler, launches = find_compiler(), [*map(self._launch, plan.steps)]
+        addresses = compiler.kernels((x.source for x in launches), self.threads)
+        run = runtime(compiler)
+        return CompiledRunner(types, checks, plan, launches, addresses, run, self.threads)
+
     def _bind(
         self, graphs: Sequence[Graph], planned: Sequence[tuple[Plan, list[Launch]]]
     ) -> list[CompiledRunner]:
@@ -63,7 +81,15 @@ class CPUPlace(Place):
         sources = (launch.source for _, launches in planned for launch in launches)
         addresses = compiler.kernels(sources, self.threads)
         return [
-            CompiledRunner(graph, plan, launches, addresses, runtime(compiler), self.threads)
+            CompiledRunner(
+                _types(graph),
+                graph.checks,
+                plan,
+                launches,
+                addresses,
+                runtime(compiler),
+                self.threads,
+            )
             for graph, (plan, launches) in zip(graphs, planned)
         ]
 
@@ -80,6 +106,10 @@ class CPUPlace(Place):
             return launch_matrix_step(step)
         assert isinstance(step, MatMul)
         return launch_matmul(step, self.threads)
+
+
+def _types(graph: Graph) -> list[tuple[Shape, DType]]:
+    return [(x.shape, x.storage) for x in graph.results]
 
 
 def _default_threads() -> int:

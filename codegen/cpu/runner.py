@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphops.backend import Graph, StagedRunner, uint8, verify
-from graphops.formula import Array
+from graphops.backend import Check, Shape, StagedRunner, uint8, verify
+from graphops.formula import Array, DType
 
 from ..schedule.layout import Buffer
 from ..schedule.memory import plan_arena
@@ -44,7 +44,8 @@ class CompiledRunner(StagedRunner):
 
     def __init__(
         self,
-        graph: Graph,
+        types: Sequence[tuple[Shape, DType]],
+        checks: Sequence[Check],
         plan: Plan,
         launches: Sequence[Launch],
         addresses: Mapping[str, int],
@@ -53,14 +54,14 @@ class CompiledRunner(StagedRunner):
     ) -> None:
         self._run = run
         self._threads = threads
-        self._checks = graph.checks
-        self._output_count = len(graph.outputs)
+        self._checks = checks
+        self._output_count = len(types) - 2 * len(checks)
 
         offsets, arena_bytes = plan_arena(plan, (x.operands for x in launches))
         # The arrays of a run are the inputs, the results, and the arena.
         self._allocations = [
-            (x.shape, x.storage, buffer.nbytes, plan.in_place.get(i))
-            for i, (x, buffer) in enumerate(zip(graph.results, plan.results))
+            (*type, buffer.nbytes, plan.in_place.get(i))
+            for i, (type, buffer) in enumerate(zip(types, plan.results))
         ]
         if arena_bytes:
             self._allocations.append(((arena_bytes,), uint8, arena_bytes, None))

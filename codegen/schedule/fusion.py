@@ -46,9 +46,10 @@ class Group:
 
 
 def _trimmed(shape: Shape) -> Shape:
+    """For comparing shapes. The rank comes first, so that unrelated sizes are not compared."""
     while shape[:1] == (1,):
         shape = shape[1:]
-    return shape
+    return len(shape), *shape
 
 
 def scalar_args(node: Tensor) -> tuple[Tensor, ...]:
@@ -163,9 +164,13 @@ class _Fusion:
         barrier = max((self.home.get(x, -1) for x in through_memory), default=-1)
         latest = max([barrier, *(self.home.get(x, -1) for x in direct)])
         sources = direct | through_memory
-        siblings = {self.last_reader.get(x, -1) for x in sources if x.size >= anchor.size}
+        siblings = {
+            reader
+            for x in sources
+            if (reader := self.last_reader.get(x, -1)) > latest and x.size >= anchor.size
+        }
         reason = "it reads only inputs"
-        for index in [latest, *sorted(i for i in siblings if i > latest)]:
+        for index in [latest, *sorted(siblings)]:
             if index < 0:
                 continue
             step = self.steps[index]

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
-from graphops.backend import Shape
+from graphops.backend import Shape, cached_by_size
 from graphops.formula import DType
 
 Strides = tuple[int, ...]
@@ -40,7 +39,7 @@ class Axis(NamedTuple):
         return any(abs(a) == 1 and abs(b) > 8 for a, b in zip(self.strides, lanes.strides))
 
 
-@lru_cache(1024)
+@cached_by_size
 def contiguous(shape: Shape) -> Strides:
     """Row-major strides. An axis of size one gets stride 0, so that it broadcasts."""
     strides, step = [], 1

@@ -8,6 +8,7 @@ from graphops.backend import (
     Gather,
     Map,
     Reduce,
+    as_kind,
     compute_type,
     padded,
     scalars,
@@ -114,7 +115,9 @@ class _Writer:
         return self._scalar(value, dtype)
 
     def _scalar(self, value: Scalar, dtype: DType) -> int:
-        self.scalars.append(float(value) if is_float(dtype) else _as_int64(int(value)))
+        self.scalars.append(
+            as_kind(float, value) if is_float(dtype) else _as_int64(as_kind(int, value))
+        )
         return self._emit(Value("scalar", dtype, (), len(self.scalars) - 1))
 
     def _operand(self, buffer: Buffer | None, offset: int, strides: Strides, is_full: bool) -> int:

@@ -32,6 +32,7 @@ from graphops.backend import (
     Suppress,
     Unsupported,
     View,
+    dict_by_size,
     identity,
     no_rule,
     scalars,
@@ -100,7 +101,7 @@ class Lowering:
 
     def __init__(self) -> None:
         self.lowered: dict[Tensor, Tensor] = {}
-        self._unique: dict[object, Tensor] = {}
+        self._unique: dict[tuple[object, ...], Tensor] = dict_by_size()
         self._per_row: set[Tensor] = set()
 
     def add(self, node: Tensor) -> Tensor:
@@ -110,10 +111,10 @@ class Lowering:
             result = self.lowered[node.args[0]]
         else:
             args = tuple(self.lowered[arg] for arg in node.args)
-            key = ("given", node.primitive, *map(id, args), node.shape, node.storage)
-            if key not in self._unique:
-                self._unique[key] = self._lower(node, args)
-            result = self._unique[key]
+            key = ("given", node.storage, *map(id, args)), node.primitive, node.shape
+            if (known := self._unique.get(key)) is None:
+                known = self._unique[key] = self._lower(node, args)
+            result = known
         self.lowered[node] = result
         return result
 
@@ -162,15 +163,15 @@ class Lowering:
     def _node(
         self, primitive: Primitive, args: Sequence[Tensor], shape: Shape, dtype: DType
     ) -> Tensor:
-        key = (primitive, *map(id, args), shape, dtype)
-        if key not in self._unique:
+        key = (dtype, *map(id, args)), primitive, shape
+        if (node := self._unique.get(key)) is None:
             node = self._unique[key] = Tensor(primitive, tuple(args), shape, dtype, dtype)
             follows_reduction = isinstance(primitive, Map | Cast) and any(
                 arg in self._per_row and arg.shape == shape for arg in args
             )
             if follows_reduction or isinstance(primitive, Reduce):
                 self._per_row.add(node)
-        return self._unique[key]
+        return node
 
     def _filled(self, value: Scalar, shape: Shape, dtype: DType) -> Tensor:
         constant = scalars.const(value, dtype)
@@ -198,7 +199,7 @@ class Lowering:
 
     def _strided(self, base: Tensor, shape: Shape, offset: int, strides: Strides) -> Tensor:
         strides = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides))
-        if shape == base.shape and offset == 0 and strides == contiguous(shape):
+        if strides == contiguous(shape) and offset == 0 and shape == base.shape:
             return base
         # A lone value is the same under any index, so it need not go through memory.
         lone = base.args[0] if _is_repeated_value(base) else base

@@ -14,6 +14,7 @@ from graphops.backend import (
     Input,
     Iota,
     Scan,
+    computed,
     members,
     padded,
     topological_order,
@@ -167,11 +168,12 @@ def _find_in_place_updates(plan: Plan, graph: Graph) -> None:
     plan.checked_after = max((first_write[x] + 1 for x in flags), default=0)
 
     updated = sum(graph.outputs[output].size for output in graph.reusable)
-    earliest = max(plan.checked_after, _start_of_tail(plan.steps, TAIL_WORK + 4 * updated))
+    volumes = [step.volume for step in plan.steps] if graph.reusable else []
+    tail = computed(_start_of_tail, volumes, TAIL_WORK + 4 * updated)
     for output, input in graph.reusable.items():
         new, old = plan.results[output], plan.inputs[input]
         index = first_write.get(new, -1)
-        if index < max(earliest, last_use.get(old, 0)):
+        if index < max(plan.checked_after, last_use.get(old, 0)) or index < tail:
             continue
         same_type = graph.outputs[output].shape == graph.inputs[input].shape
         if same_type and new.dtype == old.dtype and _in_step(plan.steps[index], old, new):
@@ -179,10 +181,9 @@ def _find_in_place_updates(plan: Plan, graph: Graph) -> None:
             plan.updates_from = min(plan.updates_from, index)
 
 
-def _start_of_tail(steps: list[Step], elements: int) -> int:
+def _start_of_tail(volumes: list[int], elements: int) -> int:
     """The first of the last few steps, which together visit at most so many elements."""
-    totals = accumulate(step.volume for step in reversed(steps))
-    return len(steps) - sum(total <= elements for total in totals)
+    return len(volumes) - sum(total <= elements for total in accumulate(reversed(volumes)))
 
 
 def _in_step(step: Step, old: Buffer, new: Buffer) -> bool:

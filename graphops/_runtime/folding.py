@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from .._declare.registry import is_installed
 from .._declare.slots import members
+from .._dtypes import is_integer
+from .._ir.dims import Shape
 from .._program.operator import Operator
 from .._program.sizes import SIZES
 from .._program.variable import Variable
@@ -14,9 +16,7 @@ MAX_CONSTANT_SIZE = 64
 
 
 def is_short_constant(x: Variable) -> bool:
-    shape = (x._declared or x._type).shape
-    is_short = -1 not in shape and math.prod(shape) <= MAX_CONSTANT_SIZE
-    return is_short and (x.persistable or x._supply is not None)
+    return _is_short((x._declared or x._type).shape) and (x.persistable or x._supply is not None)
 
 
 def cut(ops: Sequence[Operator], constants: Iterable[str]) -> list[list[Operator]]:
@@ -60,6 +60,29 @@ def only_for_sizes(ops: Sequence[Operator], outputs: Iterable[str]) -> set[Opera
             needed.difference_update(members(op.outputs))
             needed.update(x for slot, names in op.inputs.items() if slot != SIZES for x in names)
     return spare
+
+
+def measured_numbers(ops: Sequence[Operator]) -> dict[Operator, list[str]]:
+    """By op, its single integers that follow from shapes alone. They become constants."""
+    known: set[str] = set()
+    measured: set[str] = set()
+    found: dict[Operator, list[str]] = {}
+    for op in ops:
+        read, written = members(op.inputs), members(op.outputs)
+        is_known = _measures(op) or (not op._draws and known.issuperset(read))
+        is_measured = is_known and (_measures(op) or not measured.isdisjoint(read))
+        # Arithmetic on long tensors is for kernels.
+        is_short = all(_is_short(type.shape) for type in op._output_types.values())
+        (known.update if is_known and is_short else known.difference_update)(written)
+        (measured.update if is_measured else measured.difference_update)(written)
+        for name, (shape, dtype) in op._output_types.items() if is_measured else ():
+            if is_integer(dtype) and set(shape) <= {1}:
+                found.setdefault(op, []).append(name)
+    return found
+
+
+def _is_short(shape: Shape) -> bool:
+    return -1 not in shape and math.prod(shape) <= MAX_CONSTANT_SIZE
 
 
 def _read(op: Operator) -> list[str]:

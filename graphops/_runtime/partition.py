@@ -1,5 +1,6 @@
 """A run of ops that is traced and compiled as one Graph, once for each set of shapes."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -7,19 +8,25 @@ from operator import attrgetter
 from typing import Any
 
 from .._declare.slots import BySlot, members
-from .._dtypes import Array, DType, int64
+from .._dtypes import Array, int64
 from .._errors import BadValue
 from .._ir.autodiff import alias
 from .._ir.dims import Shape
 from .._ir.effects import Effects
 from .._ir.evaluate import evaluate
+from .._ir.primitives.movement import reshape
+from .._ir.primitives.scalars import const
+from .._ir.tape import Tape
 from .._ir.tensor import Input, Tensor, placeholder, topological_order
 from .._program.operator import Operator
 from .._program.origin import error_context, with_context
 from .._program.sizes import SIZES, resolved
-from .folding import deciding_inputs, only_for_sizes
+from .folding import deciding_inputs, measured_numbers, only_for_sizes
+from .general_plans import GeneralPlans, Types
+from .outline import is_built_in, require_same_trace
 from .place import Call, Graph, Place, Runner
 from .profile import KernelRun
+from .size_values import SizeReader
 
 # Not a string, so that no variable can have this name.
 RNG_KEY: Any = object()
@@ -41,9 +48,10 @@ class Partition:
         self.ops = ops
         self.outputs = outputs
         written: set[str] = set()
-        inputs: dict[str, None] = {}
+        # By name, the shape that the Program shows.
+        inputs: dict[str, Shape] = {}
         for op in ops:
-            inputs |= dict.fromkeys(name for name in members(op.inputs) if name not in written)
+            inputs |= {x: op._input_types[x].shape for x in members(op.inputs) if x not in written}
             written.update(members(op.outputs))
         self.inputs = [*inputs, *([RNG_KEY] if any(op._draws for op in ops) else [])]
         positions = {name: position for position, name in enumerate(self.inputs)}
@@ -53,8 +61,15 @@ class Partition:
         self._reads_values = len(ops) == 1 and ops[0]._reads_values
         self._deciding = [positions[name] for name in deciding_inputs(ops)]
         self._on_host = only_for_sizes(ops, outputs) if len(ops) > 1 else set()
+        self._measured = {} if place.is_stepwise else measured_numbers(ops)
         # The cache holds no reference to the partition, so plans are freed as soon as it is.
         self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
+        self._open_axes = {
+            positions[name]: [axis for axis, size in enumerate(shape) if size == -1]
+            for name, shape in inputs.items()
+            if -1 in shape
+        }
+        self._general: GeneralPlans | None = None
 
     def runner(self, values: list[Any]) -> Runner:
         key: tuple[Any, ...] = tuple(map(_TYPE, values))
@@ -66,8 +81,22 @@ class Partition:
             key = (*key, *(self.place.download(values[i]).tobytes() for i in self._deciding))
         cell = self._plans(key)
         if not cell:
-            cell.append(self.place.compile(graph or self.trace(key[: len(values)], values)[0]))
+            types = key[: len(values)]
+            runner = None if graph else self._from_general_plan(types, key[len(values) :], values)
+            cell.append(runner or self.place.compile(graph or self.trace(types, values)[0]))
         return cell[0]
+
+    def _from_general_plan(self, types: Types, read: object, values: list[Any]) -> Runner | None:
+        if not self._open_axes or (planner := self.place._planner) is None:
+            return None
+        self._general = self._general or GeneralPlans(planner, self._open_axes)
+        # A runner keeps `trace`, to word an error. That must keep no feed alive, nor the partition.
+        given = [x if i in self._deciding else None for i, x in enumerate(values)]
+        given, own = (
+            [x if x is None else self.place.duplicate(x) for x in given],
+            weakref.proxy(self),
+        )
+        return self._general.runner(types, read, lambda xs, tape: own.trace(xs, given, tape)[0])
 
     def profile(self, log: list[KernelRun], values: Sequence[Any]) -> list[Any]:
         graph, _ = self.trace([*map(_TYPE, values)], values)
@@ -76,15 +105,23 @@ class Partition:
         return outputs
 
     def trace(
-        self, types: Sequence[tuple[Shape, DType]], values: Sequence[Any]
-    ) -> tuple[Graph, list[bytes]]:
-        """The Graph for these inputs, and the values that its shapes were read from."""
+        self, types: Types, values: Sequence[Any], tape: Tape | None = None
+    ) -> tuple[Graph, list[Any]]:
+        """The Graph for these inputs, and the values that its shapes were read from.
+
+        With a `tape`, the types may hold its symbols.
+        """
         inputs = [placeholder(shape, dtype) for shape, dtype in types]
         tensors = dict(zip(self.inputs, inputs))
         rng_key = tensors.get(RNG_KEY, placeholder((), int64))
-        read: list[bytes] = []
+        read: list[Any] = []
+        deciding = {inputs[i]: self.place.download(values[i]) for i in self._deciding if tape}
+        read_size = tape and SizeReader(tape, deciding)
 
         def reader(x: Tensor) -> Array:
+            if read_size:
+                read.append((value := read_size(x)).item())
+                return value
             value = self._value(x, dict(zip(inputs, values)), ("size", *types, *read))
             read.append(value.tobytes())
             return value
@@ -96,19 +133,26 @@ class Partition:
             attrs = op.attrs
             if SIZES in arguments:
                 attrs = resolved(attrs, [reader(x).item() for x in arguments.pop(SIZES)])
+            read_before = len(read)
             with error_context(op.type, op._origin):
                 results = op._definition.trace(arguments, attrs, effects)
                 _require_built_ranks(op, results)
+            if tape and not is_built_in(op._definition):
+                require_same_trace(op._definition, arguments, attrs, read[read_before:])
             if self.place.is_stepwise:
                 results = {slot: [*map(alias, ys)] for slot, ys in results.items()}
             for slot, names in op.outputs.items():
                 tensors.update(zip(names, results[slot], strict=True))
+            for name in self._measured.get(op, ()):
+                y = tensors[name]
+                tensors[name] = reshape(const(reader(y).item(), y.dtype), y.shape)
             effects.reader = None
             explain = partial(with_context, op_type=op.type, origin=op._origin)
             effects.checks = [replace(check, explain=explain) for check in effects.checks]
             if op in self._on_host:
                 for check in effects.checks:
-                    check.verify(reader(check.failed), reader(check.value))
+                    if failed := reader(check.failed):
+                        check.verify(failed, reader(check.value))
             else:
                 calls.append(Call(op._definition, arguments, results, attrs, effects, op._origin))
         return Graph(inputs, [tensors[x] for x in self.outputs], calls, self.reusable), read

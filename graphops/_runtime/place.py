@@ -78,6 +78,9 @@ def verify(checks: Sequence[Check], values: Sequence[Array]) -> None:
 # Takes the inputs and returns the outputs, as the place's arrays. Each output is C-contiguous and
 # has memory of its own. It raises if a check fails, and then has changed no input.
 Runner: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+# Takes a Graph whose sizes may be symbols. Gives a `functools.partial`, in whose arguments the
+# symbols are replaced for each set of sizes. That makes the Runner, given the Graph's checks.
+Planner: TypeAlias = Callable[[Graph], Callable[[Sequence[Check]], Runner]]
 # Takes one op's inputs and, if it draws random numbers, their key. Gives every output, in memory
 # of its own. Inputs and outputs are the place's arrays, and the key is NumPy's.
 Step: TypeAlias = Callable[[BySlot[Any], Array | None], BySlot[Any]]
@@ -125,6 +128,11 @@ class Place(ABC):
     _draws_its_own = False
     # For reports: the names and versions of libraries that it runs in another process.
     _libraries: Sequence[str] = ()
+
+    @property
+    def _planner(self) -> Planner | None:
+        """The part of `compile` that can be done once for many sizes, if the place has one."""
+        return None
 
     @abstractmethod
     def compile(self, graph: Graph) -> Runner:

@@ -13,6 +13,7 @@ from .._ir.primitives.reductions import (
     shift,
 )
 from .._ir.primitives.scalars import astype, cast, result_type, where
+from .._ir.symbols import as_kind
 from .._ir.tensor import Tensor
 from ._checks import require
 from ._shapes import iota, squeeze
@@ -53,7 +54,7 @@ def all(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     count = 1.0
     for each in axes_of(axis, x.ndim):
-        count *= float(x.shape[each])
+        count *= as_kind(float, x.shape[each])
     return sum(x, axis, keepdims) / count
 
 

@@ -1,5 +1,6 @@
 """Seeded random graphs of primitives: compiled, fused or not, against the NumPy evaluation."""
 
+import dataclasses
 import math
 import random
 
@@ -11,8 +12,12 @@ from graphops import formula as f
 from graphops._ir.autodiff import vjp
 from graphops._ir.effects import Effects, recording
 from graphops._ir.evaluate import evaluate
+from graphops._ir.symbols import symbol
+from graphops._ir.tape import Unrepeatable, taping
 from graphops._ir.tensor import placeholder, topological_order
 from graphops._runtime.place import Graph
+from graphops_codegen.schedule.layout import Buffer
+from graphops_codegen.schedule.plan import make_plan
 
 SIZES = [1, 2, 3, 5, 8, 14, 33]
 
@@ -178,3 +183,41 @@ def test_large_graphs_give_the_same_bits_on_any_number_of_threads(seed, monkeypa
     assert_close(one, evaluate(graph.outputs, graph.inputs))
     for results in others:
         assert [x.tobytes() for x in results] == [x.tobytes() for x in one]
+
+
+class Unfed(RandomGraph):
+    def input(self, shape, below=None):
+        x = placeholder(tuple(shape), f.int64 if below else f.float64)
+        self.inputs[x] = None
+        return x
+
+
+def spelled(x, numbers):
+    """With each buffer numbered where it first appears."""
+    if isinstance(x, Buffer):
+        return numbers.setdefault(x, len(numbers)), x.size, x.dtype
+    if isinstance(x, list | tuple):
+        return [spelled(item, numbers) for item in x]
+    if dataclasses.is_dataclass(x) and not callable(x):
+        return type(x), spelled([*vars(x).values()], numbers)
+    return repr(x)
+
+
+@pytest.mark.parametrize("seed", seeds(12, 400))
+def test_a_plan_for_other_sizes_has_the_steps_of_a_fresh_one(seed):
+    def plan(*shape):
+        graph = Unfed(seed, shape=shape)
+        return make_plan(Graph(list(graph.inputs), graph.outputs))
+
+    rng = random.Random(seed)
+    first = rng.sample([4, 6, 9, 20, 40], rng.randint(1, 3))
+    with taping(first) as tape:
+        replay = tape.replayer(plan(*(symbol(tape, i) for i in range(len(first)))))
+    assert spelled(replay(first), {}) == spelled(plan(*first), {})
+    for _ in range(12):
+        sizes = [rng.choice([n, n + 1, n + 2, 2 * n, 3, 8, *first]) for n in first]
+        try:
+            reused = replay(sizes)
+        except Unrepeatable:
+            continue
+        assert spelled(reused, {}) == spelled(plan(*sizes), {})

@@ -25,13 +25,14 @@ from ..dims import (
     with_size,
 )
 from ..rounding import Format
+from ..symbols import as_kind
 from ..tensor import Args, Primitive, SlicedAxes, Tensor
 from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, reads_floats, sum_error
 from .scalars import astype, copy, result_type
 
 
 def _as_shape(sizes: Sequence[int]) -> Shape:
-    return tuple(size if size is UNKNOWN else operator.index(size) for size in sizes)
+    return tuple(x if type(x) is int or x is UNKNOWN else as_kind(operator.index, x) for x in sizes)
 
 
 class Movement(Primitive):
@@ -288,8 +289,7 @@ def _select(part: object, size: int) -> tuple[int, int, int]:
             raise BadValue("a slice's step cannot be 0")
         if not known(size, part.start, part.stop, part.step):
             return UNKNOWN, 1, UNKNOWN
-        picked = range(size)[part]
-        return picked.start, picked.step if len(picked) > 1 else 1, len(picked)
+        return _sliced(part, size)
     if part is UNKNOWN:
         return UNKNOWN, 1, 1
     if not isinstance(part, int):
@@ -297,6 +297,22 @@ def _select(part: object, size: int) -> tuple[int, int, int]:
     if surely(part >= size) or surely(part < -size):
         raise BadIndex(f"index {part} is out of range for an axis of size {size}")
     return part % size, 1, 1
+
+
+def _sliced(part: slice, size: int) -> tuple[int, int, int]:
+    """As `range(size)[part]`, in arithmetic that a symbol can follow."""
+    step = 1 if part.step is None else as_kind(operator.index, part.step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        bound = as_kind(operator.index, bound)
+        return max(bound + size, low) if bound < 0 else min(bound, high)
+
+    start, stop = map(clamped, (part.start, part.stop), (low, high)[:: 1 if step > 0 else -1])
+    length = max(-((start - stop) // step), 0)
+    return start, step if length > 1 else 1, length
 
 
 Tensor.operators["getitem"] = _getitem

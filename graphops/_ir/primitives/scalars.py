@@ -30,6 +30,7 @@ from ..._dtypes import (
 from ..._errors import BadDType, BadType, BadValue
 from ..dims import UNKNOWN, broadcast_shapes
 from ..rounding import Format, ValueWithError, format_of, total
+from ..symbols import as_kind
 from ..tensor import Args, Leaf, Operand, Tensor
 from .bases import Elementwise, is_exact, is_padded, reads_floats
 
@@ -89,7 +90,7 @@ def const(value: Scalar, dtype: DType) -> Tensor:
         limits = np.iinfo(dtype)
         if not limits.min <= value <= limits.max:
             raise BadValue(f"{value} does not fit in {dtype}")
-        value = int(value)
+        value = as_kind(int, value)
     return Tensor(Const(value), (), (), dtype)
 
 
@@ -371,7 +372,7 @@ def _or_logical(arithmetic: Map, logical: Map, a: Operand, b: Operand) -> Tensor
 
 
 def _raise_to(x: Operand, exponent: Operand) -> Tensor:
-    if isinstance(x, Tensor) and type(exponent) is int and exponent in (2, 3):
+    if isinstance(x, Tensor) and isinstance(exponent, int) and exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
     return pow(x, exponent)
 
