@@ -1,127 +1,118 @@
 """Time graphops beside its peers, each in a process of its own, and check that they agree.
 
-python tools/benchmark                      # every case; needs torch, jax and paddlepaddle
+python tools/benchmark                      # every case; needs the `models` extra, and jax
 python tools/benchmark norm --peers torch   # the cases whose names contain "norm"
+python tools/benchmark --groups library --save times.json
+python tools/benchmark pool --reuse times.json --profile   # runs graphops alone
 """
 
 import argparse
 import json
 import statistics
-import subprocess
 import sys
-import time
+from importlib.util import find_spec
+from pathlib import Path
 
-import numpy as np
+import peak
 from backends import BACKENDS
-from cases import CASES
-
-SAMPLES = 2000
-
-
-def measure(backend_name: str, names: list[str], seconds: float) -> None:
-    """Print one line of JSON for each case."""
-    backend = BACKENDS[backend_name]()
-    for name in names:
-        try:
-            run = backend.prepare(CASES[name])
-            results = [backend.to_numpy(x).astype(np.float64).ravel() for x in run()]
-        except Exception as error:
-            print(json.dumps({"name": name, "error": repr(error)[:120]}), flush=True)
-            continue
-        samples = [x[:: x.size // SAMPLES + 1].tolist() for x in results]
-        del results
-        run()
-        times: list[float] = []
-        deadline = time.perf_counter() + seconds
-        while len(times) < 5 or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            run()
-            times.append(time.perf_counter() - start)
-        record = {"name": name, "seconds": statistics.median(times), "samples": samples}
-        print(json.dumps(record), flush=True)
+from groups import CASES, GROUPS
+from report import report
+from worker import Remote
 
 
-def collect(python: str, backend: str, names: list[str], seconds: float) -> dict[str, dict]:
-    command = [python, __file__, "--worker", backend, "--seconds", str(seconds), *names]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{backend} failed:\n{done.stderr[-2000:]}")
-    records = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
-    return {record["name"]: record for record in records}
+class Workers(dict[str, Remote]):
+    """By backend. Each starts when it is first needed."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+
+    def __missing__(self, backend: str) -> Remote:
+        python = (backend == "paddle" and self._args.paddle_python) or sys.executable
+        return self.setdefault(backend, Remote(python, backend, not self._args.default_malloc))
+
+    def close(self) -> None:
+        while self:
+            self.popitem()[1].close()
 
 
-def middle(rounds: list[dict[str, dict]]) -> dict[str, dict]:
-    """For each case, the record of the round with the median time."""
-    records = {name: [each[name] for each in rounds] for name in rounds[0]}
-    return {
-        name: sorted(each, key=lambda x: x.get("seconds", 0))[len(each) // 2]
-        for name, each in records.items()
-    }
+def peers_of(name: str, args: argparse.Namespace) -> list[str]:
+    if args.peers is not None:
+        return args.peers
+    group, has_paddle = GROUPS[CASES[name].group], args.paddle_python or find_spec("paddle")
+    return [peer for peer in group.rivals + group.others if peer != "paddle" or has_paddle]
 
 
-def agree(ours: list[list[float]], theirs: list[list[float]], dtype: str) -> bool:
-    """Loose: the peers round half types after every step. The tests judge accuracy."""
-    tolerance = 1e-4 if dtype == "float32" else 3e-2
-    return len(ours) == len(theirs) and all(
-        np.allclose(a, b, rtol=0, atol=tolerance * np.abs(a).max()) for a, b in zip(ours, theirs)
-    )
+def measure(name: str, backends: list[str], workers: Workers, args: argparse.Namespace) -> dict:
+    if CASES[name].group == "training":
+        # Memory that an earlier case left free would hide this one's.
+        workers.close()
+    records = {backend: workers[backend]("prepare", name) for backend in backends}
+    times = {backend: [] for backend in backends if "error" not in records[backend]}
+    # In turns, so that a slow spell of the machine falls on every framework alike.
+    for backend in [*times] * args.rounds:
+        times[backend] += workers[backend]("time", args.seconds)
+    for backend in filter(times.get, times):
+        records[backend]["seconds"] = statistics.median(times[backend])
+    if args.profile and "graphops" in times:
+        print(f"{name}\n{workers['graphops']('profile')}\n")
+    return records
 
 
-def report(names: list[str], peers: list[str], found: dict[str, dict[str, dict]]) -> bool:
-    """Print a Markdown table of milliseconds. Returns whether all results agree."""
-    print(f"| Case | {' | '.join(found)} | Speed-up |\n|---|{'--:|' * (len(found) + 1)}")
-    speedups, notes, agreed = [], [], True
-    for name in names:
-        records = {backend: found[backend].get(name, {}) for backend in found}
-        times = {backend: x["seconds"] for backend, x in records.items() if "seconds" in x}
-        notes += [
-            f"{backend}, {name}: {x['error']}" for backend, x in records.items() if "error" in x
-        ]
-        rivals = [peer for peer in peers if peer in times]
-        if "graphops" not in times:
-            agreed = False
-            continue
-        for peer in rivals:
-            if not agree(
-                records["graphops"]["samples"], records[peer]["samples"], CASES[name].dtype
-            ):
-                notes.append(f"{peer}, {name}: the results differ")
-                agreed = False
-        speedup = min((times[peer] for peer in rivals), default=np.nan) / times["graphops"]
-        speedups += [speedup] * (CASES[name].group == "ops")
-        cells = [f"{times[backend] * 1e3:.3g}" if backend in times else "-" for backend in found]
-        print(f"| {name} | {' | '.join(cells)} | {speedup:.2f} |")
-    if speedups and peers:
-        print(f"\nGeometric mean over the ops: {statistics.geometric_mean(speedups):.2f}")
-    print(*notes, sep="\n")
-    return agreed
+def arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    add = parser.add_argument
+    add("cases", nargs="*", help="parts of the names of the cases to run")
+    add("--groups", nargs="+", choices=GROUPS, default=[*GROUPS])
+    add("--skip", nargs="+", default=[], help="parts of the names of cases to leave out")
+    add("--peers", nargs="*", choices=[*BACKENDS][1:], help="by default, each group's own")
+    add("--seconds", type=float, default=0.08, help="the least time of a turn")
+    add("--rounds", type=int, default=3, help="turns at each case; 0 compiles and checks")
+    add("--default-malloc", action="store_true", help="let malloc return its pages")
+    add("--save", type=Path, metavar="FILE", help="add the results to this JSON file")
+    add("--reuse", type=Path, metavar="FILE", help="take the peers' results and the peaks from it")
+    add("--show", type=Path, metavar="FILE", help="print its table, and run nothing")
+    add("--profile", action="store_true", help="print graphops' kernels for each case")
+    add("--paddle-python", help="a Python that has Paddle")
+    return parser
+
+
+def load(path: Path | None) -> dict:
+    return json.loads(path.read_text()) if path else {"peak": None, "cases": {}}
 
 
 def main() -> None:
-    everyone = ["torch", "torch.compile", "jax", "paddle"]
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help="parts of the names of the cases to run")
-    parser.add_argument("--peers", nargs="*", choices=everyone, default=everyone)
-    parser.add_argument("--seconds", type=float, default=0.5, help="time to spend on each case")
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each framework")
-    parser.add_argument("--paddle-python", default=sys.executable, help="a Python that has Paddle")
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser = arguments()
     args = parser.parse_args()
-    if args.worker:
-        return measure(args.worker, args.cases, args.seconds)
-
-    names = [name for name in CASES if any(part in name for part in args.cases or [""])]
+    names = [
+        name
+        for name, case in CASES.items()
+        if case.group in args.groups
+        and any(part in name for part in args.cases or [""])
+        and not any(part in name for part in args.skip)
+    ]
     if not names:
         parser.error(f"no case matches; the cases are: {'; '.join(CASES)}")
-    # In turns, so that a slow spell of the machine falls on every framework alike.
-    rounds = {backend: [] for backend in ["graphops", *args.peers, *["copy"] * bool(args.peers)]}
-    for backend in [*rounds] * args.rounds:
-        print(f"timing {backend}", file=sys.stderr)
-        python = args.paddle_python if backend == "paddle" else sys.executable
-        chosen = [name for name in names if backend != "copy" or CASES[name].traffic]
-        rounds[backend].append(collect(python, backend, chosen, args.seconds))
-    found = {backend: middle(each) for backend, each in rounds.items()}
-    sys.exit(not report(names, args.peers, found))
+    for path in filter(None, (args.reuse, args.show)):
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
+    saved = load(args.show or args.reuse)
+    limits, known = saved["peak"] or peak.measure(), saved["cases"]
+    if args.show:
+        sys.exit(not report({name: known[name] for name in names if name in known}, limits))
+
+    found, workers = {}, Workers(args)
+    kept = load(args.save if args.save and args.save.exists() else None)["cases"]
+    for name in names:
+        if sys.stderr.isatty():
+            print(f"timing {name}", file=sys.stderr)
+        peers = peers_of(name, args)
+        reused = {p: x for p, x in known.get(name, {}).items() if p in peers and "seconds" in x}
+        backends = ["graphops", *(peer for peer in peers if peer not in reused)]
+        found[name] = measure(name, backends, workers, args) | reused
+    workers.close()
+    if args.save:
+        args.save.write_text(json.dumps({"peak": limits, "cases": kept | found}))
+    sys.exit(not report(found, limits))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,21 @@
 graphops is timed through `Executor.run`, NumPy in and out. The peers keep their native tensors.
 """
 
+import os
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
+import published
 
 
-def with_gradients(grad, function, inputs):
-    results = function(*inputs[:-1])
-    return [*results, *grad(results, inputs[:-1], inputs[-1:])]
+def is_float(array):
+    return array.dtype.kind == "f"
+
+
+def with_gradients(grad, function, inputs, sources, upstream):
+    results = function(*inputs)
+    return [*results, *grad(results, sources, [upstream])]
 
 
 class Graphops:
@@ -23,8 +32,32 @@ class Graphops:
         self.any = lambda x: ops.any(x, reduce_all=True)
         self.layer_norm = lambda x, *p: ops.layer_norm(x, *p, begin_norm_axis=x.ndim - 1)[0]
         self.reshape = lambda x, shape: ops.reshape(x, shape=shape)
-        self.conv = lambda x, w: ops.conv2d(x, w, paddings=[1, 1])
-        self.max_pool = lambda x: ops.pool2d(x, pooling_type="max", ksize=[2], strides=[2])
+        self.conv = lambda x, w, stride=1: ops.conv2d(
+            x, w, strides=[stride] * 2, paddings=[w.shape[-1] // 2] * 2
+        )
+        self.max_pool = lambda x, size=2: ops.pool2d(
+            x, pooling_type="max", ksize=[size], strides=[2], paddings=[size % 2] * 2
+        )
+        self.global_average = lambda x: ops.reduce_mean(x, dim=[2, 3])
+        self.batch_norm = lambda x, scale, shift: ops.batch_norm(x, scale, shift, shift, scale)[0]
+        self.either = lambda ours, theirs, *xs: ours(ops, *xs)
+
+    def model(self, name):
+        import graphops.onnx
+
+        model = graphops.onnx.import_model(published.onnx_file(name))
+
+        def run(*xs):
+            self.last = model.program, dict(zip(model.inputs, xs)), model.outputs, model.scope
+            return model.run(xs)
+
+        return run
+
+    def profile(self):
+        """Of the Program that ran last."""
+        executor, (*arguments, scope) = self.go.Executor(), self.last
+        profiles = [executor.profile(*arguments, scope=scope) for _ in range(5)]
+        return str(profiles[-1])
 
     def attention(self, *qkv):
         def swap(x):
@@ -48,31 +81,48 @@ class Graphops:
         return [self.go.ops.adam(p, g, self._stored(1e-3), *state, out=(p, *state))[0]]
 
     def prepare(self, case):
-        go, arrays = self.go, case.inputs()
+        go, feed = self.go, {}
         program, self.scope = go.Program(), go.Scope()
-        feed = {f"x{i}": x.astype(case.dtype) for i, x in enumerate(arrays[case.state :])}
+
+        def fed(x):
+            name = f"x{len(feed)}"
+            feed[name] = x.astype(case.dtype) if is_float(x) else x
+            return go.data(name, x.shape, feed[name].dtype)
+
         with go.program_guard(program):
-            state = [*map(self._stored, arrays[: case.state])]
-            inputs = state + [go.data(name, x.shape, x.dtype) for name, x in feed.items()]
-            results = case.function(self, *inputs[: len(inputs) - case.gradient])
+            inputs = [
+                self._stored(x) if i < case.state or (each.weight and not case.gradient) else fed(x)
+                for i, (each, x) in enumerate(zip(case.inputs, case.arrays()))
+            ]
+            results = case.function(self, *inputs)
             if case.gradient:
-                results += go.gradients(results, inputs[:-1], inputs[-1:])
+                upstream = fed(case.upstream(results[0].shape))
+                results += go.gradients(results, case.sources(inputs), [upstream])
+        state = inputs[: case.state]
         executor, fetch_list = go.Executor(go.CPUPlace()), [] if state else results
+        self.last = program, feed, fetch_list, self.scope
         return lambda: executor.run(program, feed, fetch_list, scope=self.scope) or state
+
+    def from_numpy(self, x):
+        return x
 
     def to_numpy(self, x):
         return x if isinstance(x, np.ndarray) else self.scope[x.name]
 
 
-class Copy:
-    """The floor for a streaming case: its inputs and results cross the memory bus once."""
+class OnnxRuntime:
+    """For the models alone."""
 
-    def prepare(self, case):
-        import torch
+    from_numpy = to_numpy = staticmethod(np.asarray)
 
-        half = torch.ones(case.traffic // 2, dtype=torch.uint8)
-        target = torch.empty_like(half)
-        return lambda: (target.copy_(half), [])[1]
+    def model(self, name):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        session = onnxruntime.InferenceSession(published.onnx_file(name), options)
+        names = [x.name for x in session.get_inputs()]
+        return lambda *xs: session.run(None, dict(zip(names, xs)))
 
 
 class Torch:
@@ -87,9 +137,26 @@ class Torch:
         self.softmax = lambda x: F.softmax(x, -1)
         self.norm = lambda x, axis: x / torch.sqrt((x * x).sum(axis, keepdim=True) + 1e-10)
         self.layer_norm = lambda x, *p: F.layer_norm(x, x.shape[-1:], *p)
-        self.conv = lambda x, w: F.conv2d(x, w, padding=1)
-        self.max_pool = lambda x: F.max_pool2d(x, 2)
+        self.conv = lambda x, w, stride=1: F.conv2d(x, w, None, stride, w.shape[-1] // 2)
+        self.max_pool = lambda x, size=2: F.max_pool2d(x, size, 2, size % 2)
+        self.global_average = lambda x: x.mean((2, 3))
+        self.batch_norm = lambda x, *p: F.batch_norm(x, None, None, *p, training=True)
+        self.from_numpy = torch.from_numpy
+        functions = SimpleNamespace(**vars(torch) | vars(F))
+        self.either = lambda ours, theirs, *xs: theirs(functions, *xs)
         self.optimizer = self.loss = None
+
+    def model(self, name):
+        return self.torch.inference_mode()(self.compiled(published.module(name)))
+
+    def count_flops(self, run):
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        from torch.utils.flop_counter import FlopCounterMode
+
+        # The counter does not know the CPU's fused attention.
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            run()
+        return counter.get_total_flops()
 
     def compiled(self, function):
         return function
@@ -113,8 +180,15 @@ class Torch:
 
     def prepare(self, case):
         torch, self.optimizer, self.loss = self.torch, None, None
-        inputs = [torch.from_numpy(x).to(getattr(torch, case.dtype)) for x in case.inputs()]
-        for x in inputs[:-1] if case.gradient else inputs[: case.state]:
+
+        def tensor(x):
+            y = torch.from_numpy(x).to(getattr(torch, case.dtype) if is_float(x) else None)
+            # In PyTorch's own memory, which is aligned.
+            return y.clone()
+
+        inputs = [*map(tensor, case.arrays())]
+        sources = case.sources(inputs) if case.gradient else inputs[: case.state]
+        for x in sources:
             x.requires_grad_()
 
         def function(*xs):
@@ -123,13 +197,16 @@ class Torch:
         function = function if case.state else self.compiled(function)
         if not case.gradient:
             return lambda: function(*inputs)
-        return lambda: with_gradients(torch.autograd.grad, function, inputs)
+        upstream = tensor(case.upstream(function(*inputs)[0].shape))
+        return lambda: with_gradients(torch.autograd.grad, function, inputs, sources, upstream)
 
     def to_numpy(self, x):
-        return x.detach().float().numpy()
+        return x.detach().to(self.torch.promote_types(x.dtype, self.torch.float32)).numpy()
 
 
 class TorchCompile(Torch):
+    count_flops = None
+
     def compiled(self, function):
         self.torch.compiler.reset()
         return self.torch.compile(function, dynamic=False)
@@ -170,8 +247,11 @@ class Jax:
 
     def prepare(self, case):
         jax, jnp = self.jax, self.jnp
-        inputs = [jnp.asarray(x, case.dtype) for x in case.inputs()]
-        if case.state and case.group != "training":
+        inputs = [jnp.asarray(x, case.dtype if is_float(x) else None) for x in case.arrays()]
+        if case.gradient:
+            [like] = jax.eval_shape(lambda *xs: case.function(self, *xs), *inputs)
+            inputs.append(jnp.asarray(case.upstream(like.shape), case.dtype))
+        if case.state and case.group == "ops":
             p = inputs[0]
             inputs[0] = p, jnp.zeros_like(p), jnp.zeros_like(p), jnp.zeros(())
 
@@ -228,15 +308,21 @@ class Paddle:
 
     def prepare(self, case):
         paddle, self.optimizer = self.paddle, None
-        inputs = [paddle.to_tensor(x).astype(case.dtype) for x in case.inputs()]
+
+        def tensor(x):
+            return paddle.to_tensor(x).astype(case.dtype) if is_float(x) else paddle.to_tensor(x)
+
+        inputs = [*map(tensor, case.arrays())]
         for i, x in enumerate(inputs[: case.state]):
             inputs[i] = paddle.create_parameter(x.shape, x.dtype)
             inputs[i].set_value(x)
+        function = partial(case.function, self)
         if not case.gradient:
-            return lambda: case.function(self, *inputs)
-        for x in inputs[:-1]:
+            return lambda: function(*inputs)
+        for x in inputs:
             x.stop_gradient = False
-        return lambda: with_gradients(paddle.grad, lambda *xs: case.function(self, *xs), inputs)
+        upstream = tensor(case.upstream(function(*inputs)[0].shape))
+        return lambda: with_gradients(paddle.grad, function, inputs, inputs, upstream)
 
     def to_numpy(self, x):
         return x.astype("float32").numpy()
@@ -248,5 +334,5 @@ BACKENDS = {
     "torch.compile": TorchCompile,
     "jax": Jax,
     "paddle": Paddle,
-    "copy": Copy,
+    "onnxruntime": OnnxRuntime,
 }

@@ -1,40 +1,11 @@
-"""The cases. Each is written once, against functions that every backend supplies."""
+"""Large maps and reductions, and training steps, against functions that every backend supplies."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Case:
-    """`function(backend, *inputs)` returns a list of results.
-
-    With `gradient`, the last input is an upstream gradient, and the gradients of the others follow
-    the results. With `state`, the leading results replace that many inputs, as with parameters.
-    `traffic` is the bytes read and written by a case that only streams memory.
-    """
-
-    function: Callable[..., list[Any]]
-    shapes: list[Shape]
-    dtype: str = "float32"
-    group: str = "ops"
-    gradient: bool = False
-    state: int = 0
-    traffic: int = 0
-    scale: float = 1.0
-
-    def inputs(self) -> list[np.ndarray[Any, Any]]:
-        """float32 or bool; each backend casts them."""
-        if self.dtype == "bool":
-            return [np.full(shape, False) for shape in self.shapes]
-        rng = np.random.default_rng(0)
-        return [rng.standard_normal(shape, np.float32) * self.scale for shape in self.shapes]
+from case import Case, Input, Shape
 
 
 def norm(b: Any, x: Any, axis: int) -> list[Any]:
@@ -62,7 +33,38 @@ def transformer(b: Any, p: list[Any], x: Any) -> Any:
     return x + b.gelu(b.layer_norm(x, scale2, shift2) @ up + up_bias) @ down + down_bias
 
 
-def training(model: Callable[..., Any], parameters: list[Shape], x: Shape, y: Shape) -> Case:
+def _residual_blocks() -> Iterator[tuple[int, int, int]]:
+    """The channels in and out, and the stride."""
+    for width in (64, 128, 256, 512):
+        yield (width, width, 1) if width == 64 else (width // 2, width, 2)
+        yield width, width, 1
+
+
+def resnet18_parameters() -> list[Shape]:
+    filters = [(64, 3, 7, 7)]
+    for before, width, stride in _residual_blocks():
+        filters += [(width, before, 1, 1)] * (stride > 1)
+        filters += [(width, before, 3, 3), (width, width, 3, 3)]
+    return [*(x for shape in filters for x in (shape, shape[:1], shape[:1])), (512, 1000), (1000,)]
+
+
+def resnet18(b: Any, p: list[Any], x: Any) -> Any:
+    layers = zip(p[::3], p[1::3], p[2::3])
+
+    def layer(x: Any, stride: int) -> Any:
+        weight, scale, shift = next(layers)
+        return b.batch_norm(b.conv(x, weight, stride), scale + 1, shift)
+
+    x = b.max_pool(b.relu(layer(x, 2)), 3)
+    for _, _, stride in _residual_blocks():
+        shortcut = layer(x, stride) if stride > 1 else x
+        x = b.relu(layer(b.relu(layer(x, stride)), 1) + shortcut)
+    return b.global_average(x) @ p[-2] + p[-1]
+
+
+def training(
+    model: Callable[..., Any], parameters: list[Shape], x: Shape, y: Shape, group: str
+) -> Case:
     """One step of SGD on a squared error."""
 
     def step(b: Any, *inputs: Any) -> list[Any]:
@@ -74,7 +76,7 @@ def training(model: Callable[..., Any], parameters: list[Shape], x: Shape, y: Sh
 
         return b.sgd(loss, p, 0.01)
 
-    return Case(step, [*parameters, x, y], group="training", state=len(parameters), scale=0.1)
+    return Case(step, [*parameters, x, y], group=group, state=len(parameters), scale=0.1)
 
 
 def _cases() -> dict[str, Case]:
@@ -82,24 +84,22 @@ def _cases() -> dict[str, Case]:
     for shape, axis in (((128, 1024, 14, 14), 2), ((2048, 2048), 1)):
         for dtype in ("float32", "bfloat16"):
             name, function = f"{list(shape)} {dtype}", partial(norm, axis=axis)
-            size = math.prod(shape) * (4 if dtype == "float32" else 2)
-            cases[f"norm {name}"] = Case(function, [shape], dtype, traffic=2 * size)
-            cases[f"norm_grad {name}"] = Case(
-                function, [shape] * 2, dtype, gradient=True, traffic=4 * size
-            )
+            cases[f"norm {name}"] = Case(function, [shape], dtype)
+            cases[f"norm_grad {name}"] = Case(function, [shape], dtype, gradient=True)
     for dtype in ("float32", "float16"):
         cases[f"tanh {dtype}"] = Case(lambda b, x: [b.tanh(x)], [(64, 448, 448)], dtype)
     sizes = np.random.default_rng(0).integers(1, 101, (50, 2)).tolist()
     rows, row = (4096, 1024), (1024,)
+    falsehoods = Input((128, 32, 8, 1024), lambda x: np.full(x.shape, False))
     cases |= {
-        "addr": Case(lambda b, *xs: [b.addr(*xs)], [(4096, 4096), (4096,), (4096,)], traffic=2**27),
-        "any": Case(lambda b, x: [b.any(x)], [(128, 32, 8, 1024)], "bool", traffic=2**25),
+        "addr": Case(lambda b, *xs: [b.addr(*xs)], [(4096, 4096), (4096,), (4096,)]),
+        "any": Case(lambda b, x: [b.any(x)], [falsehoods]),
         "foreach_norm": Case(lambda b, *xs: b.foreach_norm(list(xs)), [*map(tuple, sizes)]),
         "softmax": Case(lambda b, x: [b.softmax(x)], [rows]),
-        "softmax_grad": Case(lambda b, x: [b.softmax(x)], [rows, rows], gradient=True),
-        "layer_norm": Case(lambda b, *xs: [b.layer_norm(*xs)], [rows, row, row], traffic=2**25),
+        "softmax_grad": Case(lambda b, x: [b.softmax(x)], [rows], gradient=True),
+        "layer_norm": Case(lambda b, *xs: [b.layer_norm(*xs)], [rows, row, row]),
         "layer_norm_grad": Case(
-            lambda b, *xs: [b.layer_norm(*xs)], [rows, row, row, rows], gradient=True
+            lambda b, *xs: [b.layer_norm(*xs)], [rows, row, row], gradient=True
         ),
         "bias_gelu": Case(lambda b, x, bias: [b.gelu(x + bias)], [rows, row]),
         "adam": Case(lambda b, *xs: b.adam(*xs), [(10_000_000,)] * 2, state=1, traffic=28 * 10**7),
@@ -107,12 +107,15 @@ def _cases() -> dict[str, Case]:
     layers = [(784, 512), (512,), (512, 256), (256,), (256, 10), (10,)]
     filters = [(16, 1, 3, 3), (16, 1, 1), (32, 16, 3, 3), (32, 1, 1), (128, 10), (10,)]
     w, d = (256, 256), (256,)
-    block = [d, d, w, w, w, w, d, d, (256, 1024), (1024,), (1024, 256), d]
+    block, tokens = [d, d, w, w, w, w, d, d, (256, 1024), (1024,), (1024, 256), d], (8, 128, 256)
     return cases | {
-        "train mlp": training(mlp, layers, (128, 784), (128, 10)),
-        "train cnn": training(cnn, filters, (64, 1, 8, 8), (64, 10)),
-        "train transformer": training(transformer, block, (8, 128, 256), (8, 128, 256)),
-        "small norm": Case(partial(norm, axis=1), [(2, 3, 4, 5)], group="latency"),
+        "train transformer": training(transformer, block, tokens, tokens, "training"),
+        "train ResNet-18": training(
+            resnet18, resnet18_parameters(), (8, 3, 224, 224), (8, 1000), "training"
+        ),
+        "train mlp": training(mlp, layers, (128, 784), (128, 10), "small"),
+        "train cnn": training(cnn, filters, (64, 1, 8, 8), (64, 10), "small"),
+        "small norm": Case(partial(norm, axis=1), [(2, 3, 4, 5)], group="small"),
     }
 
 

@@ -9,8 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
+import published
+from models import sentences
 
 
 def peak_megabytes() -> float:
@@ -42,6 +45,30 @@ def first_run_of_torch_compile():
     cold = timed(lambda: torch.compile(lambda x: x / ((x * x).sum(1, True) + 1e-10).sqrt())(x))
     later = timed(lambda: torch.compile(lambda x: x.softmax(1))(x))
     return f"{cold:.2f} s for the first op, {later:.2f} s for a second"
+
+
+def minilm_first_result():
+    """The imports count, and starting Python does not."""
+    path = published.onnx_file("minilm")
+
+    def first_result():
+        import graphops.onnx
+
+        graphops.onnx.import_model(path).run(sentences(1, 16))
+
+    cache = "warm" if os.listdir(os.environ["GRAPHOPS_CACHE"]) else "cold"
+    return f"{timed(first_result):.2f} s from the file, with a {cache} cache"
+
+
+def minilm_new_length():
+    import graphops.onnx
+
+    model, extras = graphops.onnx.import_model(published.onnx_file("minilm")), []
+    model.run(sentences(1, 16))
+    for length in np.random.default_rng(0).permutation(range(17, 129))[:24]:
+        run = partial(model.run, sentences(1, length))
+        extras.append(1e3 * (timed(run) - timed(run, 2)))
+    return f"{np.median(extras):.1f} ms beyond the run itself, and {max(extras):.1f} ms at worst"
 
 
 def peak_memory():
@@ -97,6 +124,8 @@ MEASURES = {
     for measure in (
         first_run,
         first_run_of_torch_compile,
+        minilm_first_result,
+        minilm_new_length,
         peak_memory,
         changing_batches,
         ten_times_the_elements,
@@ -112,4 +141,6 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder:
                 caches = dict.fromkeys(["GRAPHOPS_CACHE", "TORCHINDUCTOR_CACHE_DIR"], folder)
                 command = [sys.executable, __file__, "--worker", name]
-                subprocess.run(command, env=os.environ | caches, check=True)
+                # The second process finds the cache that the first has filled.
+                for _ in range(2 if name == "minilm_first_result" else 1):
+                    subprocess.run(command, env=os.environ | caches, check=True)
