@@ -3,7 +3,7 @@
 from typing import Any as _Any
 
 from ._declare.registry import all_ops as _all_ops
-from ._declare.registry import installed_ops as _installed_ops
+from ._declare.registry import find_by_name as _find_by_name
 from ._errors import BadValue as _BadValue
 from ._errors import unknown_name as _unknown_name
 from ._program.builder import Builder as _Builder
@@ -16,9 +16,7 @@ class _NoSuchOp(_BadValue, AttributeError):
 def __getattr__(name: str) -> _Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    ops = _all_ops()
-    by_name = {op.name: op for op in (*_installed_ops().values(), *ops.values())}
-    definition = by_name.get(name) or ops.get(name)
+    definition = _find_by_name(name)
     if definition is None:
         raise _NoSuchOp(*_unknown_name("op", name, __dir__()).args)
     return _Builder(definition)

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from functools import lru_cache
 from importlib.metadata import entry_points
 
 from .._errors import BadValue, unknown_name
@@ -71,6 +72,17 @@ def find_op(type: str) -> OpDef:
                 raise BadValue(f"unknown op {type!r}; ops.{name} adds the type {other.type!r}")
         raise unknown_name("op", type, _declared)
     return opdef
+
+
+def find_by_name(name: str) -> OpDef | None:
+    """By the name of its builder, or else by its type."""
+    _load_installed()
+    return _by_name(tuple(_declared.values())).get(name) or _declared.get(name)
+
+
+@lru_cache(1)
+def _by_name(declared: tuple[OpDef, ...]) -> dict[str, OpDef]:
+    return {op.name: op for op in (*_installed.values(), *sorted(declared, key=lambda x: x.type))}
 
 
 def _find_in(ops: dict[str, OpDef], type: str) -> OpDef | None:

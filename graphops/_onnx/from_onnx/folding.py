@@ -47,6 +47,7 @@ class Folder:
         self._values: dict[Variable, Array] = {}
         self._writers: dict[Variable, Operator] = {}
         self._seen: set[Operator] = set()
+        self._results: dict[object, list[Array]] = {}
         # Short parameters. One is no longer trained once its value has been asked for.
         self.offered: dict[Variable, Callable[[], Array]] = {}
 
@@ -55,6 +56,11 @@ class Folder:
         self._follow(x.block)  # type: ignore[arg-type]
         value = self._held(x)
         return None if value is None or value.dtype == object else value
+
+    def is_literal(self, x: Variable) -> bool:
+        """Whether it is one number, which an op makes from its attributes."""
+        self._follow(x.block)  # type: ignore[arg-type]
+        return x.ndim == 0 and x in self._writers and self._writers[x].type == "fill_constant"
 
     def entries(self, x: Variable) -> list[Any]:
         """A number or an Unknown for each element, of which there is a fixed count."""
@@ -109,7 +115,7 @@ class Folder:
             sizes = [Unknown(x, i, is_size=True) if n < 0 else n for i, n in enumerate(x.shape)]
             return [_settled(_objects(sizes, [x.ndim]), outputs[0])]
         if not any(map(_is_partial, held)):
-            return _evaluated(op, inputs, held)
+            return self._evaluated(op, inputs, held)
         if all(x is None for x in held) or not all(map(_has_few_entries, inputs + outputs)):
             return []
         if op.type == "cast" and {inputs[0].dtype, outputs[0].dtype} <= {*INDICES}:
@@ -132,7 +138,7 @@ class Folder:
                 return []
             else:
                 arguments.append(self._held(x))
-        moved = zip(_evaluated(op, inputs, arguments), outputs)
+        moved = zip(self._evaluated(op, inputs, arguments), outputs)
         return [_settled(_objects([pool[i] for i in at.flat], at.shape), y) for at, y in moved]
 
     def _mapped(self, op: Operator, inputs: list[Variable], y: Variable) -> list[Array]:
@@ -144,8 +150,22 @@ class Folder:
             is_unknown |= mask
         return [
             np.where(is_unknown, self._partial(y), result.astype(object))
-            for result in _evaluated(op, inputs, arguments)
+            for result in self._evaluated(op, inputs, arguments)
         ]
+
+    def _evaluated(self, op: Operator, inputs: list[Variable], arrays: list[Any]) -> list[Array]:
+        """A model's layers repeat the same few calls."""
+        if any(x.size > SHORT for x in arrays):
+            return []
+        slots = [(slot, len(names)) for slot, names in op.inputs.items()]
+        key = (
+            op._definition,
+            repr((op.attrs, slots)),
+            *((x.dtype, x.shape, x.tobytes()) for x in arrays),
+        )
+        if key not in self._results:
+            self._results[key] = _evaluated(op, inputs, arrays)
+        return self._results[key]
 
 
 def _evaluated(op: Operator, inputs: list[Variable], arrays: Sequence[Any]) -> list[Array]:

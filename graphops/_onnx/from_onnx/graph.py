@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import onnx
@@ -148,7 +148,7 @@ class Importer:
 
     def _simplest(self, y: Any, name: str) -> Any:
         """A result that is known becomes a constant, so that no place has to compute it."""
-        if not isinstance(y, Variable) or y._declared:
+        if not isinstance(y, Variable) or y._declared or self.folder.is_literal(y):
             return y
         require_room(f"output {name!r}", [1 if n < 0 else n for n in y.shape], y.dtype)
         value = self.folder.value(y)
@@ -193,6 +193,7 @@ def _plain(attribute: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
+@lru_cache(256)
 def _defaults(schema: Any) -> dict[str, Any]:
     declared = schema.attributes.items() if schema else ()
     return {name: default for name, x in declared if (default := x.default_value).type}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import onnx
@@ -114,6 +115,10 @@ def opsets_of(model: Any) -> dict[str, int]:
 
 
 def schema_of(node: Any, opsets: Mapping[str, int]) -> Any:
-    version = min(opsets.get(node.domain, 0), 2**31 - 1)
-    has_schema = version > 0 and onnx.defs.has(node.op_type, version, node.domain)
-    return onnx.defs.get_schema(node.op_type, version, node.domain) if has_schema else None
+    return _schema(node.op_type, min(opsets.get(node.domain, 0), 2**31 - 1), node.domain)
+
+
+@lru_cache(256)
+def _schema(op_type: str, version: int, domain: str) -> Any:
+    has_schema = version > 0 and onnx.defs.has(op_type, version, domain)
+    return onnx.defs.get_schema(op_type, version, domain) if has_schema else None
