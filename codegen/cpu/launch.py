@@ -1,7 +1,7 @@
 """A kernel with its run-time arguments, laid out as `walk.c.j2` reads them."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -13,6 +13,13 @@ from ..schedule.layout import Axis, Buffer, Operand, ceil_div
 SLICE_WORK = 1 << 16
 # A thread does this much in a tenth of a second or so.
 PIECE_WORK = 1 << 29
+
+
+@dataclass(eq=False)
+class Slot(Buffer):
+    """A callee's buffer: an entry in the table that its caller passes, and a byte offset."""
+
+    location: tuple[int, int] = field(kw_only=True)
 
 
 @dataclass
@@ -30,6 +37,11 @@ class Launch:
     scalars: Sequence[Scalar] = field(default_factory=list)
     phases: int = 1
     scratch_bytes: int = 0
+    callees: Sequence["Launch"] = ()
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source, *(source for callee in self.callees for source in callee.sources)]
 
     def pieces(self, threads: int) -> Iterator[tuple[int, ...]]:
         """The last words of each `Launch` of `runtime.c`. A run can be stopped between them."""
@@ -39,24 +51,33 @@ class Launch:
             slices = max(min(tasks, self.work * tasks // self.tasks // SLICE_WORK), 1)
             yield tasks, slices, phase, self.scratch_bytes, first
 
-    def arguments(self, locate: Callable[[Buffer], tuple[int, int]]) -> list[int]:
+    def arguments(
+        self, locate: Callable[[Buffer], tuple[int, int]], addresses: Mapping[str, int]
+    ) -> list[int]:
         """The words of `Arguments`. `locate` gives a buffer's array, and its byte offset there."""
         body: list[int] = []
         for (buffer, offset), lane, step in zip(self.operands, self.lanes, self.steps, strict=True):
             if buffer is None:
                 body += [0, offset, lane, step]
             else:
-                array, start = locate(buffer)
+                array, start = buffer.location if isinstance(buffer, Slot) else locate(buffer)
                 body += [array, start + offset * buffer.dtype.itemsize, lane, step]
-        header_words = 11
+        header_words = 12
         starts = [header_words + len(body)]
         body += [_bits(x) if isinstance(x, float) else x for x in self.scalars]
+        starts.append(header_words + len(body))
+        table = len(body)
+        body += [0] * len(self.callees)
+        for i, callee in enumerate(self.callees):
+            body[table + i] = header_words + len(body)
+            body += [addresses[callee.source], callee.tasks, callee.phases]
+            body += callee.arguments(locate, addresses)
         for walk in self.walks:
             starts.append(header_words + len(body))
             for extent, strides in reversed(walk):
                 body += [extent, *strides] if extent > 1 else []
             body.append(0)
-        return [*_filled(self.sizes, 6), *_filled(starts, 5), *body]
+        return [*_filled(self.sizes, 6), *_filled(starts, 6), *body]
 
 
 def _bits(x: float) -> int:

@@ -75,6 +75,17 @@ def _map(loop: Loop) -> Launch:
         collides = any(stride and stride % 512 == 0 for stride in lanes.axis.strides)
         width = STRIDED_TILE // 2 if collides else STRIDED_TILE
         lanes = lanes._replace(inner=[outer.pop(crossing[-1])], outer=outer, width=width)
+    return _map_along(loop, lanes)
+
+
+def launch_epilogue(loop: Loop, outer: int, width: int) -> Launch:
+    """A map whose tasks go by its first `outer` axes, then tiles of its last, then the rest."""
+    lanes = _last_axis(loop.kept, ROW_BLOCK, width)
+    return _map_along(loop, lanes._replace(outer=loop.kept[:outer], inner=loop.kept[outer:-1]))
+
+
+def _map_along(loop: Loop, lanes: _Lanes) -> Launch:
+    count = len(loop.operands)
     form = Form(loop.body, loop.dtypes, loop.per_element, lanes.classes, (0,) * count, lanes.tile)
     walk = lanes.walk()
     return Launch(

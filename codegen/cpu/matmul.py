@@ -6,84 +6,238 @@ same order, however the result is cut into tasks.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from graphops.formula import DType
 
-from ..c_expr import TYPES, cast
+from ..c_expr import TYPES
 from ..rendering import reindented, render
-from ..schedule.layout import Axis, ceil_div, merged, volume
-from ..schedule.steps import MatMul
-from .launch import Launch
+from ..schedule.epilogues import as_fused
+from ..schedule.layout import (
+    Axis,
+    Buffer,
+    Operand,
+    by_stride,
+    ceil_div,
+    contiguous,
+    merged,
+    selected,
+    volume,
+)
+from ..schedule.steps import FusedMatMul, Loop, MatMul, cost
+from .launch import Launch, Slot
+from .loop import launch_epilogue
+from .machine import Machine
+from .packing import Matrix, launch_pack
 
-# A task packs HEIGHT x DEPTH of a, for the L2 cache, then passes strips of b over it.
+# A tile of ROWS rows stays in registers. A task passes up to HEIGHT rows over one strip of b after
+# another, and a strip stays in the L2 cache meanwhile.
 ROWS = 6
-HEIGHT = 264
-DEPTH = 256
+HEIGHT = 516
 WIDTH = 1024
-STRIP = 128
-_MAX_VECTOR_BYTES = 64
+DEPTH = 512
+STRIP_BYTES = 128 << 10
+# Up to this many rows do not repay packing b, and so read it in place, a few steps of k at a time.
+FEW_ROWS = 12
+STEPS_IN_PLACE = 16
+# A b that several tasks would pack is packed ahead of them, unless it is larger than this.
+MOST_PACKED_BYTES = 16 << 20
 
 
-def launch_matmul(step: MatMul, threads: int) -> Launch:
-    a, b, m, n = 0, 1, step.m, step.n
-    # Vectors run along n, so that should be the role along which the result is contiguous.
-    if m and (not n or m[-1].strides[2] == 1):
-        a, b, m, n = b, a, n, m
-    order = a, b, 2
-    rows, columns, depth, batches = volume(m), volume(n), volume(step.k), volume(step.batch)
-    m_block, n_block = _blocks(rows, columns, batches, threads)
-    blocks = [
-        *(Axis(extent, (*strides, 0, 0)) for extent, strides in _for(step.batch, order)),
-        Axis(ceil_div(columns, n_block), (0, 0, 0, 0, n_block)),
-        Axis(ceil_div(rows, m_block), (0, 0, 0, m_block, 0)),
-    ]
-    dtypes = [step.dtypes[i] for i in order]
-    itemsize = step.written[0].dtype.itemsize
-    return Launch(
-        _source(*dtypes),
-        [step.operands[i] for i in order],
-        [0, 0, 0],
-        [0, 0, 0],
-        [rows, columns, depth, m_block, n_block, ceil_div(depth, ceil_div(depth, DEPTH))],
-        [blocks, _for(m, (a, 2)), _for(n, (b, 2)), _for(step.k, (a, b))],
-        tasks=volume(blocks),
-        work=batches * max(rows, 16) * max(columns, 16) * depth // 4,
-        scratch_bytes=(DEPTH + 1) * STRIP * itemsize
-        + m_block * (DEPTH * itemsize + _MAX_VECTOR_BYTES),
+class _Sizes(NamedTuple):
+    """The kernel's arguments. `b_row` is the stride of a b that is read in place, or else 0."""
+
+    m: int
+    n: int
+    k: int
+    m_block: int
+    n_block: int
+    k_block: int
+    strip: int
+    b_row: int
+    packs_a: bool
+    packs_b: bool
+    sums_size: int
+    operands: int
+
+
+def launch_matmul(step: MatMul, machine: Machine) -> list[Launch]:
+    """The product, after the packing of b if that is done apart."""
+    fused = as_fused(step)
+    ways = (_Product(each, machine) for each in (fused, _transposed(fused)))
+    return min(ways, key=_Product.cycles).launches()
+
+
+def _transposed(step: FusedMatMul) -> FusedMatMul:
+    batch, m, n, k = (
+        [Axis(extent, (b, a, *others)) for extent, (a, b, *others) in axes] for axes in step.roles
     )
+    a, b, *others = step.operands
+    return replace(step, operands=[b, a, *others], batch=batch, m=n, n=m, k=k)
 
 
-def _for(axes: Sequence[Axis], operands: Sequence[int]) -> list[Axis]:
-    return merged(Axis(extent, tuple(strides[i] for i in operands)) for extent, strides in axes)
+class _Product:
+    """Vectors run along n, which is one axis to the epilogue."""
+
+    def __init__(self, step: FusedMatMul, machine: Machine) -> None:
+        self.step, self.machine = step, machine
+        product = step.operands[2].buffer
+        assert product
+        self.dtype = product.dtype
+        self.panel = machine.tile_vectors * machine.vector_bytes // self.dtype.itemsize
+        self.stored = 2 + step.body.stores[0][0]
+        self.in_memory = range(3, len(step.operands))
+
+        self.batch, self.n = list(step.batch), merged(by_stride(step.n, self.stored))
+        while len(selected(self.n, self.in_memory)) > 1:
+            self.batch.append(self.n.pop(0))
+        self.m, self.k = merged(by_stride(step.m, 0)), merged(by_stride(step.k, 0))
+        self.a, self.b = (
+            Matrix(step.operands[i], *(selected(axes, [i]) for axes in (self.batch, own, self.k)))
+            for i, own in enumerate([self.m, self.n])
+        )
+        self.rows, self.columns, self.depth = map(volume, (self.m, self.n, self.k))
+        self.packs_a = not self._reads_a_in_place()
+        self.b_is_weights = self.b.buffer.is_constant and not self.b.repeats
+        self.b_row = 0 if self.b_is_weights else self._row_of_b_in_place()
+
+    def _reads_a_in_place(self) -> bool:
+        """If the steps of k share cache lines. Far apart, they also compete for few cache sets."""
+        is_close = self.depth <= 32 or abs(self.a.k[-1].strides[0]) <= 4
+        return is_close and self.a.buffer.dtype == self.dtype
+
+    def _row_of_b_in_place(self) -> int:
+        b = self.b
+        is_plain = [x.strides for x in b.lanes] == [(1,)] and len(b.k) == 1
+        fills_tiles = self.columns % (self.panel // 2) == 0
+        suits = is_plain and fills_tiles and self.rows <= FEW_ROWS and b.buffer.dtype == self.dtype
+        return b.k[0].strides[0] if suits else 0
+
+    def cycles(self) -> float:
+        """A rough count, to tell the better of the two ways round."""
+        m, n, k, half = self.rows, self.columns, self.depth, self.panel // 2
+        total = max(m, 4) * max(ceil_div(n, half), 1.4) * k / 2 + 16 * m
+        if self.packs_a:
+            total += m * k * 2 * self.a.cycles_to_pack()
+        if not (self.b_is_weights or self.b_row):
+            total += n * k * self.b.cycles_to_pack()
+        if self.n and abs(self.n[-1].strides[self.stored]) != 1:
+            total += m * n * (1.5 + cost(self.step.body.values) / 8)
+        return volume(self.batch) * total
+
+    def launches(self) -> list[Launch]:
+        sizes, before = self._sizes(), []
+        operands = list(self.step.operands)
+        part = Slot(0, self.dtype, location=(len(operands), 0))
+        callees = [self._epilogue(sizes.strip, part)]
+        if sizes.packs_a:
+            callees.append(launch_pack(_in_slot(self.a, 0), part, ROWS, sizes.k_block))
+        if sizes.packs_b:
+            callees.append(launch_pack(_in_slot(self.b, 1), part, self.panel, sizes.k_block))
+        elif not sizes.b_row:
+            size = self.b.packed_size(self.panel, sizes.k_block)
+            operands[1] = Operand(packed := Buffer(size, self.dtype, self.b_is_weights), 0)
+            before.append(launch_pack(self.b, packed, self.panel, sizes.k_block))
+
+        counts = contiguous(tuple(x.extent for x in self.batch))
+        blocks = [
+            *(
+                Axis(n, (*strides[:2], count, 0, 0))
+                for (n, strides), count in zip(self.batch, counts)
+            ),
+            Axis(ceil_div(sizes.m, sizes.m_block), (0, 0, 0, sizes.m_block, 0)),
+            Axis(ceil_div(sizes.n, sizes.n_block), (0, 0, 0, 0, sizes.n_block)),
+        ]
+        packed_lanes = sizes.packs_a * sizes.m_block + sizes.packs_b * sizes.strip
+        product = Launch(
+            _source(self.dtype, self.machine.vector_bytes, self.machine.tile_vectors),
+            operands,
+            [0] * len(operands),
+            [0] * len(operands),
+            [],
+            [blocks, self.a.lanes, self.a.k],
+            tasks=volume(blocks),
+            work=volume(self.batch) * max(sizes.m, 8) * max(sizes.n, 16) * (sizes.k + 16) // 4,
+            scalars=[*map(int, sizes)],
+            scratch_bytes=(sizes.sums_size + packed_lanes * sizes.k_block) * self.dtype.itemsize,
+            callees=callees,
+        )
+        return [*before, product]
+
+    def _sizes(self) -> _Sizes:
+        m, n, k, itemsize = self.rows, self.columns, self.depth, self.dtype.itemsize
+        far_apart = abs(self.b_row) * itemsize > 1024
+        k_block = _even(k, ceil_div(k, STEPS_IN_PLACE if far_apart else DEPTH), 4)
+        widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // self.panel, 1) * self.panel
+        # Each task packs its own rows of a, and so should use them for many strips.
+        down, across = ceil_div(m, HEIGHT), ceil_div(n, WIDTH if self.packs_a else widest)
+        down, across = self._shared_out(down, across)
+        m_block, n_block = _even(m, down, ROWS), _even(n, across, self.panel)
+        strip = _even(n_block, ceil_div(n_block, widest), self.panel)
+        n_block = ceil_div(n_block, strip) * strip
+
+        fits = self.b.packed_size(self.panel, k_block) * itemsize <= MOST_PACKED_BYTES
+        packed_apart = self.b_is_weights or (m > m_block and fits and not self.b.repeats)
+        packs_b = not (self.b_row or packed_apart)
+        sums = m_block * n_block if k > k_block else ROWS * strip
+        blocks = m_block, n_block, k_block, strip
+        return _Sizes(
+            m, n, k, *blocks, self.b_row, self.packs_a, packs_b, sums, len(self.step.operands)
+        )
+
+    def _shared_out(self, down: int, across: int) -> tuple[int, int]:
+        """More blocks, until the threads get equal numbers of them."""
+        threads, batches = self.machine.threads, volume(self.batch)
+        while (tasks := batches * down * across) % threads and tasks < 8 * threads:
+            height, width = self.rows // down, self.columns // across
+            if height <= 4 * ROWS and width <= self.panel:
+                break
+            if height > max(width, 4 * ROWS) or width <= self.panel:
+                down += 1
+            else:
+                across += 1
+        return down, across
+
+    def _epilogue(self, strip: int, sums: Slot) -> Launch:
+        step = self.step
+        operands = [
+            Operand(Slot(0, x.buffer.dtype, location=(i, 0)), 0) if x.buffer else x
+            for i, x in enumerate(step.operands[2:], 2)
+        ]
+        operands[0] = Operand(sums, 0)
+
+        def own(axes: Sequence[Axis], unit: int) -> list[Axis]:
+            counts = contiguous(tuple(x.extent for x in axes))
+            return merged(
+                Axis(n, (unit * count, *strides[3:])) for (n, strides), count in zip(axes, counts)
+            )
+
+        outer, lanes = own(self.batch, 0), own(self.n, 1) or [Axis(1, (1,) * len(operands))]
+        axes, per_element = [*outer, *own(self.m, strip), *lanes], (False,) * len(operands)
+        loop = Loop(operands, axes, [], per_element, step.scalars, step.body)
+        return launch_epilogue(loop, len(outer), strip)
 
 
-def _blocks(rows: int, columns: int, batches: int, threads: int) -> tuple[int, int]:
-    """Even blocks, as large as the caches allow, that share out well among the threads."""
-    down, across = ceil_div(rows, HEIGHT), ceil_div(columns, WIDTH)
-    while (tasks := batches * down * across) % threads and tasks < 8 * threads:
-        if max(rows // down, columns // across) <= 32:
-            break
-        if rows // down > columns // across:
-            down += 1
-        else:
-            across += 1
-    return ceil_div(rows, down * ROWS) * ROWS, ceil_div(columns, across * 32) * 32
+def _even(size: int, parts: int, unit: int) -> int:
+    """The size of each part, in whole units."""
+    return ceil_div(size, parts * unit) * unit
+
+
+def _in_slot(matrix: Matrix, slot: int) -> Matrix:
+    return matrix._replace(operand=Operand(Slot(0, matrix.buffer.dtype, location=(slot, 0)), 0))
 
 
 @cache
-def _source(a: DType, b: DType, c: DType) -> str:
+def _source(dtype: DType, vector_bytes: int, vectors: int) -> str:
     text = render(
         "cpu/templates/matmul.c.j2",
-        A=TYPES[a],
-        B=TYPES[b],
-        T=TYPES[c],
-        widen_a=cast("{}", a, c),
-        widen_b=cast("{}", b, c),
+        T=TYPES[dtype],
+        VECTOR_BYTES=vector_bytes,
+        VECTORS=vectors,
+        PANEL=vectors * vector_bytes // dtype.itemsize,
         ROWS=ROWS,
-        HEIGHT=HEIGHT,
-        DEPTH=DEPTH,
-        WIDTH=WIDTH,
-        STRIP=STRIP,
+        sizes=_Sizes._fields,
     )
     return reindented(text)

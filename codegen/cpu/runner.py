@@ -1,12 +1,7 @@
-"""A plan bound to its compiled kernels: one call into C runs all of it."""
+"""A plan, ready to run."""
 
-import ctypes
-import math
-from array import array
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
@@ -14,29 +9,11 @@ from graphops.backend import Check, Shape, StagedRunner, uint8, verify
 from graphops.formula import Array, DType
 
 from ..schedule.layout import Buffer
-from ..schedule.memory import plan_arena
 from ..schedule.plan import Plan
-from .compiler import Compiler
 from .launch import Launch
 from .pool import POOL, SMALLEST_BYTES
-
-_LAUNCH_WORDS = 7
-# The seconds for which C may keep Python from handling a signal, but for the piece in hand.
-_PATIENCE = 0.05
-# An ndarray's data pointer follows the object header. That is part of NumPy's ABI, and reading it
-# in C saves a microsecond for each array.
-_OBJECT_HEADER = object.__basicsize__
-
-
-@cache
-def runtime(compiler: Compiler) -> Callable[..., int]:
-    run = compiler.library(
-        Path(__file__).with_name("templates").joinpath("runtime.c").read_text()
-    ).run
-    pointer, word = ctypes.c_void_p, ctypes.c_int64
-    run.argtypes = [pointer, word, pointer, word, word, word, pointer, ctypes.c_double]
-    run.restype = word
-    return run
+from .prepared import Prepared
+from .table import Kernels, Table
 
 
 class CompiledRunner(StagedRunner):
@@ -47,58 +24,36 @@ class CompiledRunner(StagedRunner):
         types: Sequence[tuple[Shape, DType]],
         checks: Sequence[Check],
         plan: Plan,
-        launches: Sequence[Launch],
-        addresses: Mapping[str, int],
-        run: Callable[..., int],
-        threads: int,
+        steps: Sequence[Sequence[Launch]],
+        prepared: Mapping[Buffer, Prepared],
+        kernels: Kernels,
     ) -> None:
-        self._run = run
-        self._threads = threads
         self._checks = checks
         self._output_count = len(types) - 2 * len(checks)
-
-        offsets, arena_bytes = plan_arena(plan, (x.operands for x in launches))
-        # The arrays of a run are the inputs, the results, and the arena.
+        self._prepared = list(prepared.values())
+        self._table = table = Table(steps, [*plan.inputs, *prepared, *plan.results], kernels)
         self._allocations = [
             (*type, buffer.nbytes, plan.in_place.get(i))
             for i, (type, buffer) in enumerate(zip(types, plan.results))
         ]
-        if arena_bytes:
-            self._allocations.append(((arena_bytes,), uint8, arena_bytes, None))
-        external = {buffer: i for i, buffer in enumerate([*plan.inputs, *plan.results])}
-
-        def locate(buffer: Buffer) -> tuple[int, int]:
-            return (external[buffer], 0) if buffer in external else (len(external), offsets[buffer])
-
-        self._arguments = [array("q", launch.arguments(locate)) for launch in launches]
-        self._table = array("q")
-        # Where each launch's pieces start in the table, and where the last one's end.
-        self._starts = [0]
-        for launch, arguments in zip(launches, self._arguments):
-            for piece in launch.pieces(threads):
-                self._table.extend([addresses[launch.source], arguments.buffer_info()[0], *piece])
-            self._starts.append(len(self._table) // _LAUNCH_WORDS)
-        self._table_address = self._table.buffer_info()[0]
-        self._checked_after = self._starts[plan.checked_after]
-        self._updates_from = self._starts[plan.updates_from]
+        if table.arena_bytes:
+            self._allocations.append(((table.arena_bytes,), uint8, table.arena_bytes, None))
+        self._checked_after = table.starts[plan.checked_after]
+        self._updates_from = table.starts[plan.updates_from]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._begin(inputs, self._starts[-1])[0]
+        return self._begin(inputs, self._table.starts[-1])[0]
 
     def stage(self, inputs: Sequence[Array]) -> tuple[list[Array], Callable[[], object]]:
         outputs, arrays = self._begin(inputs, self._updates_from)
-        addresses = array("Q", map(id, arrays))
-        request = self._request(addresses, self._updates_from, self._starts[-1], None)
-        finish = partial(self._run, *request, math.inf)
-        # C has only their addresses.
-        finish.kept_alive = addresses, arrays  # type: ignore[attr-defined]
-        return outputs, finish
+        return outputs, self._table.rest(arrays, self._updates_from)
 
     def timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[float]]:
-        """The outputs, and the seconds that each launch took."""
-        seconds = np.zeros(self._starts[-1])
-        outputs, _ = self._begin(inputs, self._starts[-1], seconds)
-        return outputs, [float(seconds[a:b].sum()) for a, b in pairwise(self._starts)]
+        """The outputs, and the seconds that each step took."""
+        starts = self._table.starts
+        seconds = np.zeros(starts[-1])
+        outputs, _ = self._begin(inputs, starts[-1], seconds)
+        return outputs, [float(seconds[a:b].sum()) for a, b in pairwise(starts)]
 
     def _begin(
         self, inputs: Sequence[Array], last: int, seconds: Array | None = None
@@ -112,31 +67,9 @@ class CompiledRunner(StagedRunner):
             else POOL.empty(shape, dtype, size)
             for shape, dtype, size, reused in self._allocations
         ]
-        arrays = [*inputs, *results]
+        arrays = [*inputs, *[x.value(inputs) for x in self._prepared], *results]
         if self._checks:
-            self._launch(arrays, 0, self._checked_after, seconds)
+            self._table.run(arrays, 0, self._checked_after, seconds)
             verify(self._checks, results[self._output_count :])
-        self._launch(arrays, self._checked_after, last, seconds)
+        self._table.run(arrays, self._checked_after, last, seconds)
         return results[: self._output_count], arrays
-
-    def _launch(self, arrays: list[Array], first: int, last: int, seconds: Array | None) -> None:
-        while first < last:
-            # C overwrites these with the addresses of the data, so each call needs its own.
-            addresses = array("Q", map(id, arrays))
-            left = self._run(*self._request(addresses, first, last, seconds), _PATIENCE)
-            if left < 0:
-                raise MemoryError("a kernel could not allocate its scratch space")
-            first = last - left
-
-    def _request(
-        self, addresses: "array[int]", first: int, last: int, seconds: Array | None
-    ) -> tuple[int | None, ...]:
-        """The arguments of the C runtime's `run`, but for its patience."""
-        return (
-            self._table_address + first * _LAUNCH_WORDS * 8,
-            last - first,
-            *addresses.buffer_info(),
-            _OBJECT_HEADER,
-            self._threads,
-            None if seconds is None else seconds[first:].ctypes.data,
-        )

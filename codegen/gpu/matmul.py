@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from graphops.backend import scalars
 from graphops.formula import FLOAT8, DType, is_float
 
 from ..c_expr import TYPES, cast
 from ..rendering import render
 from ..schedule.layout import Axis, Operand, ceil_div, contiguous, merged, volume
+from ..schedule.matrix_vector import as_reduction
 from ..schedule.steps import Body, Loop, MatMul, Value
 from .launch import Launch, Walk, launch, temporary, walk
 from .loop import launch_loop
@@ -47,7 +47,7 @@ class Gemm:
 def launch_matmul(target: Target, step: MatMul) -> Sequence[Launch | Gemm]:
     dtypes = [x.buffer.dtype for x in step.operands if x.buffer]
     if not step.m or not step.n:
-        return launch_loop(target, _as_reduction(step, dtypes))
+        return launch_loop(target, as_reduction(step))
     if target.has_blas and is_float(dtypes[2]) and (calls := _by_blas(target, step, dtypes)):
         return calls
 
@@ -79,21 +79,6 @@ def _body(batch: Walk, m: Walk, n: Walk, k: Walk, a: DType, b: DType, c: DType) 
         T=TYPES[c] if is_float(c) else "u64" if c.itemsize == 8 else "u32",
         is_float=is_float(c),
     )
-
-
-def _as_reduction(step: MatMul, dtypes: list[DType]) -> Loop:
-    """A matrix times a vector reuses nothing, and a reduction reads it at full speed."""
-    a, b, c = dtypes
-    values = (
-        Value("load", a, (), 0),
-        Value("load", b, (), 1),
-        Value("cast", c, (0,)),
-        Value("cast", c, (1,)),
-        Value("map", c, (2, 3), scalars.mul),
-        Value("reduce", c, (4,), "sum"),
-    )
-    kept = merged(sorted([*step.batch, *step.m, *step.n], key=lambda axis: -axis.strides[2]))
-    return Loop(step.operands, kept, step.k, (True, True, False), [], Body(values, ((2, 5),)))
 
 
 def _by_blas(target: Target, step: MatMul, dtypes: list[DType]) -> list[Launch | Gemm] | None:

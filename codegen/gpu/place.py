@@ -76,7 +76,7 @@ def _arenas(
     of an arena, for the driver to refuse.
     """
     uses = [launch.operands for step in steps for launch in step]
-    while starts := plan_arena(plan, uses)[0]:
+    while starts := plan_arena(plan.external, uses)[0]:
         kept = {x: at for x, at in starts.items() if at == 0 or at + x.nbytes <= limit}
         yield kept, max(1, *(at + x.nbytes for x, at in kept.items()))
         uses = [[x for x in operands if x.buffer not in kept] for operands in uses]

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from graphops.backend import Cast, Const, Contract, Gather, Input, Iota, Map, Reduce, Scatter, Shape
-from graphops.formula import Tensor
+from graphops.formula import Tensor, int64, is_float
 
 from .lower import FUSABLE, BufferValue, Strided, Write, address
 
@@ -74,6 +74,15 @@ def is_costly(node: Tensor) -> bool:
     return isinstance(node.primitive, Map) and node.primitive.costly
 
 
+def _is_slow(node: Tensor) -> bool:
+    """Few processors have a vector instruction that makes a float of an int64, such as a mask."""
+    if isinstance(node.primitive, Cast) and not isinstance(
+        address(node.args[0])[0].primitive, Iota
+    ):
+        return node.args[0].storage == int64 and is_float(node.storage) and node.size > 1
+    return is_costly(node)
+
+
 def _weight(nodes: Collection[Tensor]) -> int:
     """What nodes add to a kernel: their code, and a pointer for each array that they touch."""
     code = sum(
@@ -132,7 +141,7 @@ class _Fusion:
             for arg in scalar_args(node):
                 if arg in anchors or arg not in expression:
                     continue
-                repeated = 1 < arg.size < node.size and any(map(is_costly, expression[arg]))
+                repeated = 1 < arg.size < node.size and any(map(_is_slow, expression[arg]))
                 if repeated or _weight(own | expression[arg]) > MAX_EXPRESSION:
                     anchors.add(arg)
                 else:

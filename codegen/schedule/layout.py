@@ -13,8 +13,11 @@ Strides = tuple[int, ...]
 
 @dataclass(eq=False)
 class Buffer:
+    """A constant is a weight, or is computed from weights ahead of the run."""
+
     size: int
     dtype: DType
+    is_constant: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -58,6 +61,33 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
         if result and result[-1].strides == tuple(s * axis.extent for s in axis.strides):
             axis = Axis(result.pop().extent * axis.extent, axis.strides)
         result.append(axis)
+    return result
+
+
+def selected(axes: Iterable[Axis], operands: Sequence[int]) -> list[Axis]:
+    """The same iteration for some of the operands alone."""
+    return merged(Axis(extent, tuple(strides[i] for i in operands)) for extent, strides in axes)
+
+
+def by_stride(axes: Iterable[Axis], operand: int) -> list[Axis]:
+    """In the order of an operand's memory, after those along which it does not move."""
+    return sorted(axes, key=lambda axis: -abs(axis.strides[operand]) or -math.inf)
+
+
+def split_at(axes: Iterable[Axis], operand: int, strides: Iterable[int]) -> list[Axis]:
+    """The same iteration, with a loop of its own for each of these strides of an operand.
+
+    An axis that passes such a stride unevenly stays whole.
+    """
+    result = list(axes)
+    for stride in strides:
+        for at in reversed(range(len(result))):
+            extent, own = result[at]
+            step = abs(own[operand])
+            if 0 < step < stride < step * extent and stride % step == step * extent % stride == 0:
+                inner = stride // step
+                outer = Axis(extent // inner, tuple(s * inner for s in own))
+                result[at : at + 1] = outer, Axis(inner, own)
     return result
 
 

@@ -6,6 +6,7 @@ of a node's two dtypes.
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,7 @@ from graphops.backend import (
     identity,
     no_rule,
     scalars,
+    with_size,
 )
 from graphops.formula import DType, Scalar, Tensor
 
@@ -77,6 +79,7 @@ ALONG_AN_AXIS = (Scan, Scatter, Argsort, Suppress)
 KNOWN = (*FUSABLE, *ALONG_AN_AXIS, Const, Iota, Reshape, View, Fold, Concat, Contract, Elimination)
 # In elements. Past this, as in a convolution's gradient, each tap is added as it is computed.
 LARGEST_STORED_WINDOWS = 1 << 18
+MOST_NESTED_PIECES = 8
 
 
 def address(node: Tensor) -> tuple[Tensor, int, Strides]:
@@ -103,6 +106,8 @@ class Lowering:
         self.lowered: dict[Tensor, Tensor] = {}
         self._unique: dict[tuple[object, ...], Tensor] = dict_by_size()
         self._per_row: set[Tensor] = set()
+        # For each Concat, its axis, and its pieces with the index at which each starts.
+        self._joins: dict[Tensor, tuple[int, list[tuple[Shape, Tensor]]]] = {}
 
     def add(self, node: Tensor) -> Tensor:
         if isinstance(node.primitive, Input):
@@ -207,15 +212,23 @@ class Lowering:
             return self._node(Cast(), (lone,), shape, base.storage)
         return self._node(Strided(offset, strides), (base,), shape, base.storage)
 
-    def _concat(self, axis: int, pieces: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+    def _concat(self, axis: int, args: Sequence[Tensor], shape: Shape, dtype: DType) -> Tensor:
+        """The pieces of a join on another axis are written in place, so padding copies once."""
         buffer, strides = Buffer(math.prod(shape), dtype), contiguous(shape)
-        starts = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
+        starts = itertools.accumulate((x.shape[axis] for x in args), initial=0)
+        pieces = []
+        for x, start in zip(args, starts):
+            own_axis, inner = self._joins.get(x, (axis, []))
+            if own_axis == axis or len(inner) > MOST_NESTED_PIECES or x.storage != dtype:
+                inner = [((0,) * x.ndim, x)] if x.size else []
+            pieces += [(with_size(at, axis, at[axis] + start), piece) for at, piece in inner]
         writes = [
-            self._write(buffer, start * strides[axis], strides, piece)
-            for piece, start in zip(pieces, starts)
-            if piece.size
+            self._write(buffer, sum(map(operator.mul, at, strides)), strides, piece)
+            for at, piece in pieces
         ]
-        return self._node(BufferValue(buffer), writes, shape, dtype)
+        result = self._node(BufferValue(buffer), writes, shape, dtype)
+        self._joins[result] = axis, pieces
+        return result
 
     def _fold(self, index: Affine, x: Tensor, shape: Shape, dtype: DType) -> Tensor:
         """One pass for each position on the axes that overlap, so no pass collides with itself."""

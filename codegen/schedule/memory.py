@@ -2,19 +2,20 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from .layout import Buffer, Operand
-from .plan import Plan
 
 ALIGNMENT = 256
 
 
-def plan_arena(plan: Plan, uses: Iterable[Iterable[Operand]]) -> tuple[dict[Buffer, int], int]:
+def plan_arena(
+    external: Container[Buffer], uses: Iterable[Iterable[Operand]]
+) -> tuple[dict[Buffer, int], int]:
     """Each temporary's byte offset, and the arena's size, from the operands of each launch."""
-    external = {*plan.inputs, *plan.results}
     temporaries = [
-        dict.fromkeys(x for x, _ in step if x is not None and x not in external) for step in uses
+        dict.fromkeys(x for x, _ in step if x and x not in external and not x.is_constant)
+        for step in uses
     ]
     last_use = {buffer: index for index, step in enumerate(temporaries) for buffer in step}
     ending: defaultdict[int, list[Buffer]] = defaultdict(list)

@@ -1,9 +1,10 @@
 """The steps and buffers that compute a Graph."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import TypeAlias
 
 from graphops.backend import (
     Argsort,
@@ -21,6 +22,7 @@ from graphops.backend import (
 )
 from graphops.formula import Tensor
 
+from .constants import Folded, foldable
 from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame
 from .loops import as_loop
@@ -33,24 +35,42 @@ TAIL_WORK = 1 << 24
 
 @dataclass
 class Plan:
-    """`results` has a buffer of its own for each of the Graph's results.
+    """`results` has a buffer of its own for each of the Graph's results; the last are `flags`.
 
-    The checks are complete after `checked_after` steps. `in_place` maps the position of an output
-    to that of an input which it can overwrite. No step before `updates_from` does so; those that
-    follow are not interrupted, and so do little else.
+    The checks are complete after `checked_after` steps. `reusable` maps the position of an output
+    to that of an input which it may overwrite, and `in_place` has those that do. No step before
+    `updates_from` does so; those that follow are not interrupted, and so do little else.
+    `folded` has the constants that the steps read and do not compute.
     """
 
     steps: list[Step]
     inputs: list[Buffer]
     results: list[Buffer]
-    checked_after: int
-    updates_from: int
-    in_place: dict[int, int]
+    flags: list[Buffer]
+    reusable: dict[int, int]
+    folded: dict[Buffer, Folded]
+    checked_after: int = field(init=False)
+    updates_from: int = field(init=False)
+    in_place: dict[int, int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        _find_in_place_updates(self)
+
+    @property
+    def external(self) -> set[Buffer]:
+        return {*self.inputs, *self.results}
 
 
-def make_plan(graph: Graph) -> Plan:
-    order, results, op_of = _lowered(graph)
-    buffers: dict[Tensor, Buffer] = {}
+# Gives steps with the same results. Those that it changes are new objects.
+Pass: TypeAlias = Callable[[Plan], list[Step]]
+
+
+def make_plan(graph: Graph, *, fold_constants: bool = False) -> Plan:
+    folded = foldable(graph) if fold_constants else {}
+    stand_ins = {x: Tensor(Input(), (), x.shape, x.storage, x.storage) for x in folded}
+    order, results, op_of = _lowered(graph, stand_ins)
+    weights = (graph.inputs[i] for i in graph.constants if fold_constants)
+    buffers = {x: Buffer(x.size, x.storage, True) for x in (*weights, *stand_ins.values())}
 
     def buffer_of(node: Tensor) -> Buffer | None:
         return None if isinstance(node.primitive, Iota) else memory_of(node)
@@ -77,10 +97,21 @@ def make_plan(graph: Graph) -> Plan:
         step.ops = [graph.calls[i].op_type for i in _sorted_calls(nodes, op_of)]
         steps.append(step)
 
-    plan = Plan(
-        steps, [*map(memory_of, graph.inputs)], [*map(memory_of, results)], 0, len(steps), {}
-    )
-    _find_in_place_updates(plan, graph)
+    inputs, outputs = [*map(memory_of, graph.inputs)], [*map(memory_of, results)]
+    reusable = {
+        new: old
+        for new, old in graph.reusable.items()
+        if graph.outputs[new].shape == graph.inputs[old].shape
+        if outputs[new].dtype == inputs[old].dtype
+    }
+    recipes = {buffers[stand_ins[x]]: recipe for x, recipe in folded.items()}
+    return Plan(steps, inputs, outputs, outputs[len(graph.outputs) :], reusable, recipes)
+
+
+def refined(plan: Plan, passes: Iterable[Pass]) -> Plan:
+    for each in passes:
+        if (steps := each(plan)) is not plan.steps:
+            plan = replace(plan, steps=steps)
     return plan
 
 
@@ -88,11 +119,14 @@ def _sorted_calls(nodes: Iterable[Tensor], op_of: dict[Tensor, int]) -> list[int
     return sorted({op_of[node] for node in nodes if node in op_of})
 
 
-def _lowered(graph: Graph) -> tuple[list[Tensor], list[Tensor], dict[Tensor, int]]:
+def _lowered(
+    graph: Graph, stand_ins: dict[Tensor, Tensor]
+) -> tuple[list[Tensor], list[Tensor], dict[Tensor, int]]:
     """The nodes in the order of their ops, the results among them, and each node's op."""
     lowering, wanted = Lowering(), graph.results
-    live = set(topological_order(wanted))
-    op_of: dict[Tensor, int] = {}
+    lowering.lowered |= stand_ins
+    live = set(topological_order(wanted, stand_ins))
+    op_of = dict.fromkeys(stand_ins.values(), 0)
     groups = [
         [*(x for c in call.effects.checks for x in (c.failed, c.value)), *members(call.outputs)]
         for call in graph.calls
@@ -157,26 +191,26 @@ def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
     return AxisStep(operands, primitive, kept, Axis(extent, steps), node.shape[axis])
 
 
-def _find_in_place_updates(plan: Plan, graph: Graph) -> None:
+def _find_in_place_updates(plan: Plan) -> None:
     first_write: dict[Buffer, int] = {}
     last_use: dict[Buffer | None, int] = {}
     for index, step in enumerate(plan.steps):
         for buffer in step.written:
             first_write.setdefault(buffer, index)
         last_use |= {x.buffer: index for x in step.operands}
-    flags = plan.results[len(graph.outputs) :]
-    plan.checked_after = max((first_write[x] + 1 for x in flags), default=0)
+    plan.checked_after = max((first_write[x] + 1 for x in plan.flags), default=0)
+    plan.updates_from, plan.in_place = len(plan.steps), {}
+    if not plan.reusable:
+        return
 
-    updated = sum(graph.outputs[output].size for output in graph.reusable)
-    volumes = [step.volume for step in plan.steps] if graph.reusable else []
-    tail = computed(_start_of_tail, volumes, TAIL_WORK + 4 * updated)
-    for output, input in graph.reusable.items():
+    updated = sum(plan.results[output].size for output in plan.reusable)
+    tail = computed(_start_of_tail, [step.volume for step in plan.steps], TAIL_WORK + 4 * updated)
+    for output, input in plan.reusable.items():
         new, old = plan.results[output], plan.inputs[input]
         index = first_write.get(new, -1)
         if index < max(plan.checked_after, last_use.get(old, 0)) or index < tail:
             continue
-        same_type = graph.outputs[output].shape == graph.inputs[input].shape
-        if same_type and new.dtype == old.dtype and _in_step(plan.steps[index], old, new):
+        if _in_step(plan.steps[index], old, new):
             plan.in_place[output] = input
             plan.updates_from = min(plan.updates_from, index)
 

@@ -1,9 +1,9 @@
 """What a target is asked to run. A step's axes list a stride for each of its operands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from graphops.backend import Argsort, Elimination, Map, Scan, Scatter, Suppress
 from graphops.formula import DType, Scalar
@@ -78,6 +78,12 @@ class Step(ABC):
         """Unless a subclass says otherwise, the last operand is the result."""
         return [x.buffer for x in self.operands[-1:] if x.buffer]
 
+    @property
+    def reads_what_it_writes(self) -> bool:
+        """Or else writes two parts of one buffer."""
+        written = self.written
+        return sum(x.buffer in written for x in self.operands) > len(set(written))
+
 
 @dataclass
 class Loop(Step):
@@ -101,6 +107,13 @@ class Loop(Step):
     @property
     def volume(self) -> int:
         return volume([*self.kept, *self.reduced])
+
+    @property
+    def roles(self) -> list[list[Axis]]:
+        return [self.kept, self.reduced]
+
+    def with_roles(self, roles: Sequence[list[Axis]], operands: list[Operand]) -> Self:
+        return replace(self, operands=operands, kept=roles[0], reduced=roles[1])
 
     @property
     def reduces(self) -> bool:
@@ -181,9 +194,58 @@ class MatMul(Step):
     k: list[Axis]
 
     @property
+    def roles(self) -> list[list[Axis]]:
+        return [self.batch, self.m, self.n, self.k]
+
+    def with_roles(self, roles: Sequence[list[Axis]], operands: list[Operand]) -> Self:
+        batch, m, n, k = roles
+        return replace(self, operands=operands, batch=batch, m=m, n=n, k=k)
+
+    @property
     def volume(self) -> int:
         return volume([*self.batch, *self.m, *self.n, *self.k])
 
     def __str__(self) -> str:
         batch, m, n, k = map(volume, (self.batch, self.m, self.n, self.k))
         return f"matmul {f'{batch} x ' * (batch > 1)}[{m}, {k}] @ [{k}, {n}]"
+
+
+@dataclass
+class FusedMatMul(MatMul):
+    """A product that goes straight into a map, whose operands follow `a` and `b`.
+
+    The first of those is the product itself, which is never in memory.
+    """
+
+    body: Body
+    scalars: list[Scalar]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [x for operand, _ in self.body.stores if (x := self.operands[2 + operand].buffer)]
+
+
+@dataclass
+class Nest(Step):
+    """Steps that one thread runs in turn, for each position on the `outer` axes.
+
+    The groups are independent. In their steps, each of `stand_ins` is the operand of that number
+    at the position, and any other buffer is private to the thread.
+    """
+
+    outer: list[Axis]
+    groups: list[list[Step]]
+    stand_ins: list[Buffer]
+
+    @property
+    def volume(self) -> int:
+        return volume(self.outer) * sum(step.volume for group in self.groups for step in group)
+
+    @property
+    def written(self) -> list[Buffer]:
+        inner = {x for group in self.groups for step in group for x in step.written}
+        pairs = zip(self.operands, self.stand_ins)
+        return [x for (x, _), stand_in in pairs if x and stand_in in inner]
+
+    def __str__(self) -> str:
+        return f"{volume(self.outer)} x tiles of {'; '.join(map(str, self.groups[0][:3]))}"

@@ -1,7 +1,7 @@
 """A run of ops that is traced and compiled as one Graph, once for each set of shapes."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -43,6 +43,7 @@ class Partition:
         ops: Sequence[Operator],
         outputs: Sequence[str],
         updated_in_place: Sequence[str] = (),
+        constants: Collection[str] = (),
     ) -> None:
         self.place = place
         self.ops = ops
@@ -57,6 +58,7 @@ class Partition:
         positions = {name: position for position, name in enumerate(self.inputs)}
         in_place = positions.keys() & set(updated_in_place)
         self.reusable = {i: positions[name] for i, name in enumerate(outputs) if name in in_place}
+        self._constants = {i for name, i in positions.items() if name in constants}
         # Tracing one op is cheap, and what it reads, such as a count, repeats more than its data.
         self._reads_values = len(ops) == 1 and ops[0]._reads_values
         self._deciding = [positions[name] for name in deciding_inputs(ops)]
@@ -155,7 +157,8 @@ class Partition:
                         check.verify(failed, reader(check.value))
             else:
                 calls.append(Call(op._definition, arguments, results, attrs, effects, op._origin))
-        return Graph(inputs, [tensors[x] for x in self.outputs], calls, self.reusable), read
+        outputs = [tensors[x] for x in self.outputs]
+        return Graph(inputs, outputs, calls, self.reusable, self._constants), read
 
     def _value(self, x: Tensor, held: dict[Tensor, Any], key: object) -> Array:
         """What a size is read from. `key` stands for the graph of `x`."""

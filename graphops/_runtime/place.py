@@ -44,13 +44,15 @@ class Graph:
 
     A compiler follows the tensors from `outputs` to `inputs`. A place with a kernel per op runs
     `calls` in order. `reusable` maps an output's position to an input whose memory a
-    `StagedRunner` may take.
+    `StagedRunner` may take. The inputs at the positions in `constants` are weights: while one is
+    the same NumPy object it has the same value, so what is derived from it can be kept.
     """
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     calls: Sequence[Call] = ()
     reusable: dict[int, int] = field(default_factory=dict)
+    constants: Collection[int] = ()
 
     @property
     def checks(self) -> list[Check]:

@@ -20,7 +20,7 @@ from .place import Place
 from .profile import KernelRun
 from .rng import next_key
 from .routine import Routine
-from .scope import Scope
+from .scope import Scope, new_version
 
 _LOOKS = operator.attrgetter("shape", "dtype", "flags.carray")
 
@@ -92,7 +92,8 @@ class PrunedProgram:
                 outputs = runner(inputs)
             values.update(zip(partition.outputs, outputs))
         if self.updates:
-            commit(partial(scope._values.update, {x: (place, values[x]) for x in self.updates}))
+            updated = {x: (place, new_version(values[x])) for x in self.updates}
+            commit(partial(scope._values.update, updated))
         results = [*map(values.__getitem__, self.fetches)]
         for position in self.copied:
             results[position] = place.duplicate(results[position])

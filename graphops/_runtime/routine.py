@@ -33,9 +33,9 @@ class Routine:
         self.ops, sources = prune(block.ops, results, stored, self._narrowed)
         self.written = dict.fromkeys(name for op in self.ops for name in members(op.outputs))
         self.updates = [name for name in self.written if name in stored]
-        kept = (
-            block._find(name) for name in sources if name not in fed and name not in self.written
-        )
+        unchanged = [name for name in sources if name not in fed and name not in self.written]
+        self._constants = {name for name in unchanged if name in stored}
+        kept = map(block._find, unchanged)
         runs = cut(self.ops, (x.name for x in kept if x is not None and is_short_constant(x)))
         self.partitions = self._partitions(runs, [name for name in self.updates if name not in fed])
         draws = any(RNG_KEY in partition.inputs for partition in self.partitions)
@@ -66,7 +66,8 @@ class Routine:
             # Only the last partition overwrites parameters, so a failed run changes none.
             reusable = () if partitions else in_place
             partitions.append(
-                self._stages.get(ops[0]) or Partition(self.place, ops, outputs, reusable)
+                self._stages.get(ops[0])
+                or Partition(self.place, ops, outputs, reusable, self._constants)
             )
             live = live.difference(written).union(partitions[-1].inputs)
         return partitions[::-1]

@@ -16,6 +16,11 @@ from .feeds import as_array
 from .place import Place
 
 
+def new_version(value: Any) -> Any:
+    """Another object for the same memory: places tell by identity that a weight has changed."""
+    return value.view() if type(value) is np.ndarray else value
+
+
 class Scope(MutableMapping[str, Array]):
     """Arrays by variable name. Reading and writing both copy."""
 
@@ -68,7 +73,7 @@ class Scope(MutableMapping[str, Array]):
     def _on(self, place: Place, name: str) -> Any:
         owner, value = self._values[name]
         if owner is not place:
-            value = place.upload(value if owner is None else owner.download(value))
+            value = new_version(place.upload(value if owner is None else owner.download(value)))
             self._values[name] = place, value
         return value
 

@@ -9,6 +9,7 @@ import pytest
 
 import graphops as go
 from graphops_codegen.cpu.compiler import FLAGS, named
+from graphops_codegen.cpu.machine import Machine
 from graphops_codegen.cpu.prelude import prelude
 from graphops_codegen.schedule.memory import plan_arena
 
@@ -31,8 +32,15 @@ class Emulated(go.Place):
         self.folder = folder
 
     def compile(self, graph):
-        plan, launches = go.CPUPlace()._plan(graph)
-        offsets, arena = plan_arena(plan, (x.operands for x in launches))
+        place = go.CPUPlace()
+        place._machine = Machine(3, 16, 32)
+        plan, steps = place._plan(graph)
+        launches = [x for step in steps for x in step]
+        names = {
+            source: f"k{i}" for i, source in enumerate({s for x in launches for s in x.sources})
+        }
+        addresses = {source: f"(int64_t){name}" for source, name in names.items()}
+        offsets, arena = plan_arena(plan.external, (x.operands for x in launches))
         external = [*plan.inputs, *plan.results]
 
         def locate(buffer):
@@ -43,15 +51,17 @@ class Emulated(go.Place):
             )
 
         main = [files("graphops_codegen.cpu").joinpath("templates/runtime.c").read_text()]
+        main += [f"Kernel {name};" for name in names.values()]
         rows = []
         for i, x in enumerate(launches):
-            main.append(f"Kernel k{i}; int64_t a{i}[] = {{{str(x.arguments(locate))[1:-1]}}};")
-            rows += [f"{{k{i}, a{i}, {str(piece)[1:-1]}}}" for piece in x.pieces(3)]
+            words = ", ".join(map(str, x.arguments(locate, addresses)))
+            main.append(f"int64_t a{i}[] = {{{words}}};")
+            rows += [f"{{{names[x.source]}, a{i}, {str(piece)[1:-1]}}}" for piece in x.pieces(3)]
         main.append(
             f"Launch launches[] = {{{', '.join(rows)}}}; enum {{ INPUTS = {len(plan.inputs)} }};"
         )
         main.append(f"long sizes[] = {{{str([x.nbytes for x in external] + [arena])[1:-1]}}};")
-        kernels = [named(x.source, f"k{i}") for i, x in enumerate(launches)]
+        kernels = [named(source, name) for source, name in names.items()]
         (self.folder / "main.c").write_text("\n".join([*main, MAIN]))
         (self.folder / "kernels.c").write_text(prelude().before(kernels))
         flags = [flag for flag in FLAGS if flag != "-shared"]

@@ -8,8 +8,19 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MAX_THREADS = 256, SLICES_PER_THREAD = 8 };
+enum { MAX_THREADS = 256, SLICES_PER_THREAD = 8, MOST_SCRATCH_KEPT = 16 << 20 };
 static const double SPIN_SECONDS = 200e-6;
+
+// The bytes in a vector register, and how many there are.
+#if defined(__AVX512F__)
+const int vector_bytes = 64, vector_registers = 32;
+#elif defined(__AVX__)
+const int vector_bytes = 32, vector_registers = 16;
+#elif defined(__aarch64__)
+const int vector_bytes = 16, vector_registers = 32;
+#else
+const int vector_bytes = 16, vector_registers = 16;
+#endif
 
 typedef void Kernel(const void *args, char *const *buffers, int64_t first, int64_t last,
                     int64_t phase, char *scratch);
@@ -47,7 +58,10 @@ static void reset_pool(void) {
                             .wake = PTHREAD_COND_INITIALIZER};
 }
 
+static pthread_key_t freed_at_exit;
+
 __attribute__((constructor)) static void set_up(void) {
+  pthread_key_create(&freed_at_exit, free);
   reset_pool();
   pthread_atfork(NULL, NULL, reset_pool);
 }
@@ -79,18 +93,31 @@ static uint64_t float_mode(void) { return IEEE_MODE; }
 static void set_float_mode(uint64_t mode) {}
 #endif
 
+// A thread keeps its scratch space, because fresh pages cost more than most kernels do.
+static _Thread_local struct {
+  char *memory;
+  int64_t bytes;
+} scratch;
+
+static int resize_scratch(int64_t bytes) {
+  free(scratch.memory);
+  scratch.memory = bytes ? malloc(bytes + 64) : NULL;
+  scratch.bytes = scratch.memory ? bytes : 0;
+  pthread_setspecific(freed_at_exit, scratch.memory);
+  return scratch.bytes == bytes;
+}
+
 static int run_slice(const Job *job, int64_t slice) {
   const Launch *launch = job->launch;
-  char *memory = NULL;
-  if (launch->scratch_bytes && !(memory = malloc(launch->scratch_bytes + 64))) return 1;
+  if (launch->scratch_bytes > scratch.bytes && !resize_scratch(launch->scratch_bytes)) return 1;
   const uint64_t mode = float_mode();
   if (mode != IEEE_MODE) set_float_mode(IEEE_MODE);
   launch->kernel(launch->args, job->buffers,
                  launch->first_task + launch->tasks * slice / job->slices,
                  launch->first_task + launch->tasks * (slice + 1) / job->slices, launch->phase,
-                 (char *)(((uintptr_t)memory + 63) & ~(uintptr_t)63));
+                 (char *)(((uintptr_t)scratch.memory + 63) & ~(uintptr_t)63));
   if (mode != IEEE_MODE) set_float_mode(mode);
-  free(memory);
+  if (scratch.bytes > MOST_SCRATCH_KEPT) resize_scratch(0);
   return 0;
 }
 

@@ -1,0 +1,198 @@
+"""Attention runs a head and a band of queries at a time, so its scores are never stored whole.
+
+A band stops at the last key that a causal mask lets it see. The gradient computes the scores
+again, unless they are small.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+from operator import mul
+
+from graphops.backend import scalars
+
+from .layout import Axis, Buffer, Operand, ceil_div, merged, volume
+from .masking import is_masked
+from .plan import Plan
+from .squares import Attention, Member, keys_of, squares_with
+from .steps import Body, FusedMatMul, Loop, MatMul, Nest, Step, Value
+
+# Each band packs the keys again, but a lower one skips more of a mask.
+BAND = 192
+MASKED_BAND = 96
+SHORTEST_RECOMPUTED_ROW = 384
+# With fewer heads and bands than this, the threads share each step instead.
+FEWEST_TASKS = 4
+
+
+def attention_in_bands(plan: Plan) -> list[Step]:
+    steps, external, index = plan.steps, plan.external, 0
+    while index < len(steps):
+        if width := keys_of(steps[index], external):
+            steps = steps[:index] + (_banded(steps[index:], width, external) or steps[index:])
+        index += 1
+    return steps
+
+
+def _banded(steps: list[Step], width: int, external: Collection[Buffer]) -> list[Step] | None:
+    """For steps of which the first makes the scores."""
+    squares = squares_with(steps[0].written[0], steps, external)
+    before, members, after = _gathered(steps, squares)
+    needed = {x for step in after for x, _ in step.operands if x and x in squares}
+    again: list[Step] = []
+    for step in reversed(members):
+        if not needed.isdisjoint(step.written):
+            again.insert(0, step)
+            needed |= {x for x, _ in step.operands if x and x in squares}
+    is_softmax = any(isinstance(x, Loop) and x.reduces for x in members)
+    is_used_up = any(isinstance(x, MatMul) and squares.isdisjoint(x.written) for x in members)
+    if not (is_softmax and is_used_up) or (again and width < SHORTEST_RECOMPUTED_ROW):
+        return None
+    if (attention := Attention.of(members, squares, width)) is None:
+        return None
+    at = next((i for i, step in enumerate(after) if _touches(step, squares)), 0)
+    return [*before, *_Bands(attention).steps(), *after[:at], *again, *after[at:]]
+
+
+def _touches(step: Step, buffers: Collection[Buffer | None]) -> bool:
+    return any(x and x in buffers for x, _ in step.operands)
+
+
+def _gathered(
+    steps: Sequence[Step], squares: Collection[Buffer]
+) -> tuple[list[Step], list[Step], list[Step]]:
+    """The steps that touch squares and can run together, and the others, before and after them."""
+    before, members, after = list[Step](), list[Step](), list[Step]()
+    # What the members and the steps after them write, and what those touch at all.
+    own, late, touched = set[Buffer](), set[Buffer](), set[Buffer | None]()
+    last = max(i for i, step in enumerate(steps) if _touches(step, squares))
+    for index, step in enumerate(steps[: last + 1]):
+        if _touches(step, squares):
+            if _touches(step, late):
+                return before, members, [*after, *steps[index:]]
+            members.append(step)
+            own.update(step.written)
+        elif _touches(step, own) or _touches(step, late) or not touched.isdisjoint(step.written):
+            after.append(step)
+            late.update(step.written)
+        else:
+            before.append(step)
+            continue
+        touched.update(x for x, _ in step.operands)
+    return before, members, [*after, *steps[last + 1 :]]
+
+
+class _Bands:
+    def __init__(self, attention: Attention) -> None:
+        self.attention, self.members, self.width = attention, attention.members, attention.width
+        self.queries = attention.extents[self.width]
+        self.accumulates = any(x.sums_over(self.width) for x in self.members)
+        self.bands = self._bands()
+        groups = 1 if self.accumulates else len(self.bands)
+        heads = [x for x in attention.extents if x > self.width and self._is_independent(x)]
+        tasks = groups * volume(self.members[0].axis(x) for x in heads)
+        self.heads = sorted(heads, reverse=True) if tasks >= FEWEST_TASKS else []
+        # By a buffer, and its strides along the heads.
+        self.stand_ins: dict[tuple[Buffer, tuple[int, ...]], Buffer] = {}
+
+    def _is_independent(self, stride: int) -> bool:
+        """Whether no sum runs along the axis, and no value depends on the position on it."""
+        return not any(
+            member.sums_over(stride)
+            or any(
+                s and not x for (x, _), s in zip(member.step.operands, member.axis(stride).strides)
+            )
+            for member in self.members
+        )
+
+    def _bands(self) -> list[tuple[range, int]]:
+        """Each band's queries and its number of keys, the last band first."""
+        is_causal = self._keys_seen(range(1)) < self.width
+        count = ceil_div(self.queries, MASKED_BAND if is_causal else BAND + BAND // 2)
+        height = ceil_div(self.queries, count * 6) * 6
+        rows = [range(self.queries)[at : at + height] for at in range(0, self.queries, height)]
+        bands = [(x, self._keys_seen(x) if is_causal else self.width) for x in reversed(rows)]
+        # The first to run writes the gradient of every key, and the others add to it.
+        return [(rows[-1], self.width), *bands[1:]] if self.accumulates else bands
+
+    def _keys_seen(self, queries: range) -> int:
+        """A causal mask starts from the first key, or ends at the last."""
+        for end in (queries.stop, queries.stop + max(self.width - self.queries, 0)):
+            keys = range(ceil_div(end, 16) * 16, self.width)
+            if keys and is_masked(self.attention, queries, keys):
+                return keys.start
+        return self.width
+
+    def steps(self) -> list[Step]:
+        groups = [self._band(*band, is_first=i == 0) for i, band in enumerate(self.bands)]
+        in_turn = [step for group in groups for step in group]
+        if not self.heads:
+            return in_turn
+        outer = [
+            Axis(self.attention.extents[head], tuple(strides[i] for _, strides in self.stand_ins))
+            for i, head in enumerate(self.heads)
+        ]
+        nest = Nest(
+            [Operand(buffer, 0) for buffer, _ in self.stand_ins],
+            merged(outer),
+            [in_turn] if self.accumulates else groups,
+            list(self.stand_ins.values()),
+            ops=[*dict.fromkeys(op for step, _ in self.members for op in step.ops)],
+            reason=self.members[0].step.reason,
+        )
+        return [nest]
+
+    def _band(self, queries: range, keys: int, *, is_first: bool) -> list[Step]:
+        whole = sorted(self.attention.extents.items())
+        extents = {x: n for x, n in whole if x not in self.heads} | {
+            1: keys,
+            self.width: len(queries),
+        }
+        *strides, size = accumulate(extents.values(), mul, initial=1)
+        parts = {x: Buffer(size, x.dtype) for x in self.attention.squares}
+        steps: list[Step] = []
+        for member in self.members:
+            step = self._part(member, queries.start, extents, dict(zip(extents, strides)), parts)
+            adds = isinstance(step, MatMul) and member.sums_over(self.width) and not is_first
+            steps.append(_adding(step) if isinstance(step, MatMul) and adds else step)
+        return steps
+
+    def _part(
+        self,
+        member: Member,
+        first_query: int,
+        extents: dict[int, int],
+        strides: dict[int, int],
+        parts: dict[Buffer, Buffer],
+    ) -> Loop | MatMul:
+        """The step for one band. `extents` and `strides` are keyed by the squares' old strides."""
+        step, at = member
+        operands = []
+        for i, (buffer, offset) in enumerate(step.operands):
+            if buffer and buffer in parts:
+                operands.append(Operand(parts[buffer], 0))
+                continue
+            if buffer and self.heads:
+                key = buffer, tuple(member.axis(head).strides[i] for head in self.heads)
+                buffer = self.stand_ins.setdefault(key, Buffer(buffer.size, buffer.dtype))
+            operands.append(
+                Operand(buffer, offset + first_query * member.axis(self.width).strides[i])
+            )
+
+        def cut(axis: Axis) -> Axis:
+            old = axis.strides[at]
+            pairs = zip(step.operands, axis.strides)
+            own = tuple(strides.get(old, 0) if x in parts else stride for (x, _), stride in pairs)
+            return Axis(extents.get(old, 1) if old else axis.extent, own)
+
+        return step.with_roles([merged(map(cut, axes)) for axes in step.roles], operands)
+
+
+def _adding(product: MatMul) -> FusedMatMul:
+    result = product.operands[2]
+    assert result.buffer
+    dtype = result.buffer.dtype
+    operands = [*product.operands[:2], Operand(Buffer(0, dtype), 0), result, result]
+    batch, m, n, k = ([Axis(n, (a, b, c, c, c)) for n, (a, b, c) in xs] for xs in product.roles)
+    loads = (Value("load", dtype, (), i) for i in (0, 1))
+    body = Body((*loads, Value("map", dtype, (0, 1), scalars.add)), ((2, 2),))
+    return FusedMatMul(operands, batch, m, n, k, body, [], ops=product.ops, reason=product.reason)
