@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -15,7 +16,6 @@ from graphops.backend import (
     Input,
     Iota,
     Scan,
-    computed,
     members,
     padded,
     topological_order,
@@ -49,12 +49,22 @@ class Plan:
     flags: list[Buffer]
     reusable: dict[int, int]
     folded: dict[Buffer, Folded]
-    checked_after: int = field(init=False)
-    updates_from: int = field(init=False)
-    in_place: dict[int, int] = field(init=False)
 
-    def __post_init__(self) -> None:
-        _find_in_place_updates(self)
+    @cached_property
+    def checked_after(self) -> int:
+        flags = set(self.flags)
+        writers = (i + 1 for i, step in enumerate(self.steps) if not flags.isdisjoint(step.written))
+        return max(writers, default=0) if flags else 0
+
+    @cached_property
+    def in_place(self) -> dict[int, int]:
+        return _in_place_updates(self) if self.reusable else {}
+
+    @property
+    def updates_from(self) -> int:
+        new = {self.results[output] for output in self.in_place}
+        writers = (i for i, step in enumerate(self.steps) if not new.isdisjoint(step.written))
+        return next(writers, len(self.steps)) if new else len(self.steps)
 
     @property
     def external(self) -> set[Buffer]:
@@ -191,33 +201,29 @@ def _own_kernel(node: Tensor, operands: list[Operand]) -> Step:
     return AxisStep(operands, primitive, kept, Axis(extent, steps), node.shape[axis])
 
 
-def _find_in_place_updates(plan: Plan) -> None:
+def _in_place_updates(plan: Plan) -> dict[int, int]:
     first_write: dict[Buffer, int] = {}
     last_use: dict[Buffer | None, int] = {}
     for index, step in enumerate(plan.steps):
         for buffer in step.written:
             first_write.setdefault(buffer, index)
         last_use |= {x.buffer: index for x in step.operands}
-    plan.checked_after = max((first_write[x] + 1 for x in plan.flags), default=0)
-    plan.updates_from, plan.in_place = len(plan.steps), {}
-    if not plan.reusable:
-        return
 
     updated = sum(plan.results[output].size for output in plan.reusable)
-    tail = computed(_start_of_tail, [step.volume for step in plan.steps], TAIL_WORK + 4 * updated)
+    earliest = max(plan.checked_after, _start_of_tail(plan.steps, TAIL_WORK + 4 * updated))
+    found = {}
     for output, input in plan.reusable.items():
         new, old = plan.results[output], plan.inputs[input]
         index = first_write.get(new, -1)
-        if index < max(plan.checked_after, last_use.get(old, 0)) or index < tail:
-            continue
-        if _in_step(plan.steps[index], old, new):
-            plan.in_place[output] = input
-            plan.updates_from = min(plan.updates_from, index)
+        if index >= max(earliest, last_use.get(old, 0)) and _in_step(plan.steps[index], old, new):
+            found[output] = input
+    return found
 
 
-def _start_of_tail(volumes: list[int], elements: int) -> int:
+def _start_of_tail(steps: list[Step], elements: int) -> int:
     """The first of the last few steps, which together visit at most so many elements."""
-    return len(volumes) - sum(total <= elements for total in accumulate(reversed(volumes)))
+    totals = accumulate(step.volume for step in reversed(steps))
+    return len(steps) - sum(total <= elements for total in totals)
 
 
 def _in_step(step: Step, old: Buffer, new: Buffer) -> bool:
