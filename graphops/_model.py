@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from ._arguments import entry_point
 from ._dtypes import Array
-from ._errors import BadType, BadValue
+from ._errors import BadType, BadValue, unknown_name
 from ._program.program import Program
 from ._program.variable import Variable
 from ._runtime.executor import Executor
@@ -58,6 +59,36 @@ class Model:
             raise BadType(f"expected a place such as CPUPlace(), got {place!r:.60}")
         executor = self._executor(place)
         return executor.run(self._to_run(), self._by_name(feed), self.outputs, scope=self.scope)
+
+    @entry_point
+    def with_state(self, state: Mapping[str, str]) -> "Model":
+        """A Model that keeps some outputs in the same scope, and reads them as its next inputs.
+
+        `state` maps each such input to its output, as a decoder's past keys to its present ones.
+        Set `scope[input]` before the first run, and again to start afresh.
+        """
+        program = self._to_run().clone()
+        block = program.global_block()
+        for input, output in state.items():
+            for role, name, names in (
+                ("input", input, self.inputs),
+                ("output", output, self.outputs),
+            ):
+                if name not in names:
+                    raise unknown_name(role, name, names)
+            old, new = block.var(input), block.var(output)
+            if old.dtype != new.dtype or old.ndim != new.ndim:
+                raise BadValue(f"the output {new!r} cannot be the next value of the input {old!r}")
+            old.persistable = True
+        # An output may itself be one of those inputs, and so is read before any is written.
+        values = [block._apply("assign", {"X": output}) for output in state.values()]
+        for input, value in zip(state, values):
+            block._apply("assign", {"X": value}, out=input)
+        inputs = [name for name in self.inputs if name not in state]
+        outputs = [name for name in self.outputs if name not in state.values()]
+        model = Model(program, self.scope, inputs, outputs)
+        model._size_names = self._size_names
+        return model
 
     def _to_run(self) -> Program:
         """Without the ops that were added later, unless the outputs need them."""

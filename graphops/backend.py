@@ -15,7 +15,7 @@ from ._ir.primitives.bases import Arithmetic, Elementwise
 from ._ir.primitives.boxes import Suppress
 from ._ir.primitives.indexing import Argsort, Gather, Scatter
 from ._ir.primitives.matrices import Elimination, Factor, Pivots, Substitute
-from ._ir.primitives.movement import Affine, Concat, Fold, Movement, Reshape, View
+from ._ir.primitives.movement import Affine, Concat, Fold, Movement, Overwrite, Reshape, View
 from ._ir.primitives.reductions import UFUNCS, Contract, Reduce, Scan, identity
 from ._ir.primitives.scalars import Cast, Const, Iota, Map
 from ._ir.rounding import Format, ValueWithError
@@ -32,7 +32,7 @@ __all__ = [  # noqa: RUF022 - by topic
     "Arithmetic", "Elementwise", "Format", "Movement", "Primitive", "ValueWithError", "no_rule",
     "Argsort", "Cast", "Concat", "Const", "Contract", "CustomGradient", "Fold", "Gather", "Input",
     "Iota", "Map", "Reduce", "Reshape", "Scan", "Scatter", "Suppress", "View", "scalars",
-    "Elimination", "Factor", "Pivots", "Substitute",
+    "Elimination", "Factor", "Pivots", "Substitute", "Overwrite",
     "Affine", "Shape", "UFUNCS", "identity", "padded", "topological_order", "with_size",
     "Check", "as_kind", "cached_by_size", "dict_by_size",
     "DTYPES", "compute_type", "convert", "is_narrow", "saturating_type", "uint8",

@@ -50,6 +50,7 @@ class CPUPlace(Place):
     """
 
     name = "cpu"
+    _overwrites = True
 
     def __init__(self, threads: int | None = None, *, without: Collection[str] = ()) -> None:
         if threads is not None and not (isinstance(threads, int) and threads > 0):

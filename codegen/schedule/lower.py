@@ -24,6 +24,7 @@ from graphops.backend import (
     Input,
     Iota,
     Map,
+    Overwrite,
     Primitive,
     Reduce,
     Reshape,
@@ -76,7 +77,8 @@ class BufferValue(Scheduled):
 
 FUSABLE = (Map, Cast, Reduce, Gather)
 ALONG_AN_AXIS = (Scan, Scatter, Argsort, Suppress)
-KNOWN = (*FUSABLE, *ALONG_AN_AXIS, Const, Iota, Reshape, View, Fold, Concat, Contract, Elimination)
+_MOVING = (Reshape, View, Fold, Concat, Overwrite)
+KNOWN = (*FUSABLE, *ALONG_AN_AXIS, *_MOVING, Const, Iota, Contract, Elimination)
 # In elements. Past this, as in a convolution's gradient, each tap is added as it is computed.
 LARGEST_STORED_WINDOWS = 1 << 18
 MOST_NESTED_PIECES = 8
@@ -149,6 +151,10 @@ class Lowering:
                 return self._strided(base, shape, offset, index.strides(strides))
             case Fold(index):
                 return self._fold(index, args[0], shape, dtype)
+            case Overwrite(axis, start):
+                buffer, strides = Buffer(node.size, dtype), contiguous(shape)
+                write = self._write(buffer, start * strides[axis], strides, args[1])
+                return self._node(BufferValue(buffer), [write], shape, dtype)
             case Contract(axes) if args[0].shape == args[1].shape:
                 # Dot products have no reuse for a matrix kernel to exploit.
                 product = self._node(scalars.mul, args, args[0].shape, dtype)

@@ -15,6 +15,7 @@ from graphops.backend import (
     Graph,
     Input,
     Iota,
+    Overwrite,
     Scan,
     members,
     padded,
@@ -40,6 +41,7 @@ class Plan:
     The checks are complete after `checked_after` steps. `reusable` maps the position of an output
     to that of an input which it may overwrite, and `in_place` has those that do. No step before
     `updates_from` does so; those that follow are not interrupted, and so do little else.
+    The outputs in `overwritten` are always in place, and change only what nothing can see yet.
     `folded` has the constants that the steps read and do not compute.
     """
 
@@ -48,6 +50,7 @@ class Plan:
     results: list[Buffer]
     flags: list[Buffer]
     reusable: dict[int, int]
+    overwritten: dict[int, int]
     folded: dict[Buffer, Folded]
 
     @cached_property
@@ -115,7 +118,13 @@ def make_plan(graph: Graph, *, fold_constants: bool = False) -> Plan:
         if outputs[new].dtype == inputs[old].dtype
     }
     recipes = {buffers[stand_ins[x]]: recipe for x, recipe in folded.items()}
-    return Plan(steps, inputs, outputs, outputs[len(graph.outputs) :], reusable, recipes)
+    overwritten = {
+        i: inputs.index(buffers[x.args[0]])
+        for i, x in enumerate(graph.outputs)
+        if isinstance(x.primitive, Overwrite)
+    }
+    flags = outputs[len(graph.outputs) :]
+    return Plan(steps, inputs, outputs, flags, reusable, overwritten, recipes)
 
 
 def refined(plan: Plan, passes: Iterable[Pass]) -> Plan:

@@ -24,7 +24,7 @@ from .._ir.tensor import Input, Tensor, placeholder, topological_order
 
 def is_built_in(definition: OpDef) -> bool:
     """The tests hold each of these to its outline."""
-    return str(definition.body.__module__).startswith("graphops_op_defs.")
+    return str(definition.body.__module__).startswith(("graphops_op_defs.", "graphops._runtime."))
 
 
 def require_same_trace(

@@ -130,6 +130,8 @@ class Place(ABC):
     _draws_its_own = False
     # For reports: the names and versions of libraries that it runs in another process.
     _libraries: Sequence[str] = ()
+    # Whether it compiles `Overwrite`, with which a variable grows without being copied.
+    _overwrites = False
 
     @property
     def _planner(self) -> Planner | None:

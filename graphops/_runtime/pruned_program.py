@@ -36,9 +36,11 @@ class PrunedProgram:
         self.fetches = fetches
         persistable = {x.name for x in block.vars.values() if x.persistable}
         routine = Routine(place, block, fetches, persistable, feeds)
-        self.ops, self.updates, self.partitions = routine.ops, routine.updates, routine.partitions
+        self.ops, self.partitions, self.growing = routine.ops, routine.partitions, routine.growing
+        self.updates = [name for name in routine.updates if name in persistable]
         self.is_random = RNG_KEY in routine.inputs
-        variables = [block.var(name) for name in routine.inputs if name is not RNG_KEY]
+        unnamed = {RNG_KEY, *(name for x in self.growing for name in x.before)}
+        variables = [block.var(name) for name in routine.inputs if name not in unnamed]
         self.supplied = {x.name: x._supply for x in variables if x._supply and x.name not in feeds}
         # By name, the array that was last supplied, and its value at the place.
         self._uploaded: dict[str, tuple[Array, Any]] = {}
@@ -76,7 +78,10 @@ class PrunedProgram:
         fed = self._fed_values([*map(feed.get, self._fed_names)])
         values: dict[Any, Any] = dict(zip(self._fed_names, fed))
         for x in self.stored:
-            values[x.name] = self._stored_value(x, scope)
+            values[x.name] = self._stored_value(x, scope, scope._on)
+        for each in self.growing:
+            value = self._stored_value(self.block.var(each.name), scope, scope._with_room)
+            values.update(zip(each.before, each.parts(value)))
         if self.supplied:
             values |= self._supplied_values()
         if self.is_random:
@@ -91,8 +96,9 @@ class PrunedProgram:
             else:
                 outputs = runner(inputs)
             values.update(zip(partition.outputs, outputs))
-        if self.updates:
-            updated = {x: (place, new_version(values[x])) for x in self.updates}
+        if self.updates or self.growing:
+            updated: dict[str, Any] = {x: (place, new_version(values[x])) for x in self.updates}
+            updated |= {x.name: (None, x.whole(*map(values.get, x.after))) for x in self.growing}
             commit(partial(scope._values.update, updated))
         results = [*map(values.__getitem__, self.fetches)]
         for position in self.copied:
@@ -129,13 +135,13 @@ class PrunedProgram:
         self._check_type("the feed", variable, value)
         return value
 
-    def _stored_value(self, variable: Variable, scope: Scope) -> Any:
+    def _stored_value(self, variable: Variable, scope: Scope, get: Callable[..., Any]) -> Any:
         if variable.name not in scope._values:
             raise BadValue(
                 f"the scope has no value for {self._describe(variable)}; "
                 "run the startup program first"
             )
-        value = scope._on(self.place, variable.name)
+        value = get(self.place, variable.name)
         if (value.shape, value.dtype) not in (variable._declared, variable._type):
             self._check_type("the scope's value", variable, value)
         return value

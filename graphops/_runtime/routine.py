@@ -9,6 +9,7 @@ from .._program.operator import Operator
 from .._program.program import Block
 from .control_flow import STAGES, Log, Stage, Values
 from .folding import cut, is_short_constant
+from .growing import Growing, with_spare_room
 from .partition import RNG_KEY, Partition
 from .place import Place
 
@@ -29,8 +30,13 @@ class Routine:
         # The routines of sub-blocks at any depth. Each is asked for several times.
         self._planned = {} if planned is None else planned
         self._stages: dict[Operator, Stage] = {}
+        ops, self.growing = block.ops, list[Growing]()
+        if stored and place._overwrites:
+            ops, self.growing = with_spare_room(ops, {*stored} - {*fed})
+            stored = {*stored} - {x.name for x in self.growing}
+            stored.update(name for x in self.growing for name in x.after)
         self._stored = stored
-        self.ops, sources = prune(block.ops, results, stored, self._narrowed)
+        self.ops, sources = prune(ops, results, stored, self._narrowed)
         self.written = dict.fromkeys(name for op in self.ops for name in members(op.outputs))
         self.updates = [name for name in self.written if name in stored]
         unchanged = [name for name in sources if name not in fed and name not in self.written]

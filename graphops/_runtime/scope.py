@@ -13,6 +13,7 @@ from .._arguments import entry_point
 from .._dtypes import Array
 from .._errors import BadKey, BadType
 from .feeds import as_array
+from .growing import Grown
 from .place import Place
 
 
@@ -21,17 +22,23 @@ def new_version(value: Any) -> Any:
     return value.view() if type(value) is np.ndarray else value
 
 
+def _on_host(place: Place | None, value: Any) -> Any:
+    if place is None:
+        return value.dense() if type(value) is Grown else value
+    return place.download(value)
+
+
 class Scope(MutableMapping[str, Array]):
     """Arrays by variable name. Reading and writing both copy."""
 
     def __init__(self) -> None:
-        # Each value stays on the place that last used it; None is the host.
+        # Each value stays on the place that last used it; None is the host, and may be Grown.
         self._values: dict[str, tuple[Place | None, Any]] = {}
 
     @entry_point
     def __getitem__(self, name: str) -> Array:
         place, value = self._entry(name)
-        return np.array(value if place is None else place.download(value))
+        return value.dense() if type(value) is Grown else np.array(_on_host(place, value))
 
     @entry_point
     def __setitem__(self, name: str, value: object) -> None:
@@ -70,10 +77,15 @@ class Scope(MutableMapping[str, Array]):
         """Store arrays that nothing else refers to, without copying them."""
         self._values.update({name: (None, array) for name, array in arrays.items()})
 
+    def _with_room(self, place: Place, name: str) -> Any:
+        """As `_on`, but a value that has spare room keeps it."""
+        value = self._values[name][1]
+        return value if type(value) is Grown else self._on(place, name)
+
     def _on(self, place: Place, name: str) -> Any:
         owner, value = self._values[name]
         if owner is not place:
-            value = new_version(place.upload(value if owner is None else owner.download(value)))
+            value = new_version(place.upload(_on_host(owner, value)))
             self._values[name] = place, value
         return value
 

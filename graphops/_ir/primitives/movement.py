@@ -26,7 +26,7 @@ from ..dims import (
 )
 from ..rounding import Format
 from ..symbols import as_kind
-from ..tensor import Args, Primitive, SlicedAxes, Tensor
+from ..tensor import Args, Primitive, SlicedAxes, Tensor, no_rule
 from .bases import Arithmetic, aligned_axes, applied, is_exact, over_stack, reads_floats, sum_error
 from .scalars import astype, copy, result_type
 
@@ -365,3 +365,22 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     shape = with_size(shape, axis, sum(x.shape[axis] for x in args))
     storage = dtype if all(x.storage == dtype for x in args) else None
     return Tensor(Concat(axis), args, shape, dtype, storage)
+
+
+@dataclass(frozen=True)
+class Overwrite(Movement):
+    """An Input, with the second argument in place of its elements from `start` along `axis`.
+
+    It is an output of its Graph, and is computed in the Input's memory. So no node may read the
+    Input's elements there. Only the runtime makes one, after any gradient has been derived.
+    """
+
+    axis: int
+    start: int
+
+    gradient = slice_rule = batch_rule = no_rule
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        end = self.start + args[1].shape[self.axis]
+        before, _, after = np.split(args[0], [self.start, end], self.axis)
+        return np.concatenate([before, args[1], after], self.axis)
