@@ -19,7 +19,7 @@ from ._ir.primitives.movement import Affine, Concat, Fold, Movement, Overwrite, 
 from ._ir.primitives.reductions import UFUNCS, Contract, Reduce, Scan, identity
 from ._ir.primitives.scalars import Cast, Const, Iota, Map
 from ._ir.rounding import Format, ValueWithError
-from ._ir.symbols import as_kind, cached_by_size, dict_by_size
+from ._ir.symbols import as_kind, cached_by_size, computed, dict_by_size
 from ._ir.tensor import Input, Primitive, no_rule, topological_order
 from ._kernel_cache import DiskCache, digest
 from ._runtime.commit import StagedRunner
@@ -34,7 +34,7 @@ __all__ = [  # noqa: RUF022 - by topic
     "Iota", "Map", "Reduce", "Reshape", "Scan", "Scatter", "Suppress", "View", "scalars",
     "Elimination", "Factor", "Pivots", "Substitute", "Overwrite",
     "Affine", "Shape", "UFUNCS", "identity", "padded", "topological_order", "with_size",
-    "Check", "as_kind", "cached_by_size", "dict_by_size",
+    "Check", "as_kind", "cached_by_size", "computed", "dict_by_size",
     "DTYPES", "compute_type", "convert", "is_narrow", "saturating_type", "uint8",
     "CCompiler", "DiskCache", "digest",
     "BadValue", "OutOfMemory", "PlaceError", "Unsupported",

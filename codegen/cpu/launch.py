@@ -13,6 +13,7 @@ from ..schedule.layout import Axis, Buffer, Operand, ceil_div
 SLICE_WORK = 1 << 16
 # A thread does this much in a tenth of a second or so.
 PIECE_WORK = 1 << 29
+_HEADER_WORDS = 12
 
 
 @dataclass(eq=False)
@@ -43,6 +44,11 @@ class Launch:
     def sources(self) -> list[str]:
         return [self.source, *(source for callee in self.callees for source in callee.sources)]
 
+    @property
+    def references(self) -> list[int]:
+        """Where `arguments` has what `locate` gave: the array, and in the next word the offset."""
+        return [_HEADER_WORDS + 4 * i for i, x in enumerate(self.operands) if x.buffer]
+
     def pieces(self, threads: int) -> Iterator[tuple[int, ...]]:
         """The last words of each `Launch` of `runtime.c`. A run can be stopped between them."""
         each = max(self.tasks * PIECE_WORK // max(self.work, 1), 1) * threads
@@ -62,18 +68,17 @@ class Launch:
             else:
                 array, start = buffer.location if isinstance(buffer, Slot) else locate(buffer)
                 body += [array, start + offset * buffer.dtype.itemsize, lane, step]
-        header_words = 12
-        starts = [header_words + len(body)]
+        starts = [_HEADER_WORDS + len(body)]
         body += [_bits(x) if isinstance(x, float) else x for x in self.scalars]
-        starts.append(header_words + len(body))
+        starts.append(_HEADER_WORDS + len(body))
         table = len(body)
         body += [0] * len(self.callees)
         for i, callee in enumerate(self.callees):
-            body[table + i] = header_words + len(body)
+            body[table + i] = _HEADER_WORDS + len(body)
             body += [addresses[callee.source], callee.tasks, callee.phases]
             body += callee.arguments(locate, addresses)
         for walk in self.walks:
-            starts.append(header_words + len(body))
+            starts.append(_HEADER_WORDS + len(body))
             for extent, strides in reversed(walk):
                 body += [extent, *strides] if extent > 1 else []
             body.append(0)

@@ -5,29 +5,36 @@ plan that reads it.
 """
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphops.backend import Graph, Runner
 from graphops.formula import Array
 
-from ..schedule.layout import Buffer
-from ..schedule.plan import Plan
+from ..schedule.constants import Folded
+from ..schedule.layout import Numbered
 from .launch import Launch
 from .pool import POOL
-from .table import Kernels, Table
+from .table import Kernels, Table, encoded
 
 
 class _Recipe:
     # Neither this nor a watcher runs Python code, in which a KeyboardInterrupt would be lost.
     __del__ = property(attrgetter("values.clear"))
 
-    def __init__(self, key: Hashable, make: Callable[[Sequence[Array]], Array]) -> None:
+    def __init__(self, key: Hashable, make: Callable[[Sequence[Array]], Any]) -> None:
         self.key, self.make = key, make
         # By the identities of the weights: the value, and the watchers that remove it.
-        self.values: dict[tuple[int, ...], tuple[Array, object]] = {}
+        self.values: dict[tuple[int, ...], tuple[Any, object]] = {}
+
+    def __call__(self, weights: Sequence[Array]) -> Any:
+        key = tuple(map(id, weights))
+        if (entry := self.values.get(key)) is None:
+            watchers = [weakref.ref(x, partial(self.values.pop, key)) for x in weights]
+            entry = self.values[key] = self.make(weights), watchers
+        return entry[0]
 
 
 _RECIPES: weakref.WeakValueDictionary[Hashable, _Recipe] = weakref.WeakValueDictionary()
@@ -37,17 +44,27 @@ class Prepared(NamedTuple):
     recipe: _Recipe
     positions: tuple[int, ...]
 
-    def value(self, inputs: Sequence[Array]) -> Array:
-        weights, values = [inputs[i] for i in self.positions], self.recipe.values
-        key = tuple(map(id, weights))
-        if (entry := values.get(key)) is None:
-            watchers = [weakref.ref(x, partial(values.pop, key)) for x in weights]
-            entry = values[key] = self.recipe.make(weights), watchers
-        return entry[0]
+    def value(self, inputs: Sequence[Array] | Mapping[int, Array]) -> Any:
+        return self.recipe([*map(inputs.__getitem__, self.positions)])
 
 
-def _shared(key: Hashable, make: Callable[[Sequence[Array]], Array]) -> _Recipe:
+def _shared(key: Hashable, make: Callable[[Sequence[Array]], Any]) -> _Recipe:
     return _RECIPES.setdefault(key, _Recipe(key, make))
+
+
+def together(parts: Sequence[Prepared]) -> Prepared:
+    """The list of their values, which a run then looks up at once."""
+    positions = tuple([i for part in parts for i in part.positions])
+
+    def make(weights: Sequence[Array]) -> list[Array]:
+        inputs = dict(zip(positions, weights))
+        return [part.value(inputs) for part in parts]
+
+    return Prepared(_shared(tuple(parts), make), positions)
+
+
+def folding(x: Folded, compile: Callable[[Graph], Runner]) -> Prepared:
+    return Prepared(_shared(x.key, partial(_fold, cache(partial(compile, x.graph)))), x.positions)
 
 
 def is_preparation(launch: Launch) -> bool:
@@ -55,26 +72,24 @@ def is_preparation(launch: Launch) -> bool:
     return all(x and x.is_constant for x, _ in launch.operands)
 
 
-def prepare(
-    plan: Plan, launches: Sequence[Launch], kernels: Kernels, compile: Callable[[Graph], Runner]
-) -> dict[Buffer, Prepared]:
-    """The folded and packed constants that runs read. One that is only packed is not kept."""
-    known = {
-        buffer: Prepared(
-            _shared(x.key, partial(_fold, cache(partial(compile, x.graph)))), x.positions
-        )
-        for buffer, x in plan.folded.items()
-    }
-    positions = {buffer: i for i, buffer in enumerate(plan.inputs)}
-    for launch in filter(is_preparation, launches):
-        (source, offset), (packed, _) = launch.operands
-        assert source and packed
-        folded, own = known.get(source) or (None, (positions[source],))
-        walks = tuple(map(tuple, launch.walks))
-        key = launch.source, offset, tuple(launch.sizes), walks, folded and folded.key
-        known[packed] = Prepared(_shared(key, partial(_pack, launch, kernels, folded)), own)
-    read = {x for launch in launches if not is_preparation(launch) for x, _ in launch.operands}
-    return {buffer: x for buffer, x in known.items() if buffer in read}
+class Packing:
+    """A launch that packs the buffer numbered `source` into `result`."""
+
+    def __init__(self, launch: Launch) -> None:
+        (source, _), (result, _) = launch.operands
+        assert isinstance(source, Numbered) and result
+        self.source, self.result, self._launch = source.number, result, launch
+        self._recipes: dict[_Recipe | None, _Recipe] = {}
+
+    def of(self, source: Prepared | int, kernels: Kernels) -> Prepared:
+        """For a folded constant, or for the input at a position."""
+        folded, positions = (None, (source,)) if isinstance(source, int) else source
+        if folded not in self._recipes:
+            launch = self._launch
+            sizes = launch.operands[0].offset, tuple(launch.sizes), *map(tuple, launch.walks)
+            key = launch.source, sizes, folded and folded.key
+            self._recipes[folded] = _shared(key, partial(_pack, launch, kernels, folded))
+        return Prepared(self._recipes[folded], positions)
 
 
 def _fold(runner: Callable[[], Runner], weights: Sequence[Array]) -> Array:
@@ -86,7 +101,8 @@ def _pack(
     launch: Launch, kernels: Kernels, folded: _Recipe | None, weights: Sequence[Array]
 ) -> Array:
     source, packed = (x for x, _ in launch.operands if x)
-    table = Table([[launch]], [source, packed], kernels)
+    own = encoded(launch, lambda x: (int(x is not source), 0), kernels)
+    table = Table([([own], [(0, 0), (1, 0)])], kernels)
     result = POOL.empty((packed.size,), packed.dtype, packed.nbytes)
     table.run([folded.make(weights) if folded else weights[0], result], 0, table.starts[-1])
     return result

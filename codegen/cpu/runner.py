@@ -1,45 +1,32 @@
 """A plan, ready to run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from graphops.backend import Check, Shape, StagedRunner, uint8, verify
-from graphops.formula import Array, DType
+from graphops.backend import Check, StagedRunner, uint8, verify
+from graphops.formula import Array
 
-from ..schedule.layout import Buffer
-from ..schedule.plan import Plan
-from .launch import Launch
+from .linking import Result, Unlinked, linked
 from .pool import POOL, SMALLEST_BYTES
-from .prepared import Prepared
-from .table import Kernels, Table
+from .table import Kernels
 
 
 class CompiledRunner(StagedRunner):
     finishes_in_c = True
 
-    def __init__(
-        self,
-        types: Sequence[tuple[Shape, DType]],
-        checks: Sequence[Check],
-        plan: Plan,
-        steps: Sequence[Sequence[Launch]],
-        prepared: Mapping[Buffer, Prepared],
-        kernels: Kernels,
-    ) -> None:
+    def __init__(self, parts: Unlinked, checks: Sequence[Check], kernels: Kernels) -> None:
         self._checks = checks
-        self._output_count = len(types) - 2 * len(checks)
-        self._prepared = list(prepared.values())
-        self._table = table = Table(steps, [*plan.inputs, *prepared, *plan.results], kernels)
-        self._allocations = [
-            (*type, buffer.nbytes, plan.in_place.get(i))
-            for i, (type, buffer) in enumerate(zip(types, plan.results))
-        ]
-        if table.arena_bytes:
-            self._allocations.append(((table.arena_bytes,), uint8, table.arena_bytes, None))
-        self._checked_after = table.starts[plan.checked_after]
-        self._updates_from = table.starts[plan.updates_from]
+        self._output_count = len(parts.results) - 2 * len(checks)
+        self._table, arena_bytes, self._prepared = linked(parts, kernels)
+        # With nothing to follow it, an empty arena need not be there.
+        arena = [Result((arena_bytes,), uint8, arena_bytes, None)] * bool(
+            arena_bytes or self._prepared
+        )
+        self._allocations = [*parts.results, *arena]
+        self._checked_after = self._table.starts[parts.checked_after]
+        self._updates_from = self._table.starts[parts.updates_from]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         return self._begin(inputs, self._table.starts[-1])[0]
@@ -67,7 +54,7 @@ class CompiledRunner(StagedRunner):
             else POOL.empty(shape, dtype, size)
             for shape, dtype, size, reused in self._allocations
         ]
-        arrays = [*inputs, *[x.value(inputs) for x in self._prepared], *results]
+        arrays = [*inputs, *results, *(self._prepared.value(inputs) if self._prepared else ())]
         if self._checks:
             self._table.run(arrays, 0, self._checked_after, seconds)
             verify(self._checks, results[self._output_count :])

@@ -2,14 +2,13 @@
 
 import math
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from graphops.formula import Array
 
 from ..schedule.layout import Buffer
-from ..schedule.memory import plan_arena
 from .launch import Launch
 
 _PIECE_WORDS = 7
@@ -28,29 +27,44 @@ class Kernels(NamedTuple):
     threads: int
 
 
+class Encoded(NamedTuple):
+    """A launch whose `words` name buffers by numbers of its own, at the `references`."""
+
+    kernel: int
+    words: "array[int]"
+    references: list[int]
+    pieces: list[tuple[int, ...]]
+
+
+def encoded(
+    launch: Launch, locate: Callable[[Buffer], tuple[int, int]], kernels: Kernels
+) -> Encoded:
+    words = array("q", launch.arguments(locate, kernels.addresses))
+    pieces = list(launch.pieces(kernels.threads))
+    return Encoded(kernels.addresses[launch.source], words, launch.references, pieces)
+
+
 class Table:
-    """The arrays of a run are those of the `external` buffers, and then the arena."""
+    """Each step comes with the place of each of its buffers: an array of the run, and an offset."""
 
     def __init__(
-        self, steps: Sequence[Sequence[Launch]], external: Sequence[Buffer], kernels: Kernels
+        self, steps: Iterable[tuple[Sequence[Encoded], Sequence[tuple[int, int]]]], kernels: Kernels
     ) -> None:
-        addresses, self._run, self._threads = kernels
-        numbers = {buffer: i for i, buffer in enumerate(external)}
-        offsets, self.arena_bytes = plan_arena(numbers, (x.operands for xs in steps for x in xs))
-
-        def locate(buffer: Buffer) -> tuple[int, int]:
-            return (numbers[buffer], 0) if buffer in numbers else (len(external), offsets[buffer])
-
+        _, self._run, self._threads = kernels
         self._arguments = []
-        self._pieces = array("q")
+        rows: list[int] = []
         # Where each step's pieces start, and where the last one's end.
         self.starts = [0]
-        for launches in steps:
-            for launch in launches:
-                self._arguments.append(words := array("q", launch.arguments(locate, addresses)))
-                for piece in launch.pieces(self._threads):
-                    self._pieces.extend([addresses[launch.source], words.buffer_info()[0], *piece])
-            self.starts.append(len(self._pieces) // _PIECE_WORDS)
+        for launches, places in steps:
+            for kernel, unplaced, references, pieces in launches:
+                self._arguments.append(words := unplaced[:])
+                for at in references:
+                    words[at], start = places[words[at]]
+                    words[at + 1] += start
+                for piece in pieces:
+                    rows += kernel, words.buffer_info()[0], *piece
+            self.starts.append(len(rows) // _PIECE_WORDS)
+        self._pieces = array("q", rows)
         self._address = self._pieces.buffer_info()[0]
 
     def run(self, arrays: list[Array], first: int, last: int, seconds: Array | None = None) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Collection, Sequence
 from itertools import accumulate
 from operator import mul
 
-from graphops.backend import scalars
+from graphops.backend import computed, scalars
 
-from .layout import Axis, Buffer, Operand, ceil_div, merged, volume
+from .layout import Axis, Buffer, Numbered, Operand, ceil_div, merged, volume
 from .masking import is_masked
 from .plan import Plan
 from .squares import Attention, Member, keys_of, squares_with
-from .steps import Body, FusedMatMul, Loop, MatMul, Nest, Step, Value
+from .steps import Banded, Body, FusedMatMul, Loop, MatMul, Nest, Step, Value, numbered
 
 # Each band packs the keys again, but a lower one skips more of a mask.
 BAND = 192
@@ -47,10 +47,32 @@ def _banded(steps: list[Step], width: int, external: Collection[Buffer]) -> list
     is_used_up = any(isinstance(x, MatMul) and squares.isdisjoint(x.written) for x in members)
     if not (is_softmax and is_used_up) or (again and width < SHORTEST_RECOMPUTED_ROW):
         return None
-    if (attention := Attention.of(members, squares, width)) is None:
+    if (banded := _as_one_step(members, squares, width)) is None:
         return None
     at = next((i for i, step in enumerate(after) if _touches(step, squares)), 0)
-    return [*before, *_Bands(attention).steps(), *after[:at], *again, *after[at:]]
+    return [*before, banded, *after[:at], *again, *after[at:]]
+
+
+def _as_one_step(members: list[Step], squares: Collection[Buffer], width: int) -> Banded | None:
+    bare, buffers = numbered(members, last=squares)
+    kept = [x for x in buffers if x not in squares]
+    if (steps := computed(_in_bands, bare, len(kept), width)) is None:
+        return None
+    written = {x for step in members for x in step.written}
+    return Banded(
+        [Operand(x, 0) for x in kept],
+        steps,
+        [i for i, x in enumerate(kept) if x in written],
+        sum(step.volume for step in members),
+        ops=[*dict.fromkeys(op for step in members for op in step.ops)],
+        reason=members[0].reason,
+    )
+
+
+def _in_bands(members: list[Step], first_square: int, width: int) -> list[Step] | None:
+    buffers = {x for step in members for x, _ in step.operands if isinstance(x, Numbered)}
+    attention = Attention.of(members, {x for x in buffers if x.number >= first_square}, width)
+    return _Bands(attention).steps() if attention else None
 
 
 def _touches(step: Step, buffers: Collection[Buffer | None]) -> bool:
@@ -136,8 +158,6 @@ class _Bands:
             merged(outer),
             [in_turn] if self.accumulates else groups,
             list(self.stand_ins.values()),
-            ops=[*dict.fromkeys(op for step, _ in self.members for op in step.ops)],
-            reason=self.members[0].step.reason,
         )
         return [nest]
 

@@ -51,11 +51,12 @@ class _Layouts:
         """The axes of the filters and of the positions, if the product acts as a convolution."""
         a, b = (x.buffer for x in step.operands[:2])
         for own, other, image, weights in (step.m, step.n, 1, a), (step.n, step.m, 0, b):
-            if volume(own) < FEWEST_CHANNELS or not other or own[-1].strides[2] == 1:
+            if not (own and other) or own[-1].strides[2] == 1:
                 continue
             slides = not is_injective((x.extent, x.strides[image]) for x in (*other, *step.k))
             is_image = slides or step.operands[image].buffer in self.channels
-            if weights and weights not in self.channels and (is_image or weights.is_constant):
+            suits = weights and weights not in self.channels and (is_image or weights.is_constant)
+            if suits and volume(own) >= FEWEST_CHANNELS:
                 return own, other
         return None
 

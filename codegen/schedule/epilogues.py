@@ -86,13 +86,21 @@ def _joined(
     roles: Sequence[list[Axis]], written: int, axes: list[Axis], read: int
 ) -> list[list[Axis]] | None:
     """The roles, with the strides of the map's `axes` that reach the same elements added."""
-    strides = {x.strides[read] for x in axes} | {x.strides[written] for xs in roles for x in xs}
+    # These may be symbols, which a set would pin.
+    strides = [x.strides[read] for x in axes] + [x.strides[written] for xs in roles for x in xs]
     axes, roles = split_at(axes, read, strides), [split_at(xs, written, strides) for xs in roles]
-    added = {(x.extent, x.strides[read]): x.strides for x in axes}
-    wanted = [(x.extent, x.strides[written]) for xs in roles for x in xs]
-    if len(wanted) != len(axes) or set(wanted) != added.keys():
+    unmatched = list(axes)
+
+    def joined(axis: Axis) -> Axis:
+        ways = [(x.strides[read], x.extent) for x in unmatched]
+        other = unmatched.pop(ways.index((axis.strides[written], axis.extent)))
+        return Axis(axis.extent, (*axis.strides, *other.strides))
+
+    try:
+        roles = [[*map(joined, xs)] for xs in roles]
+    except ValueError:
         return None
-    return [[Axis(n, (*own, *added[n, own[written]])) for n, own in xs] for xs in roles]
+    return None if unmatched else roles
 
 
 def _renumbered(

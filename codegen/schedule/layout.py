@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphops.backend import Shape, cached_by_size
@@ -22,6 +22,16 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+
+@dataclass
+class Numbered(Buffer):
+    """Stands for a buffer in steps that are then equal wherever they differed only in buffers."""
+
+    number: int = field(kw_only=True)
+
+    def __hash__(self) -> int:
+        return self.number
 
 
 class Operand(NamedTuple):

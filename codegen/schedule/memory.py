@@ -1,41 +1,51 @@
 """One arena for a plan's temporaries, in which buffers whose lifetimes are apart share space."""
 
 import bisect
-from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
+from operator import attrgetter
+from typing import TypeAlias, TypeVar
 
 from .layout import Buffer, Operand
 
 ALIGNMENT = 256
+T = TypeVar("T")
+# For each step, the temporaries that it is the first to use, and those that it is the last to use.
+Lifetimes: TypeAlias = list[tuple[tuple[T, ...], tuple[T, ...]]]
 
 
 def plan_arena(
     external: Container[Buffer], uses: Iterable[Iterable[Operand]]
 ) -> tuple[dict[Buffer, int], int]:
     """Each temporary's byte offset, and the arena's size, from the operands of each launch."""
-    temporaries = [
-        dict.fromkeys(x for x, _ in step if x and x not in external and not x.is_constant)
-        for step in uses
+    steps = ([x for x, _ in step if x and x not in external and not x.is_constant] for step in uses)
+    return offsets_in_arena(lifetimes(steps), attrgetter("nbytes"))
+
+
+def lifetimes(uses: Iterable[Iterable[T]]) -> Lifetimes[T]:
+    steps = [*map(dict.fromkeys, uses)]
+    first = {x: index for index, step in reversed([*enumerate(steps)]) for x in step}
+    last = {x: index for index, step in enumerate(steps) for x in step}
+    return [
+        (tuple(x for x in step if first[x] == index), tuple(x for x in step if last[x] == index))
+        for index, step in enumerate(steps)
     ]
-    last_use = {buffer: index for index, step in enumerate(temporaries) for buffer in step}
-    ending: defaultdict[int, list[Buffer]] = defaultdict(list)
-    for buffer, index in last_use.items():
-        ending[index].append(buffer)
 
-    arena = _Arena()
-    offsets: dict[Buffer, int] = {}
-    for index, step in enumerate(temporaries):
-        for buffer in step:
-            if buffer not in offsets:
-                offsets[buffer] = arena.take(_padded_size(buffer))
-        for buffer in ending[index]:
-            arena.release(offsets[buffer], _padded_size(buffer))
+
+def offsets_in_arena(
+    steps: Lifetimes[T], bytes_of: Callable[[T], int | None]
+) -> tuple[dict[T, int], int]:
+    """A temporary whose size is None gets no place."""
+    arena, offsets, sizes = _Arena(), dict[T, int](), dict[T, int]()
+    for starting, ending in steps:
+        for x in starting:
+            if (size := bytes_of(x)) is not None:
+                # The extra unit keeps equal power-of-two buffers out of the same cache sets.
+                size = sizes[x] = (size // ALIGNMENT + 1) * ALIGNMENT
+                offsets[x] = arena.take(size)
+        for x in ending:
+            if x in sizes:
+                arena.release(offsets[x], sizes[x])
     return offsets, arena.size
-
-
-def _padded_size(buffer: Buffer) -> int:
-    # The extra unit keeps equal power-of-two buffers out of the same cache sets.
-    return (buffer.nbytes // ALIGNMENT + 1) * ALIGNMENT
 
 
 class _Arena:

@@ -17,6 +17,7 @@ from graphops.backend import (
     Iota,
     Overwrite,
     Scan,
+    computed,
     members,
     padded,
     topological_order,
@@ -219,20 +220,20 @@ def _in_place_updates(plan: Plan) -> dict[int, int]:
         last_use |= {x.buffer: index for x in step.operands}
 
     updated = sum(plan.results[output].size for output in plan.reusable)
-    earliest = max(plan.checked_after, _start_of_tail(plan.steps, TAIL_WORK + 4 * updated))
+    tail = computed(_start_of_tail, [step.volume for step in plan.steps], TAIL_WORK + 4 * updated)
     found = {}
     for output, input in plan.reusable.items():
         new, old = plan.results[output], plan.inputs[input]
         index = first_write.get(new, -1)
-        if index >= max(earliest, last_use.get(old, 0)) and _in_step(plan.steps[index], old, new):
+        is_late = index >= max(plan.checked_after, last_use.get(old, 0)) and index >= tail
+        if is_late and _in_step(plan.steps[index], old, new):
             found[output] = input
     return found
 
 
-def _start_of_tail(steps: list[Step], elements: int) -> int:
+def _start_of_tail(volumes: list[int], elements: int) -> int:
     """The first of the last few steps, which together visit at most so many elements."""
-    totals = accumulate(step.volume for step in reversed(steps))
-    return len(steps) - sum(total <= elements for total in totals)
+    return len(volumes) - sum(total <= elements for total in accumulate(reversed(volumes)))
 
 
 def _in_step(step: Step, old: Buffer, new: Buffer) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from graphops.backend import computed
+
 from .layout import Axis, Buffer, split_at, volume
 from .steps import Loop, MatMul, Step
 
@@ -101,10 +103,14 @@ def keys_of(step: Step, external: Collection[Buffer]) -> int:
     if not isinstance(step, MatMul) or len(step.n) != 1 or step.n[0].strides[2] != 1:
         return 0
     [scores], width, head = step.written, step.n[0].extent, volume(step.k)
-    is_large = scores.size >= SMALLEST_SQUARE and volume(step.m) >= FEWEST_QUERIES
-    has_weights = any(x and x.is_constant for x, _ in step.operands)
-    suits = is_large and head <= min(width // 2, LARGEST_HEAD) and not has_weights
-    return width if suits and scores not in external else 0
+    if scores in external or any(x and x.is_constant for x, _ in step.operands):
+        return 0
+    return width if computed(_is_large, scores.size, volume(step.m), width, head) else 0
+
+
+def _is_large(size: int, queries: int, width: int, head: int) -> bool:
+    is_large = size >= SMALLEST_SQUARE and queries >= FEWEST_QUERIES
+    return is_large and head <= min(width // 2, LARGEST_HEAD)
 
 
 def squares_with(

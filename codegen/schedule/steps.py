@@ -1,14 +1,14 @@
 """What a target is asked to run. A step's axes list a stride for each of its operands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from graphops.backend import Argsort, Elimination, Map, Scan, Scatter, Suppress
 from graphops.formula import DType, Scalar
 
-from .layout import Axis, Buffer, Operand, volume
+from .layout import Axis, Buffer, Numbered, Operand, volume
 
 READS = ("load", "position", "gather")
 SUPPRESS_OPERANDS = ("left", "top", "right", "bottom", "limits", "eligible", "out")
@@ -249,3 +249,41 @@ class Nest(Step):
 
     def __str__(self) -> str:
         return f"{volume(self.outer)} x tiles of {'; '.join(map(str, self.groups[0][:3]))}"
+
+
+@dataclass
+class Banded(Step):
+    """Attention. In its `steps`, a Numbered buffer is that operand, and any other is its own.
+
+    Their number depends on the sizes, so passes do not look inside.
+    """
+
+    steps: list[Step]
+    writes: list[int]
+    points: int
+
+    @property
+    def volume(self) -> int:
+        return self.points
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [x for i in self.writes if (x := self.operands[i].buffer)]
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.steps[:3]))
+
+
+def numbered(
+    steps: Sequence[Step], last: Container[Buffer] = ()
+) -> tuple[list[Step], list[Buffer]]:
+    """The steps without their names, on Numbered buffers, and the buffer of each number."""
+    used = dict.fromkeys(x for step in steps for x, _ in step.operands if x)
+    buffers = sorted(used, key=last.__contains__)
+    twins = {x: Numbered(x.size, x.dtype, x.is_constant, number=i) for i, x in enumerate(buffers)}
+
+    def twin(step: Step) -> Step:
+        operands = [Operand(x and twins[x], offset) for x, offset in step.operands]
+        return replace(step, operands=operands, ops=[], reason="")
+
+    return [*map(twin, steps)], buffers

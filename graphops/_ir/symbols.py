@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache, wraps
 from itertools import product
 from numbers import Number
+from types import NoneType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -99,6 +100,12 @@ class Symbol(Recorded):
     __lt__, __le__ = _method(_comparison, operator.lt), _method(_comparison, operator.le)
     __gt__, __ge__ = _method(_comparison, operator.gt), _method(_comparison, operator.ge)
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __neg__(self) -> Any:
         return self * -1
 
@@ -143,7 +150,7 @@ class Symbol(Recorded):
 def symbol(tape: Tape, slot: int) -> Any:
     """The one stand-in for a slot, or its value if that cannot vary."""
     kind = type(tape.values[slot])
-    if not tape.varies(slot) or kind is bool:
+    if not tape.varies(slot) or kind in (bool, NoneType):
         return tape.pin(slot)
     if kind not in (int, float):
         return Recorded(tape, slot)
@@ -163,7 +170,7 @@ def pinned(x: Any) -> Any:
 def computed(function: Callable[..., T], *args: Any) -> T:
     """A pure function, called on plain values now and in each replay. Arguments may hold symbols.
 
-    A result that is not a number can only be passed on to this function, or be a part of a record.
+    A result other than a number or None can only be passed on to this function, or be recorded.
     """
     tape = current_tape()
     return function(*args) if tape is None else _applied(tape, function, *args)

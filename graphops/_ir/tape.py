@@ -43,6 +43,8 @@ class Tape:
         self._known: dict[Hashable, int] = {}
         # By id. Each entry keeps its object alive, so that the id stays its own.
         self._frozen: dict[int, tuple[int, object]] = {}
+        # By id, what was computed from no size, and so hides none.
+        self._results: dict[int, int] = {}
         # For the stand-ins: results that they need not work out twice.
         self.memo: dict[Hashable, Any] = {}
         self.at_end: list[Callable[[], None]] = []
@@ -54,7 +56,9 @@ class Tape:
         """The slot of a pure function of other slots."""
         recipe = function, *slots
         if recipe not in self._known:
-            self._add(recipe, function(*map(self.values.__getitem__, slots)), recipe)
+            value = function(*map(self.values.__getitem__, slots))
+            if not self.varies(slot := self._add(recipe, value, recipe)):
+                self._results[id(value)] = slot
         return self._known[recipe]
 
     def pin(self, slot: int) -> Any:
@@ -88,6 +92,8 @@ class Tape:
             slot = self._built(x, _constructor(kind), parts, id(x) if has_identity else None)
             if not is_frozen:
                 return slot
+        elif id(x) in self._results:
+            return self._results[id(x)]
         else:
             raise Unrepeatable(f"a {kind.__name__} may hide a size")
         self._frozen[id(x)] = slot, x

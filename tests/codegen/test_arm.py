@@ -11,6 +11,7 @@ import graphops as go
 from graphops_codegen.cpu.compiler import FLAGS, named
 from graphops_codegen.cpu.machine import Machine
 from graphops_codegen.cpu.prelude import prelude
+from graphops_codegen.cpu.step_code import launches_of
 from graphops_codegen.schedule.memory import plan_arena
 
 CC, QEMU = "aarch64-linux-gnu-gcc", "qemu-aarch64"
@@ -32,10 +33,8 @@ class Emulated(go.Place):
         self.folder = folder
 
     def compile(self, graph):
-        place = go.CPUPlace()
-        place._machine = Machine(3, 16, 32)
-        plan, steps = place._plan(graph)
-        launches = [x for step in steps for x in step]
+        plan = go.CPUPlace()._plan(graph)
+        launches = [x for step in plan.steps for x in launches_of(step, Machine(3, 16, 32))]
         names = {
             source: f"k{i}" for i, source in enumerate({s for x in launches for s in x.sources})
         }

@@ -9,7 +9,7 @@ import graphops as go
 from graphops import ops as o
 from graphops._runtime.partition import Partition
 from graphops._runtime.routine import prune
-from graphops_codegen.schedule.steps import MatMul, Nest
+from graphops_codegen.schedule.steps import Banded, MatMul, Nest
 
 MIB = 1 << 20
 
@@ -74,7 +74,8 @@ def test_memory_is_linear_and_masked_blocks_are_skipped_both_ways(attend, main):
     graph = graph_of(main, [y, *go.gradients(o.mean(y * y), [q, k, v])])
     # The scores alone are 512 MiB.
     assert go.CPUPlace(2).footprint(graph) < 40 * MIB
-    nests = [step for step in go.CPUPlace()._plan(graph)[0].steps if isinstance(step, Nest)]
+    banded = [step for step in go.CPUPlace()._plan(graph).steps if isinstance(step, Banded)]
+    nests = [step for each in banded for step in each.steps if isinstance(step, Nest)]
     steps = [step for nest in nests for group in nest.groups for step in group]
     work = sum(step.volume for step in steps if isinstance(step, MatMul))
     # Two products going forward, and five going back.

@@ -114,7 +114,7 @@ def test_a_chain_of_convolutions_keeps_its_channels_innermost():
     y = x
     for _ in range(3):
         y = f.tanh(convolve(y, w, [1], [1], "EXPLICIT", [1], 1, "NCHW"))
-    plan, _ = go.CPUPlace()._plan(Graph([x, w], [y]))
+    plan = go.CPUPlace()._plan(Graph([x, w], [y]))
     products = [step for step in plan.steps if isinstance(step, FusedMatMul)]
     channel_strides = [[x.strides[0] for x in step.k if x.extent == 8] for step in products]
     assert channel_strides == [[49], [1], [1]]

@@ -30,7 +30,7 @@ from ..._dtypes import (
 from ..._errors import BadDType, BadType, BadValue
 from ..dims import UNKNOWN, broadcast_shapes
 from ..rounding import Format, ValueWithError, format_of, total
-from ..symbols import as_kind
+from ..symbols import as_kind, pinned
 from ..tensor import Args, Leaf, Operand, Tensor
 from .bases import Elementwise, is_exact, is_padded, reads_floats
 
@@ -43,10 +43,13 @@ class Const(Leaf):
 
     # By spelling, because == would merge 0.0 with -0.0, and 1 with True.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Const) and repr(self.value) == repr(other.value)
+        return isinstance(other, Const) and self._spelling() == other._spelling()
 
     def __hash__(self) -> int:
-        return hash(repr(self.value))
+        return hash(self._spelling())
+
+    def _spelling(self) -> str:
+        return repr(pinned(self.value))
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         return np.array(self.value, node.storage)

@@ -62,7 +62,7 @@ def test_interruptions_leave_a_whole_step(name, count, interrupt_in):
 
 
 def test_a_long_step_stops_before_any_update(interrupt_in, monkeypatch):
-    monkeypatch.setattr("graphops_codegen.cpu.runner._PATIENCE", 1e-3)
+    monkeypatch.setattr("graphops_codegen.cpu.table._PATIENCE", 1e-3)
     training(256, 4, go.optimizer.SGD(0.1))
     executor, feed = go.Executor("cpu"), {"x": np.ones((8192, 256), "float32")}
     executor.run(feed=feed)
