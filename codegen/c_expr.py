@@ -68,6 +68,10 @@ class Reducer(NamedTuple):
         words = {"+": "sum", "*": "prod", "|": "any", "&": "all"}
         return f"{words.get(self.operator, self.operator)}_{self.total}"
 
+    @property
+    def part_name(self) -> str:
+        return self._replace(total=self.part).name
+
     def combine(self, a: str, b: str) -> str:
         """A statement that folds `b` into `a`. It may evaluate `b` twice."""
         if self.operator in ("max", "min"):

@@ -25,7 +25,7 @@ GCC_SHORTCUTS = (
     *("-fno-tree-vrp", "-fno-thread-jumps", "-fno-tree-tail-merge", "-fno-predictive-commoning"),
     *("-fno-tree-slp-vectorize", "-fno-ipa-cp", "-fno-ipa-icf", "-fno-dse"),
     *("-fno-rerun-cse-after-loop", "-fno-cse-follow-jumps", "-fno-crossjumping"),
-    "-fno-schedule-insns2",
+    *("-fno-schedule-insns2", "-fno-tree-loop-distribute-patterns"),
 )
 KERNELS_PER_FILE = 24
 _KERNEL_NAME = re.compile(r"\bkernel(?=_|\))")

@@ -14,15 +14,17 @@ from graphops.formula import float16
 from ..schedule.layout import Axis, Buffer, Operand, ceil_div, stride_class, volume
 from ..schedule.steps import Loop, cost, runs_along_rows
 from .launch import SLICE_WORK, Launch, tiled
-from .loop_source import COLUMN_BLOCK, COLUMN_TILE, ROW_BLOCK, Form, loop_source
+from .loop_source import COLUMN_TILE, ROW_BLOCK, Form, MapWriter, Writer, loop_source
+from .rows import RowWriter
+from .windows import fits_registers, launch_windows
 
 # Strided lanes each load a cache line of their own, which must stay in L1 until it is used up.
 STRIDED_TILE = 64
 # Below this length, a row costs more to sum across a vector than to visit with a stride.
 SHORTEST_VECTORISED_ROW = 32
+ROW_TILE = 16
 # Converting a long block at once would leave memory idle while it is worked on.
 FLOAT16_TILE = 256
-LONGEST_PREFETCHED_ROW = 1 << 14
 # Rows are split into chunks until there are this many tasks. It is fixed, so that the thread
 # count cannot change the order of a sum.
 ENOUGH_TASKS = 64
@@ -40,13 +42,16 @@ class _Lanes(NamedTuple):
     classes: tuple[int | None, ...]
     tile: int
     width: int
+    writer: type[Writer] = Writer
 
     def walk(self) -> list[Axis]:
         return tiled(self.outer, self.axis.extent, self.width, len(self.classes), self.inner)
 
 
 def launch_loop(loop: Loop) -> Launch:
-    return _reduction(loop) if loop.reduces else _map(loop)
+    if not loop.reduces:
+        return _map(loop)
+    return launch_windows(loop) if fits_registers(loop) else _reduction(loop)
 
 
 def _last_axis(axes: Sequence[Axis], tile: int, width: int) -> _Lanes:
@@ -86,7 +91,8 @@ def launch_epilogue(loop: Loop, outer: int, width: int) -> Launch:
 
 def _map_along(loop: Loop, lanes: _Lanes) -> Launch:
     count = len(loop.operands)
-    form = Form(loop.body, loop.dtypes, loop.per_element, lanes.classes, (0,) * count, lanes.tile)
+    classes = lanes.classes, (0,) * count
+    form = Form(MapWriter, loop.body, loop.dtypes, loop.per_element, *classes, lanes.tile)
     walk = lanes.walk()
     return Launch(
         loop_source(form).text,
@@ -105,10 +111,13 @@ def _reduction(loop: Loop) -> Launch:
     count = len(loop.operands)
     *segments, steps = loop.reduced or [Axis(1, tuple(map(int, loop.per_element)))]
     lanes = _reduction_lanes(loop, steps)
-    block = COLUMN_BLOCK if lanes.tile else ROW_BLOCK
-    step_classes = (None,) * count if lanes.tile else tuple(map(stride_class, steps.strides))
+    block = lanes.writer.block
+    step_classes = (
+        tuple(map(stride_class, steps.strides)) if lanes.writer.is_along else (None,) * count
+    )
+    classes = lanes.classes, step_classes
     source = loop_source(
-        Form(loop.body, loop.dtypes, loop.per_element, lanes.classes, step_classes, lanes.tile)
+        Form(lanes.writer, loop.body, loop.dtypes, loop.per_element, *classes, lanes.tile)
     )
 
     # Two extra offsets: the piece's position in its segment, and in the whole row.
@@ -125,16 +134,14 @@ def _reduction(loop: Loop) -> Launch:
     chunks = max(min(*limits, volume(pieces)), 1)
     kept_bytes = ceil_div(length * lanes.width * source.kept_itemsize, 64) * 64
     scratch_bytes = kept_bytes * source.kept
-    row_bytes = scratch_bytes + source.reductions * chunks * max(lanes.tile, 1) * 8
+    row_bytes = scratch_bytes + source.reductions * chunks * lanes.tile * 8
     shared = Buffer(volume(rows) * row_bytes, uint8) if chunks > 1 else None
-    ahead = length if length <= LONGEST_PREFETCHED_ROW else 0
-    first_size = lanes.axis.extent if lanes.tile else ahead
     return Launch(
         source.text,
         [*loop.operands, Operand(shared, 0)],
-        [*lanes.axis.strides, 0],
+        [*lanes.axis.strides, length],
         [*steps.strides, row_bytes],
-        [first_size, lanes.width, steps.extent, volume(pieces), chunks, kept_bytes],
+        [lanes.axis.extent, lanes.width, steps.extent, volume(pieces), chunks, kept_bytes],
         [[*rows, Axis(chunks, (0,) * (count + 1))], pieces],
         tasks=volume(rows) * chunks,
         work=volume(rows) * row_work,
@@ -144,10 +151,17 @@ def _reduction(loop: Loop) -> Launch:
     )
 
 
-def _reduction_lanes(loop: Loop, steps: Axis) -> _Lanes:
-    """A tile of 0 runs the vector along each row; any other runs it across neighbouring rows."""
+def _along_rows(loop: Loop) -> _Lanes:
+    """A tile has as many rows as fill a block, so that short ones stay in L1 between passes."""
     count = len(loop.operands)
-    along_rows = _Lanes(loop.kept, Axis(1, (0,) * count), (), (0,) * count, 0, 1)
+    *outer, axis = _rereads_last(loop.kept, loop) or [Axis(1, (0,) * count)]
+    length = volume(loop.reduced[-1:])
+    width = min(max(ROW_BLOCK // length, 1), ROW_TILE, axis.extent)
+    return _Lanes(outer, axis, (), (None,) * count, ROW_TILE, width, RowWriter)
+
+
+def _reduction_lanes(loop: Loop, steps: Axis) -> _Lanes:
+    along_rows = _along_rows(loop)
     axes = loop.kept or ([loop.batch_of_one] if loop.batch_of_one else [])
     if not axes:
         return along_rows

@@ -13,6 +13,7 @@ from ..schedule.channels_last import channels_last
 from ..schedule.epilogues import fuse_epilogues
 from ..schedule.matrix_vector import rows_times_vectors
 from ..schedule.plan import Pass, Plan, make_plan, refined
+from ..schedule.taps import transpose_taps
 from .compiler import find_compiler, named
 from .linking import Unlinked, unlinked
 from .machine import machine, runtime
@@ -23,6 +24,7 @@ from .table import Kernels
 PASSES: dict[str, Pass] = {
     "matrix_vector": rows_times_vectors,
     "channels_last": channels_last,
+    "taps": transpose_taps,
     "attention": attention_in_bands,
     "epilogues": fuse_epilogues,
 }

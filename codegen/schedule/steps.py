@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from graphops.backend import Argsort, Elimination, Map, Scan, Scatter, Suppress
 from graphops.formula import DType, Scalar
 
-from .layout import Axis, Buffer, Numbered, Operand, volume
+from .layout import Axis, Buffer, Numbered, Operand, is_injective, volume
 
 READS = ("load", "position", "gather")
 SUPPRESS_OPERANDS = ("left", "top", "right", "bottom", "limits", "eligible", "out")
@@ -114,6 +114,20 @@ class Loop(Step):
 
     def with_roles(self, roles: Sequence[list[Axis]], operands: list[Operand]) -> Self:
         return replace(self, operands=operands, kept=roles[0], reduced=roles[1])
+
+    @property
+    def slides(self) -> bool:
+        """Whether it reduces windows: of several axes, or of one along which they overlap."""
+        if (
+            not self.kept
+            or not self.reduced
+            or (runs_along_rows(self) and self.reduced[-1].extent > 8)
+        ):
+            return False
+        axes, loads = [*self.kept, *self.reduced], [x for x in self.body.values if x.kind == "load"]
+        return len(self.reduced) > 1 or not all(
+            is_injective((n, own[x.operand]) for n, own in axes if own[x.operand]) for x in loads
+        )
 
     @property
     def reduces(self) -> bool:

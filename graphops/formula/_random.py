@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from .._dtypes import DType, compute_type, float32, int64
+from .._dtypes import DType, compute_type, float32, int32, int64
 from .._ir.effects import current_effects
 from .._ir.primitives.movement import reshape
 from .._ir.primitives.scalars import arange, astype, const
@@ -38,5 +38,6 @@ def uniform(shape: Sequence[int], dtype: DType, seed: int = 0) -> Tensor:
     source = const(_signed(seed), int64) if seed else effects.rng_key
     key = _mix(_mix(source) + _signed(effects.draws * _GOLDEN))
     bits = _mix(key + reshape(arange(math.prod(shape)), shape) * _GOLDEN)
-    digits = 24 if compute_type(dtype) == float32 else 53
-    return astype(_top(bits, digits), dtype) * 2.0**-digits
+    # Most vector units convert only 32-bit integers.
+    digits, whole = (24, int32) if compute_type(dtype) == float32 else (53, int64)
+    return astype(astype(_top(bits, digits), whole), dtype) * 2.0**-digits

@@ -55,8 +55,9 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_maths_is_within_three_ulps(dtype):
-    # The last three are among the float32s that lie nearest to a multiple of pi / 2.
+    # Among the floats that lie nearest to a multiple of pi / 2.
     hardest = [2.1999385e10, 7.729179e28, 1.5458358e29]
+    hardest += [6381956970095103 * 2.0**797, 6411027962775774 * 2.0**-47] * (dtype == "float64")
     near_zeros = np.array([*(np.arange(2000) * np.pi / 2), *hardest], dtype)
     x = np.concatenate([floats(dtype), near_zeros])
     results = compiled(lambda x: [function(x) for function in FUNCTIONS], x)
@@ -68,6 +69,31 @@ def test_maths_is_within_three_ulps(dtype):
             assert_same(got[edge], rounded[edge])
             ulps = np.abs(got - exact)[~edge] / np.spacing(np.abs(rounded[~edge]))
             assert ulps.max() <= 3, (function.name, x[~edge][ulps.argmax()])
+
+
+def test_a_float32_power_is_rounded_from_far_more_digits():
+    x = floats("float32", 20_000)
+    with np.errstate(all="ignore"):
+        y = np.random.default_rng(1).uniform(-160, 160, x.size) / np.log2(np.abs(x))
+    edges = np.meshgrid(*[[*SPECIAL, 1e-45, -1e-45, 2**24 - 1, 2**24, 3e38]] * 2)
+    x, y = (np.float32([*a, *b, *c.ravel()]) for a, b, c in zip([x, x], [y, y.round()], edges))
+    [got] = compiled(lambda x, y: [x**y], x, y)
+    with np.errstate(all="ignore"):
+        exact = np.power(x, y, dtype="float64")
+        rounded = exact.astype("float32")
+    edge = ~np.isfinite(rounded) | (rounded == exact) | (rounded == 0)
+    assert_same(got[edge], rounded[edge])
+    assert (np.abs(got[~edge] - exact[~edge]) / np.spacing(np.abs(rounded[~edge]))).max() < 0.7
+
+
+def test_erfinv_is_within_four_ulps_of_float64s():
+    near_one = 1 - np.geomspace(2.0**-24, 1, 50_000)
+    x = np.float32(
+        [*near_one, *-np.geomspace(1e-37, 0.99, 5000), *np.linspace(-0.99, 0.99, 50_000)]
+    )
+    [got], [exact] = (compiled(lambda x: [f.erfinv(x)], y) for y in (x, x.astype("float64")))
+    np.testing.assert_allclose(np.vectorize(math.erf)(exact), x.astype("float64"), rtol=1e-14)
+    assert (np.abs(got - exact) / np.spacing(np.abs(got))).max() <= 4
 
 
 @pytest.mark.parametrize("half", [f.float16, f.bfloat16, *f.FLOAT8], ids=str)

@@ -1,0 +1,66 @@
+"""Reductions whose vector runs along each row in turn."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from graphops.formula import bool_
+
+from ..schedule.steps import READS, cost
+from .loop_source import ROW_BLOCK, Pass, Pointer, Writer
+
+LONGEST_PREFETCHED_ROW = 1 << 14
+# A pass of at most this cost takes several vectors at a step, so that no total waits for itself.
+LIGHT_PASS = 6
+LIGHT_VECTORS = 4
+
+
+class RowWriter(Writer):
+    """The pointers of a pass move from row to row."""
+
+    block = ROW_BLOCK
+    is_along = True
+    kept_at = "j * whole + r0 + r"
+    longest_prefetched = LONGEST_PREFETCHED_ROW
+
+    @cached_property
+    def contiguous(self) -> Collection[int]:
+        return [i for i, stride in enumerate(self.form.steps) if stride == 1]
+
+    def _index(self, i: int, name: str) -> list[str]:
+        terms = super()._index(i, name)
+        return terms[:-1] if self.form.per_element[i] else terms
+
+    def itemsize(self, each: Pass) -> int:
+        """The compiler fills a vector with the narrowest type. A comparison's result has none."""
+        stage = each.stage
+        in_memory = {*(number for _, number in stage.stores), *stage.reductions, *stage.recalls}
+        sizes = (
+            x.dtype.itemsize
+            for number in (*stage.per_element, *in_memory)
+            if (x := self.values[number]).dtype != bool_ or x.kind in READS or number in in_memory
+        )
+        return min(sizes)
+
+    def vectors(self, each: Pass) -> int:
+        is_contiguous = all(p.number in self.contiguous for p in each.pointers)
+        return LIGHT_VECTORS if is_contiguous and self._cost(each) <= LIGHT_PASS else 1
+
+    def prefetches(self, each: Pass) -> list[str]:
+        """Memory would be idle during the heaviest of the later passes.
+
+        It fetches the next tile of what the first pass reads, and this row of what later ones use.
+        """
+        if each is not max(self.stages[1:], key=self._cost, default=None):
+            return []
+        first_use: dict[Pointer, int] = {}
+        for index, other in enumerate(self.stages):
+            first_use |= {p: first_use.get(p, index) for p in other.pointers}
+        return [
+            f"{p.name}_row + piece[{p.number}] + j * {p.name}_lane" + " + ahead" * (index == 0)
+            for p, index in first_use.items()
+            if p.number in self.contiguous and self.form.dtypes[p.number] is not None
+            if index == 0 or index > self.stages.index(each)
+        ]
+
+    def _cost(self, each: Pass) -> int:
+        return cost(self.values[number] for number in each.stage.per_element)
