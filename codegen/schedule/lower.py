@@ -255,10 +255,13 @@ class Lowering:
         if not serial:
             return after(self._write(buffer, offset, strides, x, result))
         part = tuple(1 if axis in serial else size for axis, size in enumerate(x.shape))
+        largest = max(2 * buffer.size, LARGEST_STORED_WINDOWS)
         for position in itertools.product(*(range(x.shape[axis]) for axis in serial)):
             here = offset + sum(i * strides[axis] for i, axis in zip(position, serial))
             at = {axis - x.ndim: i for axis, i in zip(serial, position)}
-            term = self._section(x, at, max(buffer.size, LARGEST_STORED_WINDOWS))
+            term = x
+            for axis in sorted(at):
+                term = self._section(term, {axis: at[axis]}, largest)
             old = self._strided(result, part, here, strides)
             new = self._node(scalars.add, (old, term), part, dtype)
             result = after(self._write(buffer, here, strides, new, result))

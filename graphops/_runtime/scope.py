@@ -85,7 +85,8 @@ class Scope(MutableMapping[str, Array]):
     def _on(self, place: Place, name: str) -> Any:
         owner, value = self._values[name]
         if owner is not place:
-            value = new_version(place.upload(_on_host(owner, value)))
+            on_host = _on_host(owner, value)
+            value = place.upload(new_version(on_host) if owner is None else on_host)
             self._values[name] = place, value
         return value
 

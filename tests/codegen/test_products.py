@@ -148,6 +148,9 @@ class TestWeights:
     def test_they_are_packed_once_for_all_runs_and_shapes(self):
         for rows in (5, 5, 1, 700):
             self.check(rows)
+        first, self.executor = self.executor, go.Executor(go.CPUPlace(1))
+        self.check()
+        assert first.place is not self.executor.place
         assert len(self.packs) == 1
 
     def test_a_new_value_is_seen_and_the_old_copy_freed(self):
