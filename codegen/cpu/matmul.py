@@ -169,7 +169,13 @@ class _Product:
     def _sizes(self) -> _Sizes:
         m, n, k, itemsize = self.rows, self.columns, self.depth, self.dtype.itemsize
         far_apart = abs(self.b_row) * itemsize > 1024
-        k_block = _even(k, ceil_div(k, STEPS_IN_PLACE if far_apart else 4 * STEPS_IN_PLACE if self.b_row else DEPTH), 4)
+        k_block = _even(
+            k,
+            ceil_div(
+                k, STEPS_IN_PLACE if far_apart else 4 * STEPS_IN_PLACE if self.b_row else DEPTH
+            ),
+            4,
+        )
         widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // self.panel, 1) * self.panel
         # Each task packs its own rows of a, and so should use them for many strips.
         down, across = ceil_div(m, HEIGHT), ceil_div(n, WIDTH if self.packs_a else widest)

@@ -197,7 +197,9 @@ class _Fusion:
             self.steps.append(Group(shape, reason, is_open=not alone))
 
         self._add(index, [anchor], shape, reduced)
-        self._add(index, [x for x in region[1:] if self._group(index).holds(x.shape)], (), ())
+        # Fills of different buffers, such as borders, would share a kernel and so start together.
+        shared = region[1:] if sources or not isinstance(anchor.primitive, Write) else []
+        self._add(index, [x for x in shared if self._group(index).holds(x.shape)], (), ())
         self.awaited.update(self.home.get(x, -1) for x in through_memory)
         for earlier in sorted({self.home[x] for x in direct} - self.awaited - {index}):
             self._absorb(index, earlier)

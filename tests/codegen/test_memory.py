@@ -63,6 +63,13 @@ def test_taps_added_as_they_are_computed_are_right(op_type, monkeypatch):
     assert report.ok, report
 
 
+def test_a_padded_image_takes_memory_only_from_its_own_layer_on(main):
+    y, w = go.data("x", [4, 16, 126, 126]), go.data("w", [16, 16, 3, 3])
+    for _ in range(12):
+        y = o.conv2d(y, w, paddings=[1, 1])
+    assert go.CPUPlace(2).footprint(graph_of(main, [y])) < 4 * 4 * MIB
+
+
 def test_many_constants_are_written_by_a_few_small_kernels(main):
     zeros = [o.fill_constant(shape=[8, 8]) for _ in range(200)]
     bodies = {step.body for step in make_plan(graph_of(main, zeros)).steps}

@@ -72,7 +72,8 @@ class Worker:
         del results
         if has_memory:
             # The peers' compilers do not count. graphops keeps its workspace from the first run.
-            before = before if self._is_ours else _reset_peak_memory()
+            after_first = _reset_peak_memory()
+            before = before if self._is_ours else after_first
             self._run(), self._run()
             record["memory"] = _status("VmHWM") - before
         if case.state:
