@@ -1,38 +1,48 @@
-"""Gaussian elimination: a task is one matrix, or a tile of its right-hand sides."""
+"""Gaussian elimination: a task is one block of the columns of a matrix or of its right-hand sides.
+
+A matrix is factored in as many phases as it has blocks. Each phase subtracts one finished block
+from all those after it, and finishes the next.
+"""
 
 from functools import cache
 
-from graphops.backend import Pivots, Substitute, compute_type
+from graphops.backend import Substitute, compute_type, uint8
 from graphops.formula import DType
 
 from ..c_expr import TYPES, cast
 from ..rendering import reindented, render
-from ..schedule.layout import volume
+from ..schedule.layout import Buffer, Operand, ceil_div, volume
 from ..schedule.steps import MatrixStep
 from .launch import Launch, tiled
 
-TILE = 64
-# Columns that are eliminated together, so that the rest of a matrix is passed over less often.
-PANEL = 32
+# A row of a block stays in registers while other rows are subtracted from it.
+VECTOR_BYTES = 32
+VECTORS = 8
 
 
 def launch_matrix_step(step: MatrixStep) -> Launch:
-    n, width = step.rows.extent, step.columns.extent
-    tile = TILE if isinstance(step.primitive, Substitute) else width
-    walk = tiled(step.batch, width, tile, len(step.operands))
+    n, width, count = step.rows.extent, step.columns.extent, len(step.operands)
     matrices = step.operands[0].buffer
     assert matrices
-    work_bytes = n * n * compute_type(matrices.dtype).itemsize
+    itemsize = compute_type(matrices.dtype).itemsize
+    lanes = VECTOR_BYTES // itemsize
+    tile = min(ceil_div(width, lanes), VECTORS) * lanes
+    walk, phases = tiled(step.batch, width, tile, count), ceil_div(width, tile)
+    phases = 1 if isinstance(step.primitive, Substitute) else phases
+    # A block is followed by the row that each of its columns took as a pivot.
+    block_bytes = n * tile * itemsize + tile * 8
+    shared = Buffer(volume(walk) * block_bytes, uint8) if phases > 1 else None
     return Launch(
         _source(step.kind, step.dtypes),
-        step.operands,
-        step.columns.strides,
-        step.rows.strides,
-        [n, width],
+        [*step.operands, Operand(shared, 0)],
+        [*step.columns.strides, 0],
+        [*step.rows.strides, 0],
+        [n, width, tile, block_bytes],
         [walk],
         tasks=volume(walk),
-        work=step.volume,
-        scratch_bytes=work_bytes if isinstance(step.primitive, Pivots) else 0,
+        work=(step.volume // 4 + volume(walk) * n * (n + 32) * 8) // phases,
+        phases=phases,
+        scratch_bytes=0 if shared else block_bytes,
     )
 
 
@@ -45,7 +55,8 @@ def _source(kind: str, dtypes: tuple[DType, ...]) -> str:
         types=[TYPES[x] for x in dtypes],
         widen=[cast("{}", x, compute_type(x)) for x in dtypes],
         T=TYPES[compute_type(dtypes[0])],
-        tile=TILE,
-        panel=PANEL,
+        VECTOR_BYTES=VECTOR_BYTES,
+        VECTORS=VECTORS,
+        LANES=VECTOR_BYTES // compute_type(dtypes[0]).itemsize,
     )
     return reindented(text)

@@ -13,6 +13,8 @@ from .launch import Launch
 
 # Lanes are copied together in groups of this many, if they are contiguous.
 GROUP = 8
+# Steps of k that are far apart are fetched this far ahead, as the hardware does not follow them.
+AHEAD = 8
 
 
 class Matrix(NamedTuple):
@@ -69,6 +71,7 @@ def _source(source: DType, packed: DType, width: int) -> str:
         INDEX=f"i{8 * packed.itemsize}",
         widen=cast("{}", source, packed),
         WIDTH=width,
+        AHEAD=AHEAD,
         GROUP=width if width % GROUP else GROUP,
     )
     return reindented(text)

@@ -39,6 +39,8 @@ class _Layouts:
                 self.users[buffer].add(index)
         external = self.plan.external
         for index, step in enumerate(self.plan.steps):
+            if isinstance(step, MatMul):
+                self._choose_for_windows(index, external)
             for buffer in step.written:
                 if buffer not in external and buffer not in self.channels:
                     self._choose(self.steps[index], buffer)
@@ -77,6 +79,18 @@ class _Layouts:
             image = min(outer, default=buffer.size)
             if image % positions == buffer.size % image == 0:
                 self._rearrange(buffer, image // positions, positions)
+
+    def _choose_for_windows(self, index: int, external: set[Buffer]) -> None:
+        """The padded copy that starts a chain is made with its channels last."""
+        step = self.steps[index]
+        assert isinstance(step, MatMul)
+        if len(step.k) < 2 or not (roles := self._filters(step)):
+            return
+        at = int(roles[0] is step.m)
+        image, (count, strides) = step.operands[at].buffer, step.k[0]
+        suits = image not in external and image not in self.channels and count >= FEWEST_CHANNELS
+        if image and suits and strides[at] > 1 and image.size % (count * strides[at]) == 0:
+            self._rearrange(image, count, strides[at])
 
     def _largest_image(self, loop: Loop) -> int | None:
         sizes = {i: x.size for i, (x, _) in enumerate(loop.operands) if x and x in self.channels}

@@ -117,7 +117,7 @@ def test_a_chain_of_convolutions_keeps_its_channels_innermost():
     plan = go.CPUPlace()._plan(Graph([x, w], [y]))
     products = [step for step in plan.steps if isinstance(step, FusedMatMul)]
     channel_strides = [[x.strides[0] for x in step.k if x.extent == 8] for step in products]
-    assert channel_strides == [[49], [1], [1]]
+    assert channel_strides == [[1], [1], [1]]
 
 
 def test_an_unknown_optimisation_is_named():
