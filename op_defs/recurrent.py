@@ -63,9 +63,9 @@ def _sweep(
     """One layer in one direction: the hidden state at each step, and the last states."""
     w_input, w_hidden, b_input, b_hidden = weights
     fed, outputs = f.matmul(x, f.transpose(w_input, (1, 0))) + b_input, []
-    order = -1 if backward else 1
+    w_hidden, order = f.transpose(w_hidden, (1, 0)), -1 if backward else 1
     for t in _steps(x)[::order]:
-        recurred = f.matmul(states[0], f.transpose(w_hidden, (1, 0))) + b_hidden
+        recurred = f.matmul(states[0], w_hidden) + b_hidden
         news, is_live = _cell(mode, fed[t], recurred, states), t < lengths
         states = [f.where(is_live, new, old) for new, old in zip(news, states)]
         outputs.append(f.where(is_live, news[0], 0)[None])

@@ -7,10 +7,19 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._dtypes import Array, is_float
-from .dims import broadcast_shapes, with_size
+from .dims import broadcast_shapes, identical, surely, with_size
 from .primitives.bases import aligned_axes
-from .primitives.movement import Affine, Fold, Movement, broadcast_to, concat, stacked
-from .primitives.reductions import sum_to
+from .primitives.movement import (
+    Affine,
+    Fold,
+    Movement,
+    Reshape,
+    broadcast_to,
+    concat,
+    reshape,
+    stacked,
+)
+from .primitives.reductions import Contract, contract, sum_to
 from .primitives.scalars import astype
 from .rounding import Format
 from .tensor import Args, SlicedAxes, Tensor, topological_order
@@ -108,4 +117,21 @@ def _total(parts: list[Tensor]) -> Tensor:
         else:
             if end == whole[axis]:
                 return concat([piece for _, piece in folds], axis)
-    return functools.reduce(operator.add, parts)
+    product = _one_product(parts) if len(parts) > 2 else None
+    return functools.reduce(operator.add, parts) if product is None else product
+
+
+def _one_product(parts: list[Tensor]) -> Tensor | None:
+    """A sum of thin products, as of a weight that each step of a recurrence uses, is a long one."""
+    first, *_ = products = [x.args[0] if isinstance(x.primitive, Reshape) else x for x in parts]
+    if not isinstance(first.primitive, Contract):
+        return None
+    for x in products:
+        if x.primitive != first.primitive or x.dtype != first.dtype:
+            return None
+        is_thin = surely(x.args[0].size + x.args[1].size < x.size)
+        if not is_thin or not all(identical(a.shape, b.shape) for a, b in zip(x.args, first.args)):
+            return None
+    axes = first.primitive.axes
+    a, b = (concat(factors, axes[0]) for factors in zip(*(x.args for x in products)))
+    return reshape(contract(a, b, axes), parts[0].shape)

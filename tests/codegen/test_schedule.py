@@ -115,6 +115,26 @@ def test_a_sort_finds_only_the_ranks_that_are_read(pick, wanted, axis):
         np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_long_sort_is_stable_over_the_whole_range_of_keys(dtype, descending):
+    limits = np.finfo(dtype) if dtype == "float32" else np.iinfo(dtype)
+    values = np.array([limits.min, limits.max, -1, 0, 1, 255, 256, -70000], dtype)
+    x = np.stack([RNG.choice(values, 600), RNG.choice(values[2:6], 600), np.full(600, 7, dtype)])
+    ranks = np.searchsorted(np.sort(values), x)
+    got = go.run_op("argsort", {"X": x}, {"descending": descending}, "cpu")["Indices"]
+    np.testing.assert_array_equal(got, np.argsort(-ranks if descending else ranks, stable=True))
+
+
+@pytest.mark.parametrize("n", [31, 33, 100])
+def test_a_matrix_of_several_blocks_is_solved_alike_on_any_threads(n, monkeypatch):
+    monkeypatch.setattr("graphops_codegen.cpu.launch.SLICE_WORK", 64)
+    inputs = {"X": RNG.normal(size=(2, n, n)), "Y": RNG.normal(size=(2, n, 37))}
+    one, three = (go.run_op("solve", inputs, place=go.CPUPlace(i))["Out"] for i in (1, 3))
+    np.testing.assert_allclose(one, np.linalg.solve(*inputs.values()), rtol=1e-7, atol=1e-9)
+    assert one.tobytes() == three.tobytes()
+
+
 @pytest.mark.full
 def test_a_tensor_of_more_than_two_billion_elements():
     x = np.zeros((2**16 + 1, 2**15), "int8")
