@@ -8,7 +8,7 @@ from typing import Any
 from graphops import Place
 from graphops.backend import BadValue, Check, Graph, KernelRun, Runner, usable_cores
 
-from ..schedule.bands import attention_in_bands
+from ..schedule.bands import Banding, attention_in_bands
 from ..schedule.channels_last import channels_last
 from ..schedule.epilogues import fuse_epilogues
 from ..schedule.matrix_vector import rows_times_vectors
@@ -21,11 +21,13 @@ from .prelude import prelude
 from .runner import CompiledRunner
 from .table import Kernels
 
+# Each band packs the keys again, but a lower one skips more of a mask.
+BANDING = Banding(queries=288, masked_queries=96, recomputed_keys=384, nests=True)
 PASSES: dict[str, Pass] = {
     "matrix_vector": rows_times_vectors,
     "channels_last": channels_last,
     "taps": transpose_taps,
-    "attention": attention_in_bands,
+    "attention": partial(attention_in_bands, BANDING),
     "epilogues": fuse_epilogues,
 }
 OPTIMISATIONS = ("constants", *PASSES)

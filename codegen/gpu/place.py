@@ -5,6 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeAlias
 
 from graphops import Place
@@ -23,10 +24,11 @@ from graphops.backend import (
 )
 from graphops.formula import DType
 
+from ..schedule.bands import Banding, attention_in_bands
 from ..schedule.layout import Buffer
 from ..schedule.memory import plan_arena
-from ..schedule.plan import Plan, make_plan
-from ..schedule.steps import AxisStep, Loop, MatMul, MatrixStep, Step
+from ..schedule.plan import Plan, make_plan, refined
+from ..schedule.steps import AxisStep, Banded, Loop, MatMul, MatrixStep, Step
 from .columns import launch_together
 from .elimination import launch_matrix_step
 from .launch import Launch
@@ -36,6 +38,8 @@ from .scan_sort import launch_axis_step
 from .target import Target
 
 KERNELS_PER_UNIT = 16
+# High enough that the products of a band fill a device.
+BANDING = Banding(queries=1536, masked_queries=1536, recomputed_keys=2048, nests=False)
 
 # Starts a kernel, given the memory of its operands.
 Call: TypeAlias = Callable[[list[Any]], object]
@@ -45,7 +49,7 @@ _Bound: TypeAlias = tuple[Step, list[tuple[Call, list[int]]]]
 
 def schedule(target: Target, graph: Graph) -> tuple[Plan, list[list[Launch | Gemm]]]:
     """The plan, and the launches of each of its steps."""
-    plan = make_plan(graph)
+    plan = refined(make_plan(graph), [partial(attention_in_bands, BANDING), _one_by_one])
     launches: list[list[Launch | Gemm]] = []
     while (index := len(launches)) < len(plan.steps):
         step, following = plan.steps[index], plan.steps[index + 1 : index + 2]
@@ -61,6 +65,12 @@ def schedule(target: Target, graph: Graph) -> tuple[Plan, list[list[Launch | Gem
             assert isinstance(step, MatMul)
             launches.append([*launch_matmul(target, step)])
     return plan, launches
+
+
+def _one_by_one(plan: Plan) -> list[Step]:
+    return [
+        x for step in plan.steps for x in (step.apart() if isinstance(step, Banded) else [step])
+    ]
 
 
 def _sources(steps: Iterable[Iterable[Launch | Gemm]]) -> list[str]:

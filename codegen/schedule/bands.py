@@ -4,36 +4,54 @@ A band stops at the last key that a causal mask lets it see. The gradient comput
 again, unless they are small.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
+from typing import NamedTuple
 
 from graphops.backend import computed, scalars
 
-from .layout import Axis, Buffer, Numbered, Operand, ceil_div, merged, volume
+from .epilogues import as_fused, fused
+from .layout import Axis, Buffer, Numbered, Operand, by_stride, ceil_div, merged, volume
 from .masking import is_masked
 from .plan import Plan
 from .squares import Attention, Member, keys_of, squares_with
-from .steps import Banded, Body, FusedMatMul, Loop, MatMul, Nest, Step, Value, numbered
+from .steps import Banded, Body, Loop, MatMul, Nest, Step, Value, numbered
 
-# Each band packs the keys again, but a lower one skips more of a mask.
-BAND = 192
-MASKED_BAND = 96
-SHORTEST_RECOMPUTED_ROW = 384
+
+class Banding(NamedTuple):
+    """A target's most queries in a band, with and without a causal mask, and its least keys.
+
+    Shorter rows are not worth computing again. With `nests`, one thread does a head's steps.
+    """
+
+    queries: int
+    masked_queries: int
+    recomputed_keys: int
+    nests: bool
+
+
 # With fewer heads and bands than this, the threads share each step instead.
 FEWEST_TASKS = 4
+# A band is a whole number of a product's tiles.
+HEIGHT_UNIT = 6
 
 
-def attention_in_bands(plan: Plan) -> list[Step]:
+def attention_in_bands(banding: Banding, plan: Plan) -> list[Step]:
     steps, external, index = plan.steps, plan.external, 0
     while index < len(steps):
         if width := keys_of(steps[index], external):
-            steps = steps[:index] + (_banded(steps[index:], width, external) or steps[index:])
+            rest = steps[index:]
+            steps = steps[:index] + (_banded(rest, width, external, banding) or rest)
         index += 1
     return steps
 
 
-def _banded(steps: list[Step], width: int, external: Collection[Buffer]) -> list[Step] | None:
+def _banded(
+    steps: list[Step], width: int, external: Collection[Buffer], banding: Banding
+) -> list[Step] | None:
     """For steps of which the first makes the scores."""
     squares = squares_with(steps[0].written[0], steps, external)
     before, members, after = _gathered(steps, squares)
@@ -45,18 +63,20 @@ def _banded(steps: list[Step], width: int, external: Collection[Buffer]) -> list
             needed |= {x for x, _ in step.operands if x and x in squares}
     is_softmax = any(isinstance(x, Loop) and x.reduces for x in members)
     is_used_up = any(isinstance(x, MatMul) and squares.isdisjoint(x.written) for x in members)
-    if not (is_softmax and is_used_up) or (again and width < SHORTEST_RECOMPUTED_ROW):
+    if not (is_softmax and is_used_up) or (again and width < banding.recomputed_keys):
         return None
-    if (banded := _as_one_step(members, squares, width)) is None:
+    if (banded := _as_one_step(members, squares, width, banding)) is None:
         return None
     at = next((i for i, step in enumerate(after) if _touches(step, squares)), 0)
     return [*before, banded, *after[:at], *again, *after[at:]]
 
 
-def _as_one_step(members: list[Step], squares: Collection[Buffer], width: int) -> Banded | None:
+def _as_one_step(
+    members: list[Step], squares: Collection[Buffer], width: int, banding: Banding
+) -> Banded | None:
     bare, buffers = numbered(members, last=squares)
     kept = [x for x in buffers if x not in squares]
-    if (steps := computed(_in_bands, bare, len(kept), width)) is None:
+    if (steps := computed(_in_bands, bare, len(kept), width, banding)) is None:
         return None
     written = {x for step in members for x in step.written}
     return Banded(
@@ -69,10 +89,12 @@ def _as_one_step(members: list[Step], squares: Collection[Buffer], width: int) -
     )
 
 
-def _in_bands(members: list[Step], first_square: int, width: int) -> list[Step] | None:
+def _in_bands(
+    members: list[Step], first_square: int, width: int, banding: Banding
+) -> list[Step] | None:
     buffers = {x for step in members for x, _ in step.operands if isinstance(x, Numbered)}
     attention = Attention.of(members, {x for x in buffers if x.number >= first_square}, width)
-    return _Bands(attention).steps() if attention else None
+    return _Bands(attention, banding).steps() if attention else None
 
 
 def _touches(step: Step, buffers: Collection[Buffer | None]) -> bool:
@@ -104,7 +126,8 @@ def _gathered(
 
 
 class _Bands:
-    def __init__(self, attention: Attention) -> None:
+    def __init__(self, attention: Attention, banding: Banding) -> None:
+        self.banding = banding
         self.attention, self.members, self.width = attention, attention.members, attention.width
         self.queries = attention.extents[self.width]
         self.accumulates = any(x.sums_over(self.width) for x in self.members)
@@ -112,7 +135,7 @@ class _Bands:
         groups = 1 if self.accumulates else len(self.bands)
         heads = [x for x in attention.extents if x > self.width and self._is_independent(x)]
         tasks = groups * volume(self.members[0].axis(x) for x in heads)
-        self.heads = sorted(heads, reverse=True) if tasks >= FEWEST_TASKS else []
+        self.heads = sorted(heads, reverse=True) if banding.nests and tasks >= FEWEST_TASKS else []
         # By a buffer, and its strides along the heads.
         self.stand_ins: dict[tuple[Buffer, tuple[int, ...]], Buffer] = {}
 
@@ -129,8 +152,9 @@ class _Bands:
     def _bands(self) -> list[tuple[range, int]]:
         """Each band's queries and its number of keys, the last band first."""
         is_causal = self._keys_seen(range(1)) < self.width
-        count = ceil_div(self.queries, MASKED_BAND if is_causal else BAND + BAND // 2)
-        height = ceil_div(self.queries, count * 6) * 6
+        most = self.banding.masked_queries if is_causal else self.banding.queries
+        count = ceil_div(self.queries, most)
+        height = ceil_div(self.queries, count * HEIGHT_UNIT) * HEIGHT_UNIT
         rows = [range(self.queries)[at : at + height] for at in range(0, self.queries, height)]
         bands = [(x, self._keys_seen(x) if is_causal else self.width) for x in reversed(rows)]
         # The first to run writes the gradient of every key, and the others add to it.
@@ -163,17 +187,19 @@ class _Bands:
 
     def _band(self, queries: range, keys: int, *, is_first: bool) -> list[Step]:
         whole = sorted(self.attention.extents.items())
-        extents = {x: n for x, n in whole if x not in self.heads} | {
-            1: keys,
-            self.width: len(queries),
-        }
+        extents = {x: n for x, n in whole if x not in self.heads}
+        extents |= {1: keys, self.width: len(queries)}
         *strides, size = accumulate(extents.values(), mul, initial=1)
         parts = {x: Buffer(size, x.dtype) for x in self.attention.squares}
         steps: list[Step] = []
         for member in self.members:
             step = self._part(member, queries.start, extents, dict(zip(extents, strides)), parts)
-            adds = isinstance(step, MatMul) and member.sums_over(self.width) and not is_first
-            steps.append(_adding(step) if isinstance(step, MatMul) and adds else step)
+            if isinstance(step, MatMul) and member.sums_over(self.width) and not is_first:
+                term, add = _adding(step)
+                both = self.banding.nests and fused(as_fused(term), add, Counter())
+                steps += [both] if both else [term, add]
+            else:
+                steps.append(step)
         return steps
 
     def _part(
@@ -207,12 +233,15 @@ class _Bands:
         return step.with_roles([merged(map(cut, axes)) for axes in step.roles], operands)
 
 
-def _adding(product: MatMul) -> FusedMatMul:
-    result = product.operands[2]
-    assert result.buffer
-    dtype = result.buffer.dtype
-    operands = [*product.operands[:2], Operand(Buffer(0, dtype), 0), result, result]
-    batch, m, n, k = ([Axis(n, (a, b, c, c, c)) for n, (a, b, c) in xs] for xs in product.roles)
+def _adding(product: MatMul) -> tuple[MatMul, Loop]:
+    """Steps that add the product to its result."""
+    a, b, total = product.operands
+    assert total.buffer
+    dtype = total.buffer.dtype
+    term = Operand(Buffer(total.buffer.size, dtype), total.offset)
+    axes = by_stride([*product.batch, *product.m, *product.n], 2)
     loads = (Value("load", dtype, (), i) for i in (0, 1))
     body = Body((*loads, Value("map", dtype, (0, 1), scalars.add)), ((2, 2),))
-    return FusedMatMul(operands, batch, m, n, k, body, [], ops=product.ops, reason=product.reason)
+    kept = merged(Axis(extent, (strides[2],) * 3) for extent, strides in axes)
+    add = Loop([term, total, total], kept, [], (False,) * 3, [], body)
+    return replace(product, operands=[a, b, term]), add

@@ -28,8 +28,8 @@ def fuse_epilogues(plan: Plan) -> list[Step]:
         if is_map and awaited and index - latest <= MOST_STEPS_WAITED:
             product = steps[latest]
             assert isinstance(product, MatMul) and isinstance(step, Loop)
-            if fused := _fused(as_fused(product), step, uses):
-                steps[index] = fused
+            if both := fused(as_fused(product), step, uses):
+                steps[index] = both
                 del steps[latest]
         if awaited:
             waiting = {x: at for x, at in waiting.items() if at not in awaited}
@@ -51,7 +51,7 @@ def as_fused(product: MatMul) -> FusedMatMul:
     return FusedMatMul(operands, batch, m, n, k, body, [], ops=product.ops, reason=product.reason)
 
 
-def _fused(product: FusedMatMul, loop: Loop, uses: Counter[Buffer | None]) -> FusedMatMul | None:
+def fused(product: FusedMatMul, loop: Loop, uses: Counter[Buffer | None]) -> FusedMatMul | None:
     """None unless the map reads each element of one of the product's results, once."""
     stores = {product.operands[2 + i].buffer: (2 + i, value) for i, value in product.body.stores}
     [read, *others] = (i for i, x in enumerate(loop.operands) if x.buffer in stores)

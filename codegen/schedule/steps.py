@@ -287,6 +287,20 @@ class Banded(Step):
     def __str__(self) -> str:
         return "; ".join(map(str, self.steps[:3]))
 
+    def apart(self) -> list[Step]:
+        """Its steps, on the plan's buffers. Equal layers share steps, so each gets its own too."""
+        buffers = {x: Buffer(x.size, x.dtype) for y in self.steps for x, _ in y.operands if x}
+        buffers |= {x: self.operands[x.number][0] or x for x in buffers if type(x) is Numbered}
+        return [
+            replace(
+                step,
+                operands=[Operand(x and buffers[x], offset) for x, offset in step.operands],
+                ops=self.ops,
+                reason=self.reason,
+            )
+            for step in self.steps
+        ]
+
 
 def numbered(
     steps: Sequence[Step], last: Container[Buffer] = ()

@@ -1,6 +1,7 @@
 """Attention in bands, against the reference place."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ import graphops as go
 from graphops import ops as o
 from graphops._runtime.partition import Partition
 from graphops._runtime.routine import prune
+from graphops_codegen.cpu.place import PASSES
+from graphops_codegen.gpu.place import schedule
+from graphops_codegen.schedule.bands import Banding, attention_in_bands
 from graphops_codegen.schedule.steps import Banded, MatMul, Nest
 
 MIB = 1 << 20
@@ -32,16 +36,15 @@ def by_hand(q, k, v, mask=None, *, is_causal):
 
 @pytest.fixture
 def small_bands(monkeypatch):
-    sizes = {"bands.BAND": 8, "bands.MASKED_BAND": 12, "bands.SHORTEST_RECOMPUTED_ROW": 40}
-    for name, size in (sizes | {"squares.SMALLEST_SQUARE": 0, "squares.FEWEST_QUERIES": 2}).items():
-        monkeypatch.setattr(f"graphops_codegen.schedule.{name}", size)
+    monkeypatch.setitem(PASSES, "attention", partial(attention_in_bands, Banding(12, 12, 40, True)))
+    monkeypatch.setattr("graphops_codegen.gpu.place.BANDING", Banding(12, 12, 40, False))
+    monkeypatch.setattr("graphops_codegen.schedule.squares.SMALLEST_SQUARE", 0)
+    monkeypatch.setattr("graphops_codegen.schedule.squares.FEWEST_QUERIES", 2)
     monkeypatch.setattr("graphops_codegen.cpu.launch.SLICE_WORK", 64)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 150))]
-)
-def test_random_attention_is_right_on_any_number_of_threads(seed, main, small_bands):
+def random_attention(seed):
+    """A feed and a fetch list."""
     pick, numbers, feed = random.Random(seed).choice, np.random.default_rng(seed), {}
 
     def data(*shape):
@@ -57,7 +60,35 @@ def test_random_attention_is_right_on_any_number_of_threads(seed, main, small_ba
     y = attend(q, k, v, *(data(*shape) for shape in masks), is_causal=seed % 2 == 0)
     # A cotangent that depends on the result parts the backward pass from the forward one.
     gradients = go.gradients(y, [q, k, v], pick([data(*y.shape), o.tanh(y)]))
-    fetches = pick([[y], [y, *gradients], [y, *gradients], gradients])
+    return feed, pick([[y], [y, *gradients], [y, *gradients], gradients])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(12))
+def test_random_attention_is_right_in_a_gpus_bands(seed, main, small_bands):
+    try:
+        executor = go.Executor("opencl")
+    except go.GraphOpsError as error:
+        pytest.skip(str(error))
+    feed, fetches = random_attention(seed)
+    expected = go.Executor("reference").run(main, feed, fetches)
+    for got, want in zip(executor.run(main, feed, fetches), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-11)
+
+
+def test_a_gpu_never_holds_all_the_scores(main):
+    q, k, v = (go.data(name, [1, 2, 32768, 16]) for name in "qkv")
+    y = o.scaled_dot_product_attention(q, k, v)
+    graph = graph_of(main, [y, *go.gradients(o.mean(y * y), [q, k, v])])
+    plan, _ = schedule(go.CUDAPlace.target, graph)
+    assert max(x.size for step in plan.steps for x in step.written) <= 2 * 1536 * 32768
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 150))]
+)
+def test_random_attention_is_right_on_any_number_of_threads(seed, main, small_bands):
+    feed, fetches = random_attention(seed)
     expected, one, three = (
         go.Executor(place).run(main, feed, fetches)
         for place in ("reference", go.CPUPlace(1), go.CPUPlace(3))
