@@ -47,6 +47,8 @@ class Compiler:
     def kernels(self, sources: Iterable[str], jobs: int) -> dict[str, int]:
         """A table with the address of each kernel. Those not yet cached are compiled together."""
         unloaded = [x for x in dict.fromkeys(sources) if x not in self._addresses]
+        if not unloaded:
+            return self._addresses
         keys = {x: digest(self._identity, prelude().before([x])) for x in unloaded}
 
         def build(batch: list[str]) -> bytes:

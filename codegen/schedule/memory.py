@@ -18,7 +18,7 @@ def plan_arena(
 ) -> tuple[dict[Buffer, int], int]:
     """Each temporary's byte offset, and the arena's size, from the operands of each launch."""
     steps = ([x for x, _ in step if x and x not in external and not x.is_constant] for step in uses)
-    return offsets_in_arena(lifetimes(steps), attrgetter("nbytes"))
+    return offsets_in_arena(lifetimes(filter(None, steps)), attrgetter("nbytes"))
 
 
 def lifetimes(uses: Iterable[Iterable[T]]) -> Lifetimes[T]:
@@ -54,13 +54,18 @@ class _Arena:
         self._gaps: list[tuple[int, int]] = []
 
     def take(self, size: int) -> int:
-        for i, (start, end) in enumerate(self._gaps):
-            if end - start >= size or end == self.size:
-                self._gaps[i : i + 1] = [(start + size, end)] if end - start > size else []
+        gaps, top = self._gaps, self.size
+        for i, (start, end) in enumerate(gaps):
+            if end - start > size:
+                gaps[i] = start + size, end
+                return start
+            if end - start == size or end == top:
+                del gaps[i]
                 break
         else:
-            start = self.size
-        self.size = max(self.size, start + size)
+            start = top
+        if start + size > top:
+            self.size = start + size
         return start
 
     def release(self, start: int, size: int) -> None:

@@ -1,9 +1,9 @@
 """A run of ops that is traced and compiled as one Graph, once for each set of shapes."""
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -25,12 +25,12 @@ from .folding import deciding_inputs, measured_numbers, only_for_sizes
 from .general_plans import GeneralPlans, Types
 from .outline import is_built_in, require_same_trace
 from .place import Call, Graph, Place, Runner
+from .plan_cache import PlanCache
 from .profile import KernelRun
 from .size_values import SizeReader
 
 # Not a string, so that no variable can have this name.
 RNG_KEY: Any = object()
-PLANS_KEPT = 64
 # A size that takes less work than this does not repay kernels of its own, and is left to NumPy.
 COMPILED_READ_COST = 1 << 20
 _TYPE = attrgetter("shape", "dtype")
@@ -64,14 +64,14 @@ class Partition:
         self._deciding = [positions[name] for name in deciding_inputs(ops)]
         self._on_host = only_for_sizes(ops, outputs) if len(ops) > 1 else set()
         self._measured = {} if place.is_stepwise else measured_numbers(ops)
-        # The cache holds no reference to the partition, so plans are freed as soon as it is.
-        self._plans: Callable[[object], list[Runner]] = lru_cache(PLANS_KEPT)(lambda key: [])
+        # Neither refers to the partition, so plans are freed as soon as it is.
+        self._plans = PlanCache()
+        self._general: GeneralPlans | None = None
         self._open_axes = {
             positions[name]: [axis for axis, size in enumerate(shape) if size == -1]
             for name, shape in inputs.items()
             if -1 in shape
         }
-        self._general: GeneralPlans | None = None
 
     def runner(self, values: list[Any]) -> Runner:
         key: tuple[Any, ...] = tuple(map(_TYPE, values))
@@ -81,23 +81,22 @@ class Partition:
             key = (*key, *read)
         elif self._deciding:
             key = (*key, *(self.place.download(values[i]).tobytes() for i in self._deciding))
-        cell = self._plans(key)
-        if not cell:
+        cell = self._plans[key]
+        if cell.runner is None:
             types = key[: len(values)]
             runner = None if graph else self._from_general_plan(types, key[len(values) :], values)
-            cell.append(runner or self.place.compile(graph or self.trace(types, values)[0]))
-        return cell[0]
+            cell.runner = runner or self.place.compile(graph or self.trace(types, values)[0])
+        return cell.runner
 
-    def _from_general_plan(self, types: Types, read: object, values: list[Any]) -> Runner | None:
+    def _from_general_plan(self, types: Types, read: Hashable, values: list[Any]) -> Runner | None:
         if not self._open_axes or (planner := self.place._planner) is None:
             return None
         self._general = self._general or GeneralPlans(planner, self._open_axes)
         # A runner keeps `trace`, to word an error. That must keep no feed alive, nor the partition.
-        given = [x if i in self._deciding else None for i, x in enumerate(values)]
-        given, own = (
-            [x if x is None else self.place.duplicate(x) for x in given],
-            weakref.proxy(self),
-        )
+        given: list[Any] = [None] * len(values)
+        for i in self._deciding:
+            given[i] = self.place.duplicate(values[i])
+        own = weakref.proxy(self)
         return self._general.runner(types, read, lambda xs, tape: own.trace(xs, given, tape)[0])
 
     def profile(self, log: list[KernelRun], values: Sequence[Any]) -> list[Any]:
@@ -160,17 +159,17 @@ class Partition:
         outputs = [tensors[x] for x in self.outputs]
         return Graph(inputs, outputs, calls, self.reusable, self._constants), read
 
-    def _value(self, x: Tensor, held: dict[Tensor, Any], key: object) -> Array:
+    def _value(self, x: Tensor, held: dict[Tensor, Any], key: Hashable) -> Array:
         """What a size is read from. `key` stands for the graph of `x`."""
         nodes = topological_order([x])
         leaves = [node for node in nodes if isinstance(node.primitive, Input)]
         cost = sum(node.primitive.cost(node) for node in nodes if node.args)
         if self.place.is_stepwise or cost < COMPILED_READ_COST:
             return evaluate([x], {leaf: self.place.download(held[leaf]) for leaf in leaves})[0]
-        cell = self._plans(key)
-        if not cell:
-            cell.append(self.place.compile(Graph(leaves, [x])))
-        return self.place.download(cell[0]([held[leaf] for leaf in leaves])[0])
+        cell = self._plans[key]
+        if cell.runner is None:
+            cell.runner = self.place.compile(Graph(leaves, [x]))
+        return self.place.download(cell.runner([held[leaf] for leaf in leaves])[0])
 
 
 def _require_built_ranks(op: Operator, results: BySlot[Tensor]) -> None:

@@ -22,6 +22,7 @@ from .rng import next_key
 from .routine import Routine
 from .scope import Scope, new_version
 
+_TYPE = operator.attrgetter("shape", "dtype")
 _LOOKS = operator.attrgetter("shape", "dtype", "flags.carray")
 
 
@@ -51,6 +52,8 @@ class PrunedProgram:
         self._fed_names = [x.name for x in self.fed]
         self._accepted: list[object] | None = None
         self.stored = [block.var(name) for name in sources if name not in feeds]
+        self._stored_names = [x.name for x in self.stored]
+        self._accepted_stored: list[object] | None = None
         # A fetched array is the caller's alone, so one that is held elsewhere too is copied.
         seen = set(self.updates)
         self.copied = []
@@ -77,8 +80,8 @@ class PrunedProgram:
         place = self.place
         fed = self._fed_values([*map(feed.get, self._fed_names)])
         values: dict[Any, Any] = dict(zip(self._fed_names, fed))
-        for x in self.stored:
-            values[x.name] = self._stored_value(x, scope, scope._on)
+        if self.stored:
+            values.update(zip(self._stored_names, self._stored_values(scope)))
         for each in self.growing:
             value = self._stored_value(self.block.var(each.name), scope, scope._with_room)
             values.update(zip(each.before, each.parts(value)))
@@ -134,6 +137,15 @@ class PrunedProgram:
                 raise
         self._check_type("the feed", variable, value)
         return value
+
+    def _stored_values(self, scope: Scope) -> Sequence[Any]:
+        """As for feeds, values that look like the last ones are not checked one by one."""
+        held = scope._already_on(self.place, self._stored_names)
+        if held and [*map(_TYPE, held)] == self._accepted_stored:
+            return held
+        values = [self._stored_value(x, scope, scope._on) for x in self.stored]
+        self._accepted_stored = [*map(_TYPE, values)]
+        return values
 
     def _stored_value(self, variable: Variable, scope: Scope, get: Callable[..., Any]) -> Any:
         if variable.name not in scope._values:

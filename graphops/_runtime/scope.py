@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -76,6 +78,11 @@ class Scope(MutableMapping[str, Array]):
     def _adopt(self, arrays: Mapping[str, Array]) -> None:
         """Store arrays that nothing else refers to, without copying them."""
         self._values.update({name: (None, array) for name, array in arrays.items()})
+
+    def _already_on(self, place: Place, names: Sequence[str]) -> Sequence[Any] | None:
+        """The values, unless one is missing or elsewhere. It runs no Python code for each."""
+        owners, values = zip(*map(self._values.get, names, repeat((None, None))))
+        return values if all(map(is_, owners, repeat(place))) else None
 
     def _with_room(self, place: Place, name: str) -> Any:
         """As `_on`, but a value that has spare room keeps it."""

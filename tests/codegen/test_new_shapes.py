@@ -10,6 +10,7 @@ import pytest
 import graphops as go
 from graphops import formula as f
 from graphops._runtime.partition import Partition
+from graphops._runtime.plan_cache import PLANS_KEPT, PlanCache
 
 o = go.ops
 
@@ -136,3 +137,11 @@ def test_a_plan_keeps_no_feed_alive():
     del value
     gc.collect()
     assert held() is None
+
+
+def test_a_cycle_through_too_many_sizes_loses_few_plans():
+    cache, misses = PlanCache(), 0
+    for size in [*range(PLANS_KEPT + 1)] * 11:
+        misses += cache[size].runner is None
+        cache[size].runner = list
+    assert len(cache._cells) == PLANS_KEPT and misses < 1.5 * PLANS_KEPT
