@@ -157,13 +157,34 @@ class Lowering:
                 return self._node(BufferValue(buffer), [write], shape, dtype)
             case Contract(axes) if args[0].shape == args[1].shape:
                 # Dot products have no reuse for a matrix kernel to exploit.
-                product = self._node(scalars.mul, args, args[0].shape, dtype)
-                return self._node(Reduce(axes, "sum"), (product,), shape, dtype)
+                return self._summed(axes, args[0], args[1], shape, dtype)
+            case Contract(axes) if pair := self._with_scaled(*args) or self._with_scaled(
+                *args[::-1]
+            ):
+                return self._summed(axes, *pair, shape, dtype)
             case Reduce():
                 return self._node(primitive, args, shape, dtype)
             case Gather():
                 return self._node(primitive, (self._in_memory(args[0]), args[1]), shape, dtype)
         return self._node(primitive, [*map(self._in_memory, args)], shape, dtype)
+
+    def _summed(self, axes: Shape, a: Tensor, b: Tensor, shape: Shape, dtype: DType) -> Tensor:
+        product = self._node(scalars.mul, (a, b), b.shape, dtype)
+        return self._node(Reduce(axes, "sum"), (product,), shape, dtype)
+
+    def _with_scaled(self, vector: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor] | None:
+        """A matrix that is a view times a number, as cached keys are, is scaled as it is read."""
+        scaled = address(matrix)[0]
+        if scaled.primitive not in (scalars.mul, scalars.div) or scaled.args[1].ndim:
+            return None
+        source, number = scaled.args
+        if not (isinstance(source.primitive, Strided) and source.shape == scaled.shape):
+            return None
+        sizes = zip(vector.shape, matrix.shape)
+        if not (all(m == 1 or m == n for m, n in sizes) and is_whole(matrix)):
+            return None
+        args = self._reshape(source, matrix.shape), number
+        return vector, self._node(scaled.primitive, args, matrix.shape, scaled.storage)
 
     def _in_memory(self, x: Tensor) -> Tensor:
         """Constants and positions have no memory until they are copied."""

@@ -120,6 +120,8 @@ class RandomGraph:
     def do_matmul(self, x, axis):
         x = f.moveaxis(x, axis, -1)
         weights = self.input([self.rng.choice(SIZES), x.shape[-1]])
+        if x.size == x.shape[-1]:
+            return f.matmul(x, f.transpose(weights, [1, 0]) / math.sqrt(x.shape[-1] + 1))
         return f.matmul(x, f.transpose(weights, [1, 0])) / math.sqrt(x.shape[-1] + 1)
 
     def do_gather(self, x, axis):

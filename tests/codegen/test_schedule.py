@@ -27,6 +27,19 @@ def test_a_row_op_and_the_maps_around_it_are_one_kernel_both_ways(op, main):
     assert kernel_count(main, feed, [out, *go.gradients(out, x, g)]) == 1
 
 
+@pytest.mark.parametrize("first", ["queries", "keys"])
+def test_keys_are_not_copied_to_scale_them_for_one_query(first, main):
+    feed = {"q": RNG.normal(size=(3, 1, 40)), "k": RNG.normal(size=(3, 7, 40))}
+    q, k = (go.data(name, x.shape, "float64") for name, x in feed.items())
+    expected = feed["q"] @ feed["k"].mT / 8
+    if first == "queries":
+        scores = q @ (k.transpose([0, 2, 1]) / 8)
+    else:
+        scores, expected = (k[:, 1:] * 0.125) @ q.transpose([0, 2, 1]), expected.mT[:, 1:]
+    assert kernel_count(main, feed, [scores]) == 1
+    np.testing.assert_allclose(go.Executor("cpu").run(main, feed, [scores])[0], expected)
+
+
 def test_a_reduction_read_at_another_row_is_not_fused(main):
     x, value = go.data("x", [5, 5], "float64"), RNG.normal(size=(5, 5))
     [got] = go.Executor(go.CPUPlace()).run(main, {"x": value}, [x - go.ops.sum(x, dim=[1])])
