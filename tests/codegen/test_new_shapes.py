@@ -59,6 +59,17 @@ def test_decoding_is_traced_once(traces):
     same_bits(outputs, [{"x": (1, 8), "past": (2, n, 4)} for n in [9, 7, 3, 1]])
 
 
+def test_products_with_weights_and_attention_in_bands_are_traced_once(traces):
+    rng, x = np.random.default_rng(1), go.data("x", [-1, 8])
+    weights = go.default_main_program().global_block().create_parameter("w", [8, 32])
+    go.global_scope()["w"] = rng.normal(size=(8, 32)).astype("float32")
+    heads = o.tanh(x @ (weights * 0.5)).reshape([-1, 4, 8]).transpose([1, 0, 2])
+    y = o.softmax(heads @ heads.transpose([0, 2, 1])) @ heads
+    # The last has more bands than the others.
+    same_bits([y], [{"x": (n, 8)} for n in (130, 131, 192, 600)])
+    assert len(traces) == 1
+
+
 MOVES = [
     lambda x, n: o.softmax(x),
     lambda x, n: x - o.reduce_mean(x, dim=[0], keep_dim=True),

@@ -201,7 +201,7 @@ def spelled(x, numbers):
     if isinstance(x, list | tuple):
         return [spelled(item, numbers) for item in x]
     if dataclasses.is_dataclass(x) and not callable(x):
-        return type(x), spelled([*vars(x).values()], numbers)
+        return type(x), spelled([getattr(x, each.name) for each in dataclasses.fields(x)], numbers)
     return repr(x)
 
 
@@ -209,7 +209,7 @@ def spelled(x, numbers):
 def test_a_plan_for_other_sizes_has_the_steps_of_a_fresh_one(seed):
     def plan(*shape):
         graph = Unfed(seed, shape=shape)
-        return make_plan(Graph(list(graph.inputs), graph.outputs))
+        return go.CPUPlace()._plan(Graph(list(graph.inputs), graph.outputs))
 
     rng = random.Random(seed)
     first = rng.sample([4, 6, 9, 20, 40], rng.randint(1, 3))
