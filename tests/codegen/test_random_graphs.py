@@ -17,7 +17,6 @@ from graphops._ir.tape import Unrepeatable, taping
 from graphops._ir.tensor import placeholder, topological_order
 from graphops._runtime.place import Graph
 from graphops_codegen.schedule.layout import Buffer
-from graphops_codegen.schedule.plan import make_plan
 
 SIZES = [1, 2, 3, 5, 8, 14, 33]
 

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 import published
-from models import sentences
+from models import normal, sentences
 
 
 def peak_megabytes() -> float:
@@ -71,6 +71,25 @@ def minilm_new_length():
     return f"{np.median(extras):.1f} ms beyond the run itself, and {max(extras):.1f} ms at worst"
 
 
+def gpt2_long_cache():
+    """Medians of 40 tokens after a cache of 980, each of which is a new length."""
+    import graphops.onnx
+
+    fed = graphops.onnx.import_model(published.onnx_file("gpt2"))
+    kept = fed.with_state(dict(zip(fed.inputs[1:], fed.outputs[1:])))
+    past = [normal((1, 12, 980, 64), seed) for seed in range(12)]
+    kept.scope.update(zip(fed.inputs[1:], past))
+    times = []
+    for token in np.arange(40).reshape(-1, 1, 1):
+        step = partial(fed.run, [token, *past])
+        times.append([timed(partial(kept.run, [token])), timed(step), timed(step)])
+        past = step()[1:]
+    in_scope, new, seen = 1e3 * np.median(times, 0)
+    return (
+        f"{in_scope:.1f} ms a token with_state; fed, {new:.1f} ms, or {seen:.1f} at a known length"
+    )
+
+
 def peak_memory():
     import graphops as go
 
@@ -126,6 +145,7 @@ MEASURES = {
         first_run_of_torch_compile,
         minilm_first_result,
         minilm_new_length,
+        gpt2_long_cache,
         peak_memory,
         changing_batches,
         ten_times_the_elements,
