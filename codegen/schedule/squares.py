@@ -16,6 +16,7 @@ from .steps import Loop, MatMul, Step
 LARGEST_HEAD = 256
 FEWEST_QUERIES = 32
 SMALLEST_SQUARE = 1 << 16
+MANY_HEADS = 8
 
 
 class Member(NamedTuple):
@@ -105,6 +106,9 @@ def keys_of(step: Step, external: Collection[Buffer]) -> int:
     [scores], width, head = step.written, step.n[0].extent, volume(step.k)
     if scores in external or any(x and x.is_constant for x, _ in step.operands):
         return 0
+    # With many heads, bands cost short rows nothing, and so one plan can serve every length.
+    if step.m and volume(step.batch) >= MANY_HEADS and head <= LARGEST_HEAD:
+        return width
     return width if computed(_is_large, scores.size, volume(step.m), width, head) else 0
 
 

@@ -173,7 +173,8 @@ class PrunedProgram:
     def _describe(self, variable: Variable) -> str:
         type = f", {variable._declared}," if variable._declared else ""
         text = f"{variable.name!r}{type} declared at {variable._origin}"
-        for op in self.ops:
+        grows = any(x.name == variable.name for x in self.growing)
+        for op in self.block.ops if grows else self.ops:
             if variable.name in members(op.inputs):
                 return f"{text} and read by op {op.type}{called_from(op._origin)} at {op._origin}"
         return text

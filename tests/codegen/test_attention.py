@@ -113,6 +113,17 @@ def test_memory_is_linear_and_masked_blocks_are_skipped_both_ways(attend, main):
     assert len(nests) == 2 and 0.5 < work / (7 * 4096 * 4096 * 16) < 0.53
 
 
+@pytest.mark.parametrize("is_causal", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_many_heads_go_by_bands_at_any_length(is_causal, main):
+    q, k = (go.data(name, [1, 8, -1, 4], "float64") for name in "qk")
+    y, rng = o.scaled_dot_product_attention(q, k, k, is_causal=is_causal), np.random.default_rng(0)
+    reference, cpu = go.Executor("reference"), go.Executor("cpu")
+    for queries, keys in (2, 3), (4, 4), (8, 2), (5, 19):
+        feed = {"q": rng.normal(size=(1, 8, queries, 4)), "k": rng.normal(size=(1, 8, keys, 4))}
+        np.testing.assert_allclose(*(x.run(main, feed, [y])[0] for x in (cpu, reference)), 1e-9)
+        assert len(cpu.profile(main, feed, [y]).kernels) <= 2
+
+
 def test_a_nan_reaches_every_query_that_sees_it(small_bands):
     inputs = {name: np.ones((1, 4, 50, 8)) for name in "QKV"}
     inputs["K"][0, 1, 30, 0] = inputs["V"][0, 2, 17, 3] = np.nan
