@@ -9,6 +9,7 @@ Only anchors are placed: reductions, and nodes that must be in memory. The maps 
 anchor follow it.
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -266,39 +267,52 @@ class _Fusion:
     def _complete(self, group: Group, index: int) -> None:
         group.stores = [node for node in group.members if node in self.stored]
         group.computes = set(group.stores)
-        stack = list(group.stores)
-        while stack:
-            for arg in scalar_args(stack.pop()):
-                if arg in group.computes or not isinstance(arg.primitive, FUSABLE):
+        stack, loaded = list(group.stores), set[Tensor]()
+        # Costly values of earlier kernels, which wait until it is known what this one loads.
+        undecided: list[Tensor] = []
+        while stack or undecided:
+            is_last = not stack
+            for arg in [undecided.pop()] if is_last else scalar_args(stack.pop()):
+                if not isinstance(arg.primitive, FUSABLE):
+                    loaded.add(arg)
+                    continue
+                if arg in group.computes:
                     continue
                 home = self.home.get(arg, index)
-                if home >= index or self._is_cheaper_to_recompute(arg, home):
+                arrays, costly = self._recipe(arg, home) if home < index else (set(), 0)
+                if costly == 1 and not is_last:
+                    undecided.append(arg)
+                elif costly == 0 or (costly == 1 and arrays <= loaded):
                     group.computes.add(arg)
                     stack.append(arg)
                 else:
                     self.stored.add(arg)
+                    loaded.add(arg)
 
-    def _is_cheaper_to_recompute(self, node: Tensor, home: int) -> bool:
-        """True for a few plain operations on at most one array of the node's size."""
+    def _recipe(self, node: Tensor, home: int) -> tuple[set[Tensor], float]:
+        """The arrays of the node's size that computing it again would read, and its costly steps.
+
+        Those are infinite unless it takes a few steps, and at most one such array. One costly
+        step is worth it if the array is read anyway, as an activation's gradient reads its input.
+        """
+        never = set[Tensor](), math.inf
         if node in self.stored or _trimmed(node.shape) != _trimmed(self._group(home).shape):
-            return False
+            return never
         work: set[Tensor] = set()
         arrays, stack = set(), [node]
-        while stack and len(work) <= MAX_RECOMPUTED:
+        while stack and len(work) <= 2 * MAX_RECOMPUTED:
             x = stack.pop()
             if x.size < node.size or isinstance(x.primitive, Const | Iota):
                 continue
-            if x in self.stored or not _is_plain(x):
+            if x in self.stored or not isinstance(x.primitive, Map | Cast):
                 arrays.add(x)
             elif x not in work:
                 work.add(x)
                 stack += x.args
-        return _is_plain(node) and not stack and len(arrays) <= 1 and self._in_memory(arrays)
+        costly = sum(map(is_costly, work))
+        is_short = node in work and not stack and (costly or len(work) <= MAX_RECOMPUTED)
+        suits = is_short and len(arrays) <= 1 and self._in_memory(arrays)
+        return (arrays, costly) if suits else never
 
     def _in_memory(self, nodes: Collection[Tensor]) -> bool:
         return all(x in self.stored or not isinstance(x.primitive, FUSABLE) for x in nodes)
-
-
-def _is_plain(node: Tensor) -> bool:
-    elementwise = isinstance(node.primitive, FUSABLE)
-    return elementwise and not isinstance(node.primitive, Reduce | Gather) and not is_costly(node)

@@ -70,6 +70,13 @@ def test_a_padded_image_takes_memory_only_from_its_own_layer_on(main):
     assert go.CPUPlace(2).footprint(graph_of(main, [y])) < 4 * 4 * MIB
 
 
+def test_training_keeps_an_activations_input_and_output_alone(main):
+    y, w = go.data("x", [1024, 1024]), go.data("w", [1024, 1024])
+    for _ in range(10):
+        y = o.gelu(y @ w)
+    assert go.CPUPlace(1).footprint(graph_of(main, go.gradients(o.mean(y), w))) < 25 * 4 * MIB
+
+
 def test_many_constants_are_written_by_a_few_small_kernels(main):
     zeros = [o.fill_constant(shape=[8, 8]) for _ in range(200)]
     bodies = {step.body for step in make_plan(graph_of(main, zeros)).steps}
