@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from graphops import Place
@@ -16,7 +16,7 @@ from ..schedule.plan import Pass, Plan, make_plan, refined
 from ..schedule.taps import transpose_taps
 from .compiler import find_compiler, named
 from .linking import Unlinked, unlinked
-from .machine import machine, runtime
+from .machine import Machine, machine, runtime
 from .prelude import prelude
 from .runner import CompiledRunner
 from .table import Kernels
@@ -42,6 +42,7 @@ class CPUPlace(Place):
 
     name = "cpu"
     _overwrites = True
+    _without: Collection[str] = ()
 
     def __init__(self, threads: int | None = None, *, without: Collection[str] = ()) -> None:
         if threads is not None and not (isinstance(threads, int) and threads > 0):
@@ -50,7 +51,11 @@ class CPUPlace(Place):
             raise BadValue(f"without must list some of {', '.join(OPTIMISATIONS)}; got {without!r}")
         self.threads = threads or _default_threads()
         self._without = set(without)
-        self._machine = machine(find_compiler(), self.threads)
+        runtime(find_compiler())
+
+    @cached_property
+    def _machine(self) -> Machine:
+        return machine(find_compiler(), self.threads)
 
     def compile(self, graph: Graph) -> Runner:
         return self.compile_all([graph])[0]
