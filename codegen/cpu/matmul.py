@@ -5,8 +5,6 @@ for different thread counts, and its threads compete with ours. Here k is always
 same order, however the result is cut into tasks.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -16,21 +14,17 @@ from ..c_expr import TYPES
 from ..rendering import reindented, render
 from ..schedule.epilogues import as_fused
 from ..schedule.layout import (
-    Axis,
     Buffer,
     Operand,
-    by_stride,
     ceil_div,
-    contiguous,
-    merged,
-    selected,
     volume,
 )
-from ..schedule.steps import FusedMatMul, Loop, MatMul, cost
+from ..schedule.steps import FusedMatMul, MatMul, cost
 from .launch import Launch, Slot
-from .loop import launch_epilogue
 from .machine import Machine
 from .packing import Matrix, launch_pack
+from .product import Product, even_part
+from .sparse import launch_sparse
 
 # A tile of ROWS rows stays in registers. A task passes up to HEIGHT rows over one strip of b after
 # another, and a strip stays in the L2 cache meanwhile.
@@ -42,6 +36,7 @@ STRIP_BYTES = 128 << 10
 # Up to this many rows do not repay packing b, and so read it in place, a few steps of k at a time.
 FEW_ROWS = 12
 STEPS_IN_PLACE = 16
+CLOSE_ROW_BYTES = 1024
 # A b that several tasks would pack is packed ahead of them, unless it is larger than this.
 MOST_PACKED_BYTES = 16 << 20
 
@@ -66,41 +61,17 @@ class _Sizes(NamedTuple):
 def launch_matmul(step: MatMul, machine: Machine) -> list[Launch]:
     """The product, after the packing of b if that is done apart."""
     fused = as_fused(step)
-    ways = (_Product(each, machine) for each in (fused, _transposed(fused)))
-    return min(ways, key=_Product.cycles).launches()
+    if fused.has_zeros and (launches := launch_sparse(Product(fused, machine))):
+        return launches
+    ways = (_Dense(each, machine) for each in (fused, fused.transposed()))
+    return min(ways, key=_Dense.cycles).launches()
 
 
-def _transposed(step: FusedMatMul) -> FusedMatMul:
-    batch, m, n, k = (
-        [Axis(extent, (b, a, *others)) for extent, (a, b, *others) in axes] for axes in step.roles
-    )
-    a, b, *others = step.operands
-    return replace(step, operands=[b, a, *others], batch=batch, m=n, n=m, k=k)
-
-
-class _Product:
-    """Vectors run along n, which is one axis to the epilogue."""
-
+class _Dense(Product):
     def __init__(self, step: FusedMatMul, machine: Machine) -> None:
-        self.step, self.machine = step, machine
-        product = step.operands[2].buffer
-        assert product
-        self.dtype = product.dtype
-        self.panel = machine.tile_vectors * machine.vector_bytes // self.dtype.itemsize
-        self.stored = 2 + step.body.stores[0][0]
-        self.in_memory = range(3, len(step.operands))
-
-        self.batch, self.n = list(step.batch), merged(by_stride(step.n, self.stored))
-        while len(selected(self.n, self.in_memory)) > 1:
-            self.batch.append(self.n.pop(0))
-        self.m, self.k = merged(by_stride(step.m, 0)), merged(by_stride(step.k, 0))
-        self.a, self.b = (
-            Matrix(step.operands[i], *(selected(axes, [i]) for axes in (self.batch, own, self.k)))
-            for i, own in enumerate([self.m, self.n])
-        )
-        self.rows, self.columns, self.depth = map(volume, (self.m, self.n, self.k))
+        super().__init__(step, machine)
+        self.panel = machine.tile_vectors * self.lanes
         self.packs_a = not self._reads_a_in_place()
-        self.b_is_weights = self.b.buffer.is_constant and not self.b.repeats
         self.b_row = 0 if self.b_is_weights else self._row_of_b_in_place()
 
     def _reads_a_in_place(self) -> bool:
@@ -129,9 +100,8 @@ class _Product:
 
     def launches(self) -> list[Launch]:
         sizes, before = self._sizes(), []
-        operands = list(self.step.operands)
-        part = Slot(0, self.dtype, location=(len(operands), 0))
-        callees = [self._epilogue(sizes.strip, part)]
+        operands, part = list(self.step.operands), self.part
+        callees = [self.epilogue(sizes.strip)]
         if sizes.packs_a:
             callees.append(launch_pack(_in_slot(self.a, 0), part, ROWS, sizes.k_block))
         if sizes.packs_b:
@@ -141,15 +111,7 @@ class _Product:
             operands[1] = Operand(packed := Buffer(size, self.dtype, self.b_is_weights), 0)
             before.append(launch_pack(self.b, packed, self.panel, sizes.k_block))
 
-        counts = contiguous(tuple(x.extent for x in self.batch))
-        blocks = [
-            *(
-                Axis(n, (*strides[:2], count, 0, 0))
-                for (n, strides), count in zip(self.batch, counts)
-            ),
-            Axis(ceil_div(sizes.m, sizes.m_block), (0, 0, 0, sizes.m_block, 0)),
-            Axis(ceil_div(sizes.n, sizes.n_block), (0, 0, 0, 0, sizes.n_block)),
-        ]
+        blocks = self.blocks(sizes.m_block, sizes.n_block)
         packed_lanes = sizes.packs_a * sizes.m_block + sizes.packs_b * sizes.strip
         product = Launch(
             _source(self.dtype, self.machine.vector_bytes, self.machine.tile_vectors),
@@ -159,7 +121,7 @@ class _Product:
             [],
             [blocks, self.a.lanes, self.a.k],
             tasks=volume(blocks),
-            work=volume(self.batch) * max(sizes.m, 8) * max(sizes.n, 16) * (sizes.k + 16) // 4,
+            work=self.work,
             scalars=[*map(int, sizes)],
             scratch_bytes=(sizes.sums_size + packed_lanes * sizes.k_block) * self.dtype.itemsize,
             callees=callees,
@@ -168,20 +130,16 @@ class _Product:
 
     def _sizes(self) -> _Sizes:
         m, n, k, itemsize = self.rows, self.columns, self.depth, self.dtype.itemsize
-        far_apart = abs(self.b_row) * itemsize > 1024
-        k_block = _even(
-            k,
-            ceil_div(
-                k, STEPS_IN_PLACE if far_apart else 4 * STEPS_IN_PLACE if self.b_row else DEPTH
-            ),
-            4,
-        )
+        most = DEPTH if not self.b_row else STEPS_IN_PLACE
+        if 0 < abs(self.b_row) * itemsize <= CLOSE_ROW_BYTES:
+            most *= 4
+        k_block = even_part(k, ceil_div(k, most), 4)
         widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // self.panel, 1) * self.panel
         # Each task packs its own rows of a, and so should use them for many strips.
         down, across = ceil_div(m, HEIGHT), ceil_div(n, WIDTH if self.packs_a else widest)
-        down, across = self._shared_out(down, across)
-        m_block, n_block = _even(m, down, ROWS), _even(n, across, self.panel)
-        strip = _even(n_block, ceil_div(n_block, widest), self.panel)
+        down, across = self.shared_out(down, across, self.panel)
+        m_block, n_block = even_part(m, down, ROWS), even_part(n, across, self.panel)
+        strip = even_part(n_block, ceil_div(n_block, widest), self.panel)
         n_block = ceil_div(n_block, strip) * strip
 
         fits = self.b.packed_size(self.panel, k_block) * itemsize <= MOST_PACKED_BYTES
@@ -192,43 +150,6 @@ class _Product:
         return _Sizes(
             m, n, k, *blocks, self.b_row, self.packs_a, packs_b, sums, len(self.step.operands)
         )
-
-    def _shared_out(self, down: int, across: int) -> tuple[int, int]:
-        """More blocks, until the threads get equal numbers of them."""
-        threads, batches = self.machine.threads, volume(self.batch)
-        while (tasks := batches * down * across) % threads and tasks < 8 * threads:
-            height, width = self.rows // down, self.columns // across
-            if height <= 4 * ROWS and width <= self.panel:
-                break
-            if height > max(width, 4 * ROWS) or width <= self.panel:
-                down += 1
-            else:
-                across += 1
-        return down, across
-
-    def _epilogue(self, strip: int, sums: Slot) -> Launch:
-        step = self.step
-        operands = [
-            Operand(Slot(0, x.buffer.dtype, location=(i, 0)), 0) if x.buffer else x
-            for i, x in enumerate(step.operands[2:], 2)
-        ]
-        operands[0] = Operand(sums, 0)
-
-        def own(axes: Sequence[Axis], unit: int) -> list[Axis]:
-            counts = contiguous(tuple(x.extent for x in axes))
-            return merged(
-                Axis(n, (unit * count, *strides[3:])) for (n, strides), count in zip(axes, counts)
-            )
-
-        outer, lanes = own(self.batch, 0), own(self.n, 1) or [Axis(1, (1,) * len(operands))]
-        axes, per_element = [*outer, *own(self.m, strip), *lanes], (False,) * len(operands)
-        loop = Loop(operands, axes, [], per_element, step.scalars, step.body)
-        return launch_epilogue(loop, len(outer), strip)
-
-
-def _even(size: int, parts: int, unit: int) -> int:
-    """The size of each part, in whole units."""
-    return ceil_div(size, parts * unit) * unit
 
 
 def _in_slot(matrix: Matrix, slot: int) -> Matrix:

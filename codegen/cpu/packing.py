@@ -17,6 +17,10 @@ GROUP = 8
 AHEAD = 8
 
 
+class Flagged(Buffer):
+    """Packed weights, and one more element, which is 1 if they are all finite."""
+
+
 class Matrix(NamedTuple):
     """The axes have this operand's strides alone."""
 

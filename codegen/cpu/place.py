@@ -14,6 +14,7 @@ from ..schedule.epilogues import fuse_epilogues
 from ..schedule.matrix_vector import rows_times_vectors
 from ..schedule.plan import Pass, Plan, make_plan, refined
 from ..schedule.taps import transpose_taps
+from ..schedule.zeros import expect_zeros
 from .compiler import find_compiler, named
 from .linking import Unlinked, unlinked
 from .machine import Machine, machine, runtime
@@ -29,6 +30,7 @@ PASSES: dict[str, Pass] = {
     "taps": transpose_taps,
     "attention": partial(attention_in_bands, BANDING),
     "epilogues": fuse_epilogues,
+    "zeros": expect_zeros,
 }
 OPTIMISATIONS = ("constants", *PASSES)
 

@@ -10,12 +10,15 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphops.backend import Graph, Runner
 from graphops.formula import Array
 
 from ..schedule.constants import Folded
 from ..schedule.layout import Numbered
 from .launch import Launch
+from .packing import Flagged
 from .pool import POOL
 from .table import Kernels, Table, encoded
 
@@ -87,7 +90,7 @@ class Packing:
         if folded not in self._recipes:
             launch = self._launch
             sizes = launch.operands[0].offset, tuple(launch.sizes), *map(tuple, launch.walks)
-            key = launch.source, sizes, folded and folded.key
+            key = launch.source, isinstance(self.result, Flagged), sizes, folded and folded.key
             self._recipes[folded] = _shared(key, partial(_pack, launch, kernels, folded))
         return Prepared(self._recipes[folded], positions)
 
@@ -104,5 +107,8 @@ def _pack(
     own = encoded(launch, lambda x: (int(x is not source), 0), kernels)
     table = Table([([own], [(0, 0), (1, 0)])], kernels)
     result = POOL.empty((packed.size,), packed.dtype, packed.nbytes)
-    table.run([folded.make(weights) if folded else weights[0], result], 0, table.starts[-1])
+    values = folded.make(weights) if folded else weights[0]
+    table.run([values, result], 0, table.starts[-1])
+    if isinstance(packed, Flagged):
+        result[-1] = np.isfinite(values).all()
     return result

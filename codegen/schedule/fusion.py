@@ -309,7 +309,7 @@ class _Fusion:
             elif x not in work:
                 work.add(x)
                 stack += x.args
-        costly = sum(map(is_costly, work))
+        costly = sum(map(_is_slow, work))
         is_short = node in work and not stack and (costly or len(work) <= MAX_RECOMPUTED)
         suits = is_short and len(arrays) <= 1 and self._in_memory(arrays)
         return (arrays, costly) if suits else never

@@ -228,11 +228,21 @@ class MatMul(Step):
 class FusedMatMul(MatMul):
     """A product that goes straight into a map, whose operands follow `a` and `b`.
 
-    The first of those is the product itself, which is never in memory.
+    The first of those is the product itself, which is never in memory. With `has_zeros`, many
+    elements of `a` are likely to be zero.
     """
 
     body: Body
     scalars: list[Scalar]
+    has_zeros: bool = False
+
+    def transposed(self) -> Self:
+        """The same product, with `a` and `b` exchanged."""
+        batch, m, n, k = (
+            [Axis(extent, (b, a, *rest)) for extent, (a, b, *rest) in axes] for axes in self.roles
+        )
+        a, b, *others = self.operands
+        return replace(self.with_roles([batch, n, m, k], [b, a, *others]), has_zeros=False)
 
     @property
     def written(self) -> list[Buffer]:

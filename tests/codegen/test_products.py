@@ -13,7 +13,7 @@ from graphops import formula as f
 from graphops import ops as o
 from graphops._ir.evaluate import evaluate
 from graphops._runtime.place import Graph
-from graphops_codegen.cpu import prepared
+from graphops_codegen.cpu import matmul, prepared
 from graphops_codegen.cpu.machine import Machine
 from graphops_codegen.schedule.steps import FusedMatMul
 from graphops_op_defs.convolution import convolve
@@ -118,6 +118,49 @@ def test_a_chain_of_convolutions_keeps_its_channels_innermost():
     products = [step for step in plan.steps if isinstance(step, FusedMatMul)]
     channel_strides = [[x.strides[0] for x in step.k if x.extent == 8] for step in products]
     assert channel_strides == [[1], [1], [1]]
+
+
+def rectified_layers(seed, scope):
+    """Small whole numbers, so that every order of summation gives the same."""
+    rng, feed = np.random.default_rng(seed), {}
+    channels, size, groups = (
+        rng.choice([32, 40, 64, 136]),
+        rng.choice([1, 3]),
+        rng.choice([1, 1, 2]),
+    )
+    filters, rows = rng.choice([64, 120, 320]) * groups, rng.choice([1, 5, 15])
+    feed["x"] = rng.integers(-2, 3, (2, 8, rows, 9)).astype("float32")
+    y = go.data("x", feed["x"].shape)
+    shapes = [(channels * groups, 8, 1, 1), (filters, channels, size, size)]
+    first, second = (rng.integers(-2, 3, shape).astype("float32") for shape in shapes)
+    y = [o.relu, o.relu6][seed % 2](o.conv2d(y, stored("first", first, scope)))
+    window = {"paddings": [int(size) // 2] * 2, "groups": int(groups)}
+    return feed, o.conv2d(y, stored("second", second, scope), **window) + 1
+
+
+@pytest.mark.parametrize("seed", seeds(3, 60))
+def test_skipping_zeros_changes_no_result(seed, main):
+    scope, place = go.Scope(), go.CPUPlace(1 + seed % 3)
+    place._machine = Machine(1, *[(32, 16), (64, 32)][seed % 5 == 4])
+    feed, y = rectified_layers(seed, scope)
+    got, want = (go.Executor(p).run(main, feed, [y], scope=scope)[0] for p in (place, "reference"))
+    np.testing.assert_array_equal(got, want)
+
+
+def test_a_zero_still_meets_an_infinite_weight_and_a_nan_is_not_skipped(main, monkeypatch):
+    scope, place, x = go.Scope(), go.CPUPlace(), np.float32([[-1] * 64, [-1] * 63 + [np.nan]])
+    place._machine = Machine(1, 32, 16)
+    y = o.relu(go.data("x", x.shape)) @ stored("w", w := np.ones((64, 64), "float32"), scope)
+    sparse, launch = [], matmul.launch_sparse
+    monkeypatch.setattr(matmul, "launch_sparse", lambda p: sparse.append(launch(p)) or sparse[-1])
+    executor = go.Executor(place)
+    for value in (1, np.inf, 1):
+        w[5, 7] = value
+        scope["w"] = w
+        [got] = executor.run(main, {"x": x}, [y], scope=scope)
+        assert np.isnan(got[1]).all()
+        assert np.flatnonzero(got[0]).tolist() == ([7] if value == np.inf else [])
+    assert sparse[0]
 
 
 def test_an_unknown_optimisation_is_named():

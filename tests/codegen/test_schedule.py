@@ -46,6 +46,14 @@ def test_a_reduction_read_at_another_row_is_not_fused(main):
     np.testing.assert_allclose(got, value - value.sum(1))
 
 
+def test_an_integer_mask_is_converted_once_and_not_for_each_row(main):
+    x, mask = go.data("x", [4, 40, 40]), go.data("mask", [4, 1, 40], "int64")
+    out = go.ops.softmax(x + (1 - go.ops.cast(mask, out_dtype="float32")) * -1e4)
+    feed = {"x": np.ones(x.shape, "float32"), "mask": np.ones(mask.shape, "int64")}
+    *_, last = go.Executor("cpu").profile(main, feed, [out]).kernels
+    assert "softmax" in last.ops and "cast" not in last.ops
+
+
 def test_halves_round_after_each_op_although_fused(main):
     x = go.data("x", [1], "bfloat16")
     out = (x + 1) - x
