@@ -264,10 +264,12 @@ def _(x: Array, indices: list[Array], value: Array, *, accumulate: bool) -> Arra
 
 def true_positions(mask: Tensor) -> Tensor:
     """The row-major positions at which a bool tensor is True."""
-    ones = f.cast(f.reshape(mask, [-1]), f.int64)
-    # The k-th True is sent to slot k, and every False to slot 0.
-    slots = f.cumsum(ones, 0) * ones
-    return f.scatter_add(f.arange(ones.size), slots, 0, f.read(f.sum(ones)) + 1)[1:]
+    mask = f.reshape(mask, [-1])
+    ones, positions = f.cast(mask, f.int64), f.arange(mask.size)
+    # Each True is sent to a slot of its own. The Falses share the first 16, as adding to one alone
+    # would make each wait for the last.
+    slots = f.where(mask, f.cumsum(ones, 0) + 15, positions & 15)
+    return f.scatter_add(positions, slots, 0, f.read(f.sum(ones)) + 16)[16:]
 
 
 @op(
