@@ -45,19 +45,45 @@ def convolve(
     rank = len(sizes)
     strides = per_axis("strides", strides, rank)
     dilations = per_axis("dilations", [1] if padding_algorithm == "SAME" else dilations, rank)
-    x = f.pad(x, margins(padding_algorithm, paddings, lengths, sizes, strides))
+    sides = margins(padding_algorithm, paddings, lengths, sizes, strides)
+    padded = f.pad(x, sides)
 
     # Both have the axes [batch, group, output, channel, *window, *position].
-    grouped = f.reshape(x, (batch, groups, 1, channels, *x.shape[2:]))
+    grouped = f.reshape(padded, (batch, groups, 1, channels, *padded.shape[2:]))
     windows = f.windows(grouped, sizes, strides, dilations)
     weights = f.reshape(filter, (1, groups, outputs // groups, channels, *sizes, *[1] * rank))
     summed = range(3, 4 + rank)
     if groups > 1 and f.surely(channels == 1):
         # Depthwise: the matrices would be too thin to repay packing them.
         y = f.sum(windows * weights, summed, keepdims=True)
+        if max(strides) == 1 and f.surely(outputs == groups):
+            y = _with_gradient_by_convolution(y, x, windows, weights, sides, dilations)
     else:
         y = f.contract(windows, weights, summed)
     return in_format(f.reshape(y, (batch, outputs, *y.shape[-rank:])), data_format)
+
+
+def _with_gradient_by_convolution(
+    y: Tensor,
+    x: Tensor,
+    windows: Tensor,
+    weights: Tensor,
+    sides: list[tuple[int, int]],
+    dilations: Ints,
+) -> Tensor:
+    """One convolution with the flipped filter, where the usual gradient is a pass for each tap."""
+    rank = len(sides)
+    sizes, window = weights.shape[4 : 4 + rank], range(4, 4 + rank)
+    spans = [(size - 1) * dilation for size, dilation in zip(sizes, dilations)]
+    widths = [(span - before, span - after) for span, (before, after) in zip(spans, sides)]
+    if not all(f.surely(n >= 0) for pair in widths for n in pair) or not f.surely(x.size > 0):
+        return y
+
+    def gradient(g: Tensor, y: Tensor) -> Tensor:
+        around = f.windows(f.pad(f.squeeze(g, window), widths), sizes, [1] * rank, dilations)
+        return f.reshape(f.sum(around * f.flip(weights, window), window), x.shape)
+
+    return f.custom_gradient(y, (x, gradient), (weights, lambda g, y: g * windows))
 
 
 def reference(

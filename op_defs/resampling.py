@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -60,6 +60,13 @@ def resizes(
             yield Resize(axis, count, *((1, factor) if factor > 0 else (length, count)))
 
 
+def in_turn(x: Tensor, steps: Iterable[Resize]) -> list[Resize]:
+    """The last axis is read an element at a time, so it is resized while the others are short."""
+    last, *others = steps
+    shrinking = [each for each in others if f.surely(each.count < x.shape[each.axis])]
+    return [*shrinking, last, *(each for each in others if all(each is not y for y in shrinking))]
+
+
 def reference_positions(
     x: Array,
     sizes: Sequence[int],
@@ -94,7 +101,7 @@ def blend(
 ) -> Tensor:
     """Resize each spatial axis in turn, along straight lines between its pixels."""
     centre = 0.5 if align_mode == 0 and not align_corners else 0.0
-    for resize in list(resizes(x, layout, sizes, scale, align_corners)):
+    for resize in in_turn(x, resizes(x, layout, sizes, scale, align_corners)):
         axis, last = resize.axis, x.shape[resize.axis] - 1
         at = f.minimum(f.maximum(resize.positions(centre), 0), last)
         low = f.cast(at, f.int64)
@@ -237,7 +244,7 @@ def bicubic_interp(
     Beyond the edge, the edge's pixels repeat.
     """
     a = -0.75
-    for resize in list(resizes(x, data_layout, (out_h, out_w), scale, align_corners)):
+    for resize in in_turn(x, resizes(x, data_layout, (out_h, out_w), scale, align_corners)):
         axis, last = resize.axis, x.shape[resize.axis] - 1
         at = resize.positions(0.0 if align_corners else 0.5)
         low = f.cast(f.floor(at), f.int64)
@@ -298,7 +305,7 @@ def nearest_interp(
     `align_mode` has no effect, and NCHW and NHWC also stand for their 5-d forms.
     """
     layout = layout_of(data_layout, 3 if x.ndim == 5 else 2)
-    for resize in list(resizes(x, layout, (out_d, out_h, out_w), scale, align_corners)):
+    for resize in in_turn(x, resizes(x, layout, (out_d, out_h, out_w), scale, align_corners)):
         pixel = f.cast(resize.positions() + (0.5 if align_corners else 0.0), f.int64)
         x = f.take(x, pixel, resize.axis)
     return x

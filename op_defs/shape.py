@@ -254,11 +254,21 @@ def roll(x: Tensor, *, shifts: Sequence[int] = (), axis: Sequence[int] = ()) -> 
         f"expected one shift per axis, or one and no axis, got {list(shifts)} and {list(axis)}",
     )
     y = x if axis and x.ndim else f.reshape(x, [-1])
-    for shift, along in zip(shifts, axis or [0]):
-        size = y.shape[f.axis_of(along, y.ndim)]
-        cut = -shift % f.larger(size, 1)
-        y = f.concat([f.narrow(y, along, cut, size - cut), f.narrow(y, along, 0, cut)], along)
+    moves = [(shift, f.axis_of(along, y.ndim)) for shift, along in zip(shifts, axis or [0])]
+    for start in range(0, len(moves), 2):
+        y = _rolled(y, moves[start : start + 2])
     return f.reshape(y, x.shape)
+
+
+def _rolled(x: Tensor, moves: Sequence[tuple[int, int]]) -> Tensor:
+    """Each corner is cut from `x` itself, and so is copied once."""
+    (shift, axis), *rest = moves
+    if rest and rest[0][1] == axis:
+        return _rolled(x, [(shift + rest[0][0], axis)])
+    size = x.shape[axis]
+    cut = -shift % f.larger(size, 1)
+    parts = f.narrow(x, axis, cut, size - cut), f.narrow(x, axis, 0, cut)
+    return f.concat([_rolled(part, rest) if rest else part for part in parts], axis)
 
 
 @roll.reference

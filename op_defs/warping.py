@@ -14,6 +14,7 @@ from ._sliding import Ints, channels_first, per_axis
 
 # Batch, height and width; groups, and each group's channels and outputs.
 N, H, W, G, C, M = map(size, "NHWGCM", (2, 3, 4, 2, 2, 3))
+FEWEST_CHANNELS_LAST = 8
 
 
 def read_at(x: Tensor, positions: Sequence[Tensor], lows: Sequence[Tensor], sides: int) -> Tensor:
@@ -28,15 +29,30 @@ def read_at(x: Tensor, positions: Sequence[Tensor], lows: Sequence[Tensor], side
     index, inside, weights = f.full((), 0, f.int64), f.full((), True, f.bool_), []
     for axis, (length, at, low) in enumerate(zip(lengths, positions, lows)):
         side = f.iota((sides, *[1] * (rank - axis)), 0)
-        pixel, part = f.cast(low, f.int64) + side, at - low
+        # Few vector units convert floats to int64. What saturates in int32 lies outside.
+        whole = f.cast(low, f.int32) if f.is_float(low.dtype) and f.surely(length < 2**31) else low
+        pixel, part = f.cast(whole, f.int64) + side, at - low
         inside &= (pixel >= 0) & (pixel < length) & (abs(at) < math.inf)
         index = index * length + pixel
         # A point that is not finite gives NaN, also where nothing is blended.
         weights.append(f.where(side == 1, part, 1 - part) if sides == 2 else 1 + (low - low))
 
-    flat = f.reshape(f.where(inside, index, 0), (batch, 1, math.prod(index.shape[2:])))
-    values = f.reshape(f.take_along_axis(pixels, flat, 2), (batch, channels, *index.shape[2:]))
-    return f.sum(math.prod(weights, start=f.where(inside, values, 0)), range(2, 2 + rank))
+    # These are worked out once for all channels.
+    weight = math.prod(weights[1:], start=weights[0])
+    parts = f.where(inside, index, 0), f.astype(inside, f.int32), weight
+    taps = [f.broadcast_to(each, index.shape) for each in parts]
+    corners, points = sides**rank, index.shape[-1]
+    if not f.surely(channels >= FEWEST_CHANNELS_LAST):
+        return _blended(pixels[:, :, None], taps, (batch, 1, corners, points), 3)
+    # With the channels last, one index serves a whole vector.
+    pixels = f.transpose(pixels, [0, 2, 1])[:, None]
+    return f.transpose(_blended(pixels, taps, (batch, corners, points, 1), 2), [0, 2, 1])
+
+
+def _blended(pixels: Tensor, taps: Sequence[Tensor], shape: Sequence[int], axis: int) -> Tensor:
+    """The pixels and points lie along `axis`, and the corners along the one before."""
+    index, inside, weight = (f.reshape(each, shape) for each in taps)
+    return f.sum(f.where(inside != 0, f.take_along_axis(pixels, index, axis), 0) * weight, axis - 1)
 
 
 def reference_read(x: Array, at: Array, sides: int) -> Array:

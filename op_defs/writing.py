@@ -255,7 +255,11 @@ def put_along_axis(
     problem = f"Index {list(index.shape)} does not fit Input {list(input.shape)}"
     f.require(index.ndim == input.ndim, problem)
     value = f.broadcast_to(f.astype(value, input.dtype), index.shape)
-    x, index, value = (f.moveaxis(each, axis, 0) for each in (input, from_end(index, count), value))
+    index = from_end(index, count)
+    others = (f.moveaxis(each, axis, 0).shape[1:] for each in (input, index))
+    if Reduce == "add" and Include_self and all(f.surely(a == b) for a, b in zip(*others)):
+        return input + f.scatter_add(value, index, axis, count)
+    x, index, value = (f.moveaxis(each, axis, 0) for each in (input, index, value))
     for own, whole in zip(index.shape[1:], x.shape[1:]):
         f.require(own <= whole, problem)
 

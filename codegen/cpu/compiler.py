@@ -26,6 +26,8 @@ GCC_SHORTCUTS = (
     *("-fno-tree-slp-vectorize", "-fno-ipa-cp", "-fno-ipa-icf", "-fno-dse"),
     *("-fno-rerun-cse-after-loop", "-fno-cse-follow-jumps", "-fno-crossjumping"),
     *("-fno-schedule-insns2", "-fno-tree-loop-distribute-patterns"),
+    # It also turns conditions into forms that the vectoriser cannot take.
+    "-fno-tree-pre",
 )
 KERNELS_PER_FILE = 24
 _KERNEL_NAME = re.compile(r"\bkernel(?=_|\))")

@@ -14,7 +14,7 @@ from graphops.formula import float16
 from ..schedule.layout import Axis, Buffer, Operand, ceil_div, stride_class, volume
 from ..schedule.steps import Loop, cost, runs_along_rows
 from .launch import SLICE_WORK, Launch, tiled
-from .loop_source import COLUMN_TILE, ROW_BLOCK, Form, MapWriter, Writer, loop_source
+from .loop_source import COLUMN_TILE, ROW_BLOCK, STREAMED_TILE, Form, MapWriter, Writer, loop_source
 from .rows import RowWriter
 from .windows import fits_registers, launch_windows
 
@@ -22,7 +22,9 @@ from .windows import fits_registers, launch_windows
 STRIDED_TILE = 64
 # Below this length, a row costs more to sum across a vector than to visit with a stride.
 SHORTEST_VECTORISED_ROW = 32
+TURNED_TILE = 128
 ROW_TILE = 16
+STREAMED_BYTES = 1 << 25
 # Converting a long block at once would leave memory idle while it is worked on.
 FLOAT16_TILE = 256
 # Rows are split into chunks until there are this many tasks. It is fixed, so that the thread
@@ -77,10 +79,32 @@ def _map(loop: Loop) -> Launch:
         # In a transpose, the next task reads on along the cache lines that this one loaded.
         # At a stride of a large power of two those lines compete for few cache sets.
         outer = list(lanes.outer)
+        lanes = lanes._replace(inner=[outer.pop(crossing[-1])], outer=outer)
+        if any(turned := _turned(loop, lanes.axis, lanes.inner[0])):
+            return _map_along(loop, lanes._replace(tile=TURNED_TILE, width=TURNED_TILE), turned)
         collides = any(stride and stride % 512 == 0 for stride in lanes.axis.strides)
-        width = STRIDED_TILE // 2 if collides else STRIDED_TILE
-        lanes = lanes._replace(inner=[outer.pop(crossing[-1])], outer=outer, width=width)
+        lanes = lanes._replace(width=STRIDED_TILE // 2 if collides else STRIDED_TILE)
+    elif _outgrows_caches(loop, lanes.axis):
+        return _map_along(loop, lanes._replace(width=STREAMED_TILE), streams=True)
     return _map_along(loop, lanes)
+
+
+def _outgrows_caches(loop: Loop, lanes: Axis) -> bool:
+    """Whether its one result is long rows of whole cache lines, too many to be met there again."""
+    if len(loop.written) != 1:
+        return False
+    row_bytes = lanes.extent * loop.written[0].dtype.itemsize
+    is_whole = lanes.extent >= STREAMED_TILE and (row_bytes % 64 == 0 or len(loop.kept) == 1)
+    return is_whole and row_bytes * volume(loop.kept[:-1]) >= STREAMED_BYTES
+
+
+def _turned(loop: Loop, lanes: Axis, rows: Axis) -> tuple[int, ...]:
+    """1 for each operand that is worth transposing in registers."""
+    loads = {x.operand for x in loop.body.values if x.kind == "load" and x.dtype.itemsize == 4}
+    return tuple(
+        int(i in loads and step == 1 and abs(lane) > 8 and rows.extent >= 4)
+        for i, (lane, step) in enumerate(zip(lanes.strides, rows.strides))
+    )
 
 
 def launch_epilogue(loop: Loop, outer: int, width: int) -> Launch:
@@ -89,9 +113,11 @@ def launch_epilogue(loop: Loop, outer: int, width: int) -> Launch:
     return _map_along(loop, lanes._replace(outer=loop.kept[:outer], inner=loop.kept[outer:-1]))
 
 
-def _map_along(loop: Loop, lanes: _Lanes) -> Launch:
+def _map_along(
+    loop: Loop, lanes: _Lanes, turned: tuple[int, ...] = (), *, streams: bool = False
+) -> Launch:
     count = len(loop.operands)
-    classes = lanes.classes, (0,) * count
+    classes = lanes.classes, turned or (0,) * count
     form = Form(MapWriter, loop.body, loop.dtypes, loop.per_element, *classes, lanes.tile)
     walk = lanes.walk()
     return Launch(
@@ -99,7 +125,7 @@ def _map_along(loop: Loop, lanes: _Lanes) -> Launch:
         loop.operands,
         lanes.axis.strides,
         [0] * count,
-        [lanes.axis.extent, lanes.width],
+        [lanes.axis.extent, lanes.width, int(streams)],
         [walk],
         tasks=volume(walk),
         work=volume(loop.kept) * cost(loop.body.values),

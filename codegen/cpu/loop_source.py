@@ -17,6 +17,7 @@ from .float16 import buffered
 ROW_BLOCK = 2048
 COLUMN_BLOCK = 64
 COLUMN_TILE = 1024
+STREAMED_TILE = 256
 
 
 class Form(NamedTuple):
@@ -29,6 +30,7 @@ class Form(NamedTuple):
     lanes: tuple[int | None, ...]
     steps: tuple[int | None, ...]
     tile: int
+    rows: int = 1
 
 
 class Source(NamedTuple):
@@ -93,7 +95,7 @@ class Writer:
         self.written = [operand for operand, _ in body.stores]
         self.values = body.values
         self.reducers = {
-            number: reducer(str(value.detail), value.dtype)
+            number: self._reducer(str(value.detail), value.dtype)
             for number, value in enumerate(self.values)
             if value.kind == "reduce"
         }
@@ -123,6 +125,26 @@ class Writer:
     def contiguous(self) -> Collection[int]:
         """The operands that come in long runs. The columns of a reduction are too short."""
         return ()
+
+    @cached_property
+    def takes(self) -> dict[int, int]:
+        """The gathers that are done ahead of the vector loop, and the operands of their indices."""
+        return {}
+
+    def _simple_gathers(self) -> dict[int, int]:
+        lanes = self.form.lanes
+        return {
+            number: index.operand
+            for number, x in enumerate(self.values)
+            if x.kind == "gather" and x.dtype.itemsize == 4 and lanes[x.operand] == 0
+            if (index := self.values[x.args[0]]).kind == "load" and lanes[index.operand] == 1
+        }
+
+    def _take(self, number: int, pointers: Sequence[str], size: int, count: str) -> list[str]:
+        return [
+            f"{TYPES[self.values[number].dtype]} v{number}_taken[{size}];",
+            f"take(v{number}_taken, {', '.join(pointers)}, {count});",
+        ]
 
     @property
     def differing(self) -> list[bool]:
@@ -164,6 +186,9 @@ class Writer:
             ]
         return lines
 
+    def _reducer(self, combiner: str, dtype: DType) -> Reducer:
+        return reducer(combiner, dtype)
+
     def _pointer(self, i: int) -> Pointer:
         dtype, name = self.form.dtypes[i], self.form.body.operand_name(i)
         offset = " + ".join(self._start(i, name))
@@ -203,6 +228,8 @@ class Writer:
     def _formula(self, number: int) -> str:
         value = self.values[number]
         args = [*map(self._name, value.args)]
+        if number in self.takes:
+            return f"v{number}_taken[j]"
         if value.kind in READS:
             return self._element(value.operand, *args) + " != 0" * (value.dtype == bool_)
         if value.kind == "reduce":
@@ -250,7 +277,7 @@ class Writer:
         return Pass(
             stage,
             uniform=[self._define(n) for n in rows if not self.by_lane[n]],
-            arrays=[f"{TYPES[self.values[n].dtype]} v{n}_each[{self.tile}];" for n in arrays],
+            arrays=[f"{_held(self.values[n].dtype)} v{n}_each[{self.tile}];" for n in arrays],
             per_row=per_row,
             of_row=self._from_arrays(needed),
             per_element=body,
@@ -261,11 +288,47 @@ class Writer:
 
 
 class MapWriter(Writer):
+    """An operand with a step of 1 is contiguous from one task to the next, and is `turned`."""
+
     template = "map"
+    turned_rows = 16
+    streamed_tile = STREAMED_TILE
+
+    @property
+    def streamed(self) -> list[Pointer]:
+        """A lone result can go past the caches."""
+        can_stream = len(self.written) == 1 and self.written[0] in self.contiguous
+        return [self.pointers[self.written[0]]] if can_stream else []
+
+    @property
+    def turned(self) -> list[Pointer]:
+        return [p for p in self.pointers if self.form.steps[p.number]]
+
+    def _element(self, i: int, *extra: str) -> str:
+        if self.form.steps[i]:
+            return f"{self.pointers[i].name}_turned[turn_at][j]"
+        return super()._element(i, *extra)
 
     @cached_property
     def contiguous(self) -> Collection[int]:
         return [i for i, stride in enumerate(self.form.lanes) if stride == 1]
+
+    @cached_property
+    def takes(self) -> dict[int, int]:
+        return self._simple_gathers()
+
+    @property
+    def preloads(self) -> list[str]:
+        lines = self.widen(self.pointers, "_row", "lanes")
+        for number, index in self.takes.items():
+            rows = (f"{self.pointers[i].name}_row" for i in (self.values[number].operand, index))
+            lines += self._take(number, tuple(rows), ROW_BLOCK, "lanes")
+        return lines
+
+
+def _held(dtype: DType) -> str:
+    """gcc cannot vectorise a choice by a bool that it has loaded."""
+    return "i32" if dtype == bool_ else TYPES[dtype]
 
 
 def scaled(counter: str, stride: int | None, name: str) -> list[str]:

@@ -13,7 +13,8 @@ from ..schedule.channels_last import channels_last
 from ..schedule.epilogues import fuse_epilogues
 from ..schedule.matrix_vector import rows_times_vectors
 from ..schedule.plan import Pass, Plan, make_plan, refined
-from ..schedule.taps import transpose_taps
+from ..schedule.planes import in_planes
+from ..schedule.rereads import transpose_rereads
 from ..schedule.zeros import expect_zeros
 from .compiler import find_compiler, named
 from .linking import Unlinked, unlinked
@@ -27,10 +28,11 @@ BANDING = Banding(queries=288, masked_queries=96, recomputed_keys=384, nests=Tru
 PASSES: dict[str, Pass] = {
     "matrix_vector": rows_times_vectors,
     "channels_last": channels_last,
-    "taps": transpose_taps,
+    "rereads": transpose_rereads,
     "attention": partial(attention_in_bands, BANDING),
     "epilogues": fuse_epilogues,
     "zeros": expect_zeros,
+    "planes": in_planes,
 }
 OPTIMISATIONS = ("constants", *PASSES)
 

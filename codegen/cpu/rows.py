@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from graphops.formula import bool_
+from graphops.formula import DType, bool_, int32
 
+from ..c_expr import Reducer, reducer
 from ..schedule.steps import READS, cost
 from .loop_source import ROW_BLOCK, Pass, Pointer, Writer
 
@@ -26,6 +27,17 @@ class RowWriter(Writer):
     def contiguous(self) -> Collection[int]:
         return [i for i, stride in enumerate(self.form.steps) if stride == 1]
 
+    def _reducer(self, combiner: str, dtype: DType) -> Reducer:
+        """Conditions on wide elements are combined as they come, and not packed into bytes."""
+        if dtype != bool_ or any(x and x.itemsize < 4 for x in self._streams):
+            return reducer(combiner, dtype)
+        start = str(int(combiner == "min"))
+        return reducer(combiner, int32)._replace(start=start, enter="{} ? 1 : 0", leave="{} != 0")
+
+    @property
+    def _streams(self) -> list[DType | None]:
+        return [x for x, varies in zip(self.form.dtypes, self.form.per_element) if varies]
+
     def _index(self, i: int, name: str) -> list[str]:
         terms = super()._index(i, name)
         return terms[:-1] if self.form.per_element[i] else terms
@@ -33,13 +45,14 @@ class RowWriter(Writer):
     def itemsize(self, each: Pass) -> int:
         """The compiler fills a vector with the narrowest type. A comparison's result has none."""
         stage = each.stage
-        in_memory = {*(number for _, number in stage.stores), *stage.reductions, *stage.recalls}
-        sizes = (
+        stored = [*(number for _, number in stage.stores), *stage.recalls]
+        sizes = [
             x.dtype.itemsize
-            for number in (*stage.per_element, *in_memory)
-            if (x := self.values[number]).dtype != bool_ or x.kind in READS or number in in_memory
-        )
-        return min(sizes)
+            for number in (*stage.per_element, *stored)
+            if (x := self.values[number]).dtype != bool_ or x.kind in READS or number in stored
+        ]
+        # A type's name ends in its bits.
+        return min(sizes + [int(x.reducer.part[1:]) // 8 for x in each.reductions])
 
     def vectors(self, each: Pass) -> int:
         is_contiguous = all(p.number in self.contiguous for p in each.pointers)

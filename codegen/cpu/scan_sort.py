@@ -1,8 +1,8 @@
-"""Scans, scatters, sorts and suppression: serial along their axis, parallel across the others."""
+"""Scans, sorts and suppression: serial along their axis, parallel across the others."""
 
 from functools import cache
 
-from graphops.backend import Argsort, Scatter, Suppress, compute_type
+from graphops.backend import Argsort, Suppress, compute_type
 from graphops.formula import DType, is_float
 
 from ..c_expr import cast, memory_type, reducer
@@ -25,7 +25,7 @@ def launch_axis_step(step: AxisStep) -> Launch:
     if step.kept and step.kept[-1].strides[-1] == 1 and not is_sort:
         outer, lanes, tile = step.kept[:-1], step.kept[-1], TILE
     walk = tiled(outer, lanes.extent, tile, count)
-    kind = "sort" if is_sort else "scatter" if isinstance(primitive, Scatter) else "scan"
+    kind = "sort" if is_sort else "scan"
     combiner = "max" if isinstance(primitive, Argsort) else primitive.combiner
     descending = isinstance(primitive, Argsort) and primitive.descending
     work = 8 * step.length.bit_length() if is_sort else 8
@@ -68,7 +68,7 @@ def _suppress_source(dtypes: tuple[DType, ...]) -> str:
 def _source(
     kind: str, combiner: str, dtypes: tuple[DType, ...], lanes: tuple[int | None, ...], tile: int
 ) -> str:
-    names = {"scatter": ["x", "index"], "sort": ["x"], "scan": ["factor", "x"][3 - len(dtypes) :]}
+    names = {"sort": ["x"], "scan": ["factor", "x"][3 - len(dtypes) :]}
     dtype = compute_type(dtypes[0 if kind == "sort" else -1])
     how = reducer("sum" if combiner == "linear" else combiner, dtype)
     text = render(

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from graphops.backend import Scatter
+
 from ..schedule.layout import Buffer, Numbered
 from ..schedule.memory import plan_arena
 from ..schedule.steps import AxisStep, Banded, Loop, MatMul, MatrixStep, Nest, Step
@@ -13,12 +15,15 @@ from .matmul import launch_matmul
 from .nest import launch_nest
 from .prepared import Packing, is_preparation
 from .scan_sort import launch_axis_step
+from .scatter import launch_scatter
 from .table import Encoded, Kernels, encoded
 
 
 def launches_of(step: Step, machine: Machine) -> list[Launch]:
     if isinstance(step, Loop):
         return [launch_loop(step)]
+    if isinstance(step, AxisStep) and isinstance(step.primitive, Scatter):
+        return [launch_scatter(step, machine.threads)]
     if isinstance(step, AxisStep):
         return [launch_axis_step(step)]
     if isinstance(step, MatrixStep):

@@ -4,12 +4,20 @@ A tile is one vector of neighbouring windows in each of a few rows, and its tota
 registers through all the taps.
 """
 
+from functools import cached_property
+
+from graphops.backend import scalars
+from graphops.formula import is_float
+
+from ..c_expr import TYPES
 from ..schedule.layout import Axis, ceil_div, stride_class, volume
 from ..schedule.steps import Loop, cost
 from .launch import Launch, tiled
-from .loop_source import COLUMN_BLOCK, Form, Pass, Pointer, Writer, loop_source, scaled
+from .loop_source import COLUMN_BLOCK, Form, Pass, Writer, loop_source, scaled
 
-ROWS = 4
+# A tile has one of these heights. The taller are for a light body, and hide more of each tap.
+HEIGHTS = (4, 7, 8)
+LIGHT_BODY = 8
 LANES = 8
 TASK_WIDTH = 512
 
@@ -21,7 +29,7 @@ class _WindowWriter(Writer):
     kept_at = ""
 
     def __init__(self, form: Form) -> None:
-        self.rows = ROWS if None in form.steps else 1
+        self.rows = form.rows
         self.lane = f"r * {form.tile} + j"
         super().__init__(form)
 
@@ -33,8 +41,35 @@ class _WindowWriter(Writer):
     def differing(self) -> list[bool]:
         return [strides != (0, 0) for strides in zip(self.form.lanes, self.form.steps)]
 
-    def evens(self, each: Pass) -> list[Pointer]:
-        return [p for p in each.pointers if self.form.lanes[p.number] == 2]
+    @cached_property
+    def takes(self) -> dict[int, int]:
+        gathers = self._simple_gathers().items() if self.form.tile == LANES else ()
+        return {number: index for number, index in gathers if self.form.per_element[index]}
+
+    def preloads(self, each: Pass) -> list[str]:
+        """For one vector of one tap."""
+        lines = []
+        for p in each.pointers:
+            if self.form.lanes[p.number] == 2:
+                lines.append(f"__typeof__(+*{p.name}) {p.name}_evens[{LANES}];")
+                lines.append(f"take_evens({p.name}_evens, {self._vector(p.number)});")
+        for number in filter(self.takes.__contains__, each.stage.per_element):
+            operands = self.values[number].operand, self.takes[number]
+            lines += self._take(number, [*map(self._vector, operands)], LANES, str(LANES))
+        return lines
+
+    def combined(self, number: int, term: str) -> str:
+        """The statement that takes a tap into its total."""
+        total, [source] = f"v{number}_total[{self.lane}]", self.values[number].args
+        x, is_sum = self.values[source], self.values[number].detail == "sum"
+        if is_sum and x.detail == scalars.mul and is_float(x.dtype) and self.is_element[source]:
+            return f"{total} = fma_{TYPES[x.dtype]}({', '.join(map(self._name, x.args))}, {total});"
+        return self.reducers[number].combine(total, term)
+
+    def _vector(self, i: int) -> str:
+        name = self.pointers[i].name
+        start = name if self.form.per_element[i] else f"{name}_row"
+        return " + ".join([start, *scaled("r", self.form.steps[i], f"{name}_step")])
 
     def _start(self, i: int, name: str) -> list[str]:
         return super()._start(i, name) + scaled("r0", self.form.steps[i], f"{name}_step")
@@ -55,17 +90,22 @@ def fits_registers(loop: Loop) -> bool:
 
 def launch_windows(loop: Loop) -> Launch:
     count, (*outer, lanes) = len(loop.operands), loop.kept
-    tall = [i for i, axis in enumerate(outer) if axis.extent >= ROWS]
+    tall = [i for i, axis in enumerate(outer) if axis.extent >= HEIGHTS[0]]
     rows = outer.pop(tall[-1]) if tall else Axis(1, (0,) * count)
+    height = _height(loop, rows.extent, is_batch=tall == [0] and not outer)
     has_narrow_type = any(x and x.itemsize <= 4 for x in loop.dtypes)
     tile = LANES if lanes.extent >= LANES and has_narrow_type else LANES // 2
     classes = tuple(_lane_class(loop, i, tile) for i in range(count))
     steps = tuple(None if stride else 0 for stride in rows.strides)
-    form = Form(_WindowWriter, loop.body, loop.dtypes, loop.per_element, classes, steps, tile)
+    form = Form(
+        _WindowWriter, loop.body, loop.dtypes, loop.per_element, classes, steps, tile, height
+    )
 
     # An extra offset is the first row of the tile. The axes keep their order in memory.
     axes = [Axis(extent, (*strides, 0)) for extent, strides in outer]
-    axes.insert(tall[-1] if tall else 0, Axis(ceil_div(rows.extent, ROWS), (*[0] * count, ROWS)))
+    axes.insert(
+        tall[-1] if tall else 0, Axis(ceil_div(rows.extent, height), (*[0] * count, height))
+    )
     walk = tiled(axes, lanes.extent, TASK_WIDTH, count + 1)
     return Launch(
         loop_source(form).text,
@@ -78,6 +118,13 @@ def launch_windows(loop: Loop) -> Launch:
         work=loop.volume * cost(loop.body.values),
         scalars=loop.scalars,
     )
+
+
+def _height(loop: Loop, extent: int, *, is_batch: bool) -> int:
+    """A tap costs about two rows more than its tile has."""
+    is_fixed = is_batch or len(loop.body.values) > LIGHT_BODY
+    heights = [n for n in HEIGHTS[: 1 if is_fixed else None] if n <= extent]
+    return min(heights, key=lambda n: ceil_div(extent, n) * (n + 2), default=1)
 
 
 def _lane_class(loop: Loop, i: int, tile: int) -> int | None:

@@ -5,20 +5,21 @@ again, unless they are small.
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
-from graphops.backend import computed, scalars
+from graphops.backend import scalars
 
 from .epilogues import as_fused, fused
 from .layout import Axis, Buffer, Numbered, Operand, by_stride, ceil_div, merged, volume
 from .masking import is_masked
+from .nesting import as_one_step, gathered, touches
 from .plan import Plan
 from .squares import Attention, Member, keys_of, squares_with
-from .steps import Banded, Body, Loop, MatMul, Nest, Step, Value, numbered
+from .steps import Body, Loop, MatMul, Nest, Step, Value
 
 
 class Banding(NamedTuple):
@@ -54,7 +55,7 @@ def _banded(
 ) -> list[Step] | None:
     """For steps of which the first makes the scores."""
     squares = squares_with(steps[0].written[0], steps, external)
-    before, members, after = _gathered(steps, squares)
+    before, members, after = gathered(steps, squares)
     needed = {x for step in after for x, _ in step.operands if x and x in squares}
     again: list[Step] = []
     for step in reversed(members):
@@ -65,28 +66,10 @@ def _banded(
     is_used_up = any(isinstance(x, MatMul) and squares.isdisjoint(x.written) for x in members)
     if not (is_softmax and is_used_up) or (again and width < banding.recomputed_keys):
         return None
-    if (banded := _as_one_step(members, squares, width, banding)) is None:
+    if (banded := as_one_step(members, squares, _in_bands, width, banding)) is None:
         return None
-    at = next((i for i, step in enumerate(after) if _touches(step, squares)), 0)
+    at = next((i for i, step in enumerate(after) if touches(step, squares)), 0)
     return [*before, banded, *after[:at], *again, *after[at:]]
-
-
-def _as_one_step(
-    members: list[Step], squares: Collection[Buffer], width: int, banding: Banding
-) -> Banded | None:
-    bare, buffers = numbered(members, last=squares)
-    kept = [x for x in buffers if x not in squares]
-    if (steps := computed(_in_bands, bare, len(kept), width, banding)) is None:
-        return None
-    written = {x for step in members for x in step.written}
-    return Banded(
-        [Operand(x, 0) for x in kept],
-        steps,
-        [i for i, x in enumerate(kept) if x in written],
-        sum(step.volume for step in members),
-        ops=[*dict.fromkeys(op for step in members for op in step.ops)],
-        reason=members[0].reason,
-    )
 
 
 def _in_bands(
@@ -95,34 +78,6 @@ def _in_bands(
     buffers = {x for step in members for x, _ in step.operands if isinstance(x, Numbered)}
     attention = Attention.of(members, {x for x in buffers if x.number >= first_square}, width)
     return _Bands(attention, banding).steps() if attention else None
-
-
-def _touches(step: Step, buffers: Collection[Buffer | None]) -> bool:
-    return any(x and x in buffers for x, _ in step.operands)
-
-
-def _gathered(
-    steps: Sequence[Step], squares: Collection[Buffer]
-) -> tuple[list[Step], list[Step], list[Step]]:
-    """The steps that touch squares and can run together, and the others, before and after them."""
-    before, members, after = list[Step](), list[Step](), list[Step]()
-    # What the members and the steps after them write, and what those touch at all.
-    own, late, touched = set[Buffer](), set[Buffer](), set[Buffer | None]()
-    last = max(i for i, step in enumerate(steps) if _touches(step, squares))
-    for index, step in enumerate(steps[: last + 1]):
-        if _touches(step, squares):
-            if _touches(step, late):
-                return before, members, [*after, *steps[index:]]
-            members.append(step)
-            own.update(step.written)
-        elif _touches(step, own) or _touches(step, late) or not touched.isdisjoint(step.written):
-            after.append(step)
-            late.update(step.written)
-        else:
-            before.append(step)
-            continue
-        touched.update(x for x, _ in step.operands)
-    return before, members, [*after, *steps[last + 1 :]]
 
 
 class _Bands:

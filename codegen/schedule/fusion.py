@@ -22,6 +22,7 @@ from .lower import FUSABLE, BufferValue, Strided, Write, address
 MAX_EXPRESSION = 64
 MAX_KERNEL = 128
 MAX_RECOMPUTED = 6
+SHORTEST_TAKEN_ROW = 8
 MAX_STORES = 12
 # A kernel keeps alive all the results that it waits for, such as the terms of a long sum.
 MAX_TERMS = 4
@@ -84,6 +85,12 @@ def _is_slow(node: Tensor) -> bool:
     return is_costly(node)
 
 
+def _takes_rows(node: Tensor) -> bool:
+    """Such a gather costs no more than loading its result would."""
+    is_gather = isinstance(node.primitive, Gather)
+    return is_gather and node.args[1].shape[-1] == 1 and node.shape[-1] >= SHORTEST_TAKEN_ROW
+
+
 def _weight(nodes: Collection[Tensor]) -> int:
     """What nodes add to a kernel: their code, and a pointer for each array that they touch."""
     code = sum(
@@ -111,6 +118,8 @@ class _Fusion:
         # Steps whose results another step reads. The others may still run later than planned.
         self.awaited: set[int] = set()
         self.partial_sums: set[Tensor] = set()
+        # Slow values and indices that a larger node reads many times.
+        self.computed_once: set[Tensor] = set()
 
     def run(self) -> list[Group | Tensor]:
         anchors = self._anchors()
@@ -142,8 +151,10 @@ class _Fusion:
             for arg in scalar_args(node):
                 if arg in anchors or arg not in expression:
                     continue
-                repeated = 1 < arg.size < node.size and any(map(_is_slow, expression[arg]))
-                if repeated or _weight(own | expression[arg]) > MAX_EXPRESSION:
+                is_slow = isinstance(node.primitive, Gather) or any(map(_is_slow, expression[arg]))
+                if is_slow and 1 < arg.size < node.size:
+                    self.computed_once.add(arg)
+                if arg in self.computed_once or _weight(own | expression[arg]) > MAX_EXPRESSION:
                     anchors.add(arg)
                 else:
                     own |= expression[arg]
@@ -296,7 +307,9 @@ class _Fusion:
         step is worth it if the array is read anyway, as an activation's gradient reads its input.
         """
         never = set[Tensor](), math.inf
-        if node in self.stored or _trimmed(node.shape) != _trimmed(self._group(home).shape):
+        if node in self.stored or node in self.computed_once:
+            return never
+        if _trimmed(node.shape) != _trimmed(self._group(home).shape):
             return never
         work: set[Tensor] = set()
         arrays, stack = set(), [node]
@@ -304,7 +317,9 @@ class _Fusion:
             x = stack.pop()
             if x.size < node.size or isinstance(x.primitive, Const | Iota):
                 continue
-            if x in self.stored or not isinstance(x.primitive, Map | Cast):
+            if x not in self.stored and _takes_rows(x):
+                work.add(x)
+            elif x in self.stored or not isinstance(x.primitive, Map | Cast):
                 arrays.add(x)
             elif x not in work:
                 work.add(x)

@@ -82,9 +82,10 @@ class _Writer:
             return self._as(node.args[0], dtype)
         if isinstance(primitive, Gather):
             base, offset, strides = address(node.args[0])
-            step = self._scalar(strides[primitive.axis], int64)
-            index = self.stored_form(node.args[1])
-            distance = self._emit(Value("map", int64, (index, step), scalars.mul))
+            distance = self.stored_form(node.args[1])
+            if strides[primitive.axis] != 1:
+                step = self._scalar(strides[primitive.axis], int64)
+                distance = self._emit(Value("map", int64, (distance, step), scalars.mul))
             strides = with_size(strides, primitive.axis, 0)
             operand = self._operand(self.buffer_of(base), offset, strides, is_full=True)
             return self._emit(Value("gather", dtype, (distance,), operand))

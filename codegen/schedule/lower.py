@@ -165,7 +165,7 @@ class Lowering:
             case Reduce():
                 return self._node(primitive, args, shape, dtype)
             case Gather():
-                return self._node(primitive, (self._in_memory(args[0]), args[1]), shape, dtype)
+                return self._gather(primitive, self._in_memory(args[0]), args[1], shape, dtype)
         return self._node(primitive, [*map(self._in_memory, args)], shape, dtype)
 
     def _summed(self, axes: Shape, a: Tensor, b: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -185,6 +185,15 @@ class Lowering:
             return None
         args = self._reshape(source, matrix.shape), number
         return vector, self._node(scaled.primitive, args, matrix.shape, scaled.storage)
+
+    def _gather(
+        self, primitive: Gather, x: Tensor, index: Tensor, shape: Shape, dtype: DType
+    ) -> Tensor:
+        """Rows that are each read several times are first made contiguous."""
+        takes_rows = primitive.axis < x.ndim - 1 and index.shape[-1] == 1
+        if takes_rows and address(x)[2][-1] > 1 and math.prod(shape) >= 2 * x.size:
+            x = self._node(scalars.copy, (x,), x.shape, x.storage)
+        return self._node(primitive, (x, index), shape, dtype)
 
     def _in_memory(self, x: Tensor) -> Tensor:
         """Constants and positions have no memory until they are copied."""

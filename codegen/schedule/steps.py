@@ -117,7 +117,7 @@ class Loop(Step):
 
     @property
     def slides(self) -> bool:
-        """Whether it reduces windows: of several axes, or of one along which they overlap."""
+        """Whether it reduces windows, which have several axes, or overlap, or are gathered."""
         if (
             not self.kept
             or not self.reduced
@@ -125,8 +125,14 @@ class Loop(Step):
         ):
             return False
         axes, loads = [*self.kept, *self.reduced], [x for x in self.body.values if x.kind == "load"]
-        return len(self.reduced) > 1 or not all(
-            is_injective((n, own[x.operand]) for n, own in axes if own[x.operand]) for x in loads
+        gathers = any(x.kind == "gather" for x in self.body.values)
+        return (
+            gathers
+            or len(self.reduced) > 1
+            or not all(
+                is_injective((n, own[x.operand]) for n, own in axes if own[x.operand])
+                for x in loads
+            )
         )
 
     @property
@@ -277,7 +283,7 @@ class Nest(Step):
 
 @dataclass
 class Banded(Step):
-    """Attention. In its `steps`, a Numbered buffer is that operand, and any other is its own.
+    """Steps in parts, in which a Numbered buffer is that operand, and any other is its own.
 
     Their number depends on the sizes, so passes do not look inside.
     """

@@ -8,7 +8,7 @@ from .._ir.dims import UNKNOWN, possibly
 from .._ir.effects import Check, current_effects
 from .._ir.primitives.movement import reshape
 from .._ir.primitives.reductions import identity, reduce
-from .._ir.primitives.scalars import cast, where
+from .._ir.primitives.scalars import cast, maximum, minimum, where
 from .._ir.tensor import Tensor
 
 
@@ -36,7 +36,7 @@ def checked_index(index: Tensor, size: int) -> Tensor:
     index = cast(index, int64)
     outside = (index < 0) | (index >= size)
     _check(outside, index, BadIndex, f"index {{value}} is out of range for an axis of size {size}")
-    return where(outside, 0, index)
+    return maximum(minimum(index, size - 1), 0)
 
 
 def _check(bad: Tensor, shown: Tensor, error: type[GraphOpsError], message: str) -> None:

@@ -186,6 +186,41 @@ def test_large_graphs_give_the_same_bits_on_any_number_of_threads(seed, monkeypa
         assert [x.tobytes() for x in results] == [x.tobytes() for x in one]
 
 
+class Images(RandomGraph):
+    def do_pool(self, x, axis):
+        x = f.pad(x[(None,) * (3 - x.ndim)], [(1, 1), (2, 0)])
+        windows = f.windows(x, [2, 3], [self.rng.randint(1, 2)] * 2, [1, 1])
+        return f.sum(windows * self.input([*x.shape[-3:-2], 2, 3, 1, 1]), [-4, -3]) / 6
+
+    def do_resize(self, x, axis):
+        return f.take(f.tanh(x), self.input([11], below=x.shape[-1]), -1) if x.size else x
+
+
+class Singles(Images):
+    """Shuffles and plain gathers are for elements of four bytes."""
+
+    def input(self, shape, below=None):
+        x = super().input(shape, below)
+        if below:
+            return x
+        single = placeholder(x.shape, f.float32)
+        self.inputs[single] = self.inputs.pop(x).astype("float32")
+        return single
+
+
+@pytest.mark.parametrize("seed", seeds(3, 200))
+def test_random_graphs_agree_with_numpy_in_planes(seed, small_planes):
+    graph = Images(seed, 4, [2, 3, 9, 18], first=["pool", "resize"][seed % 2])
+    assert_close(graph.run(go.CPUPlace()), evaluate(graph.outputs, graph.inputs))
+
+
+@pytest.mark.parametrize("seed", seeds(3, 200))
+def test_random_graphs_agree_with_numpy_in_float32(seed):
+    graph = Singles(seed, 4, [5, 12, 35], first=["pool", "resize", "transpose"][seed % 3])
+    for got, want in zip(graph.run(go.CPUPlace()), evaluate(graph.outputs, graph.inputs)):
+        np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max(initial=1), strict=True)
+
+
 class Unfed(RandomGraph):
     def input(self, shape, below=None):
         x = placeholder(tuple(shape), f.int64 if below else f.float64)
