@@ -12,6 +12,7 @@ from .opdef import OpDef
 _declared: dict[str, OpDef] = {}
 _installed: dict[str, OpDef] = {}
 _lock = threading.RLock()
+_packages: list[str] = []
 _loading_started = False
 
 
@@ -21,12 +22,13 @@ def _load_installed() -> None:
         if _loading_started:
             return
         _loading_started = True
-        for entry in entry_points(group="graphops.ops"):
+        for entry in (entries := entry_points(group="graphops.ops")):
             try:
                 entry.load()
             except Exception as error:
                 warnings.warn(f"the ops of {entry.value} did not load: {error!r}", stacklevel=2)
         _installed.update(_declared)
+        _packages.extend(f"{entry.module}." for entry in entries)
 
 
 def register(opdef: OpDef) -> None:
@@ -37,6 +39,9 @@ def register(opdef: OpDef) -> None:
         message = f"op {opdef.type} replaces the one in {previous.body.__module__}"
         warnings.warn(message, stacklevel=3)
     _declared[opdef.type] = opdef
+    # A package that is imported directly is still loading when its entry point is.
+    if f"{opdef.body.__module__}.".startswith(tuple(_packages)):
+        _installed.setdefault(opdef.type, opdef)
 
 
 def all_ops() -> dict[str, OpDef]:

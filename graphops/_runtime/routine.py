@@ -24,11 +24,13 @@ class Routine:
         results: Sequence[Any],
         stored: Collection[str] = (),
         fed: Collection[str] = (),
-        planned: dict[Hashable, "Routine"] | None = None,
+        outer: "Routine | None" = None,
     ) -> None:
         self.place, self.results = place, results
         # The routines of sub-blocks at any depth. Each is asked for several times.
-        self._planned = {} if planned is None else planned
+        self._planned: dict[Hashable, Routine] = outer._planned if outer else {}
+        changing = {*fed, *(name for op in block.ops for name in members(op.outputs))}
+        self._constants: set[str] = {*(outer._constants if outer else stored)} - changing
         self._stages: dict[Operator, Stage] = {}
         ops, self.growing = block.ops, list[Growing]()
         if stored and place._overwrites:
@@ -39,9 +41,7 @@ class Routine:
         self.ops, sources = prune(ops, results, stored, self._narrowed)
         self.written = dict.fromkeys(name for op in self.ops for name in members(op.outputs))
         self.updates = [name for name in self.written if name in stored]
-        unchanged = [name for name in sources if name not in fed and name not in self.written]
-        self._constants = {name for name in unchanged if name in stored}
-        kept = map(block._find, unchanged)
+        kept = (block._find(x) for x in sources if x not in fed and x not in self.written)
         runs = cut(self.ops, (x.name for x in kept if x is not None and is_short_constant(x)))
         self.partitions = self._partitions(runs, [name for name in self.updates if name not in fed])
         draws = any(RNG_KEY in partition.inputs for partition in self.partitions)
@@ -58,7 +58,7 @@ class Routine:
 
     def _plan(self, block: Block, results: tuple[Hashable, ...]) -> "Routine":
         if (key := (block, results)) not in self._planned:
-            self._planned[key] = Routine(self.place, block, results, planned=self._planned)
+            self._planned[key] = Routine(self.place, block, results, outer=self)
         return self._planned[key]
 
     def _partitions(

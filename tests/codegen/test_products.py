@@ -196,6 +196,19 @@ class TestWeights:
         assert first.place is not self.executor.place
         assert len(self.packs) == 1
 
+    def test_a_loop_packs_them_once_for_all_its_steps(self):
+        w, x = self.scope["w"], RNG.normal(size=(5, 40))
+        _, y = go.while_loop(
+            lambda i, y: i < 3,
+            lambda i, y: [i + 1, y + o.sum(o.tanh(y @ self.w), reduce_all=True)],
+            [o.fill_constant(shape=[], dtype="int64"), go.data("start", x.shape, "float64")],
+        )
+        [got] = self.executor.run(None, {"start": x}, [y], scope=self.scope)
+        for _ in range(3):
+            x = x + np.tanh(x @ w).sum()
+        np.testing.assert_allclose(got, x)
+        assert len(self.packs) == 1
+
     def test_a_new_value_is_seen_and_the_old_copy_freed(self):
         self.check()
         self.scope["w"] = RNG.normal(size=(40, 24))

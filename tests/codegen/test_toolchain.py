@@ -93,6 +93,13 @@ def test_flags_go_after_the_compilers_name(cc, program, monkeypatch):
     assert CCompiler.find("a test").flags == tuple(cc.split()[program:])
 
 
+def test_ops_that_are_imported_directly_are_still_the_installed_ones(python):
+    python(
+        "from graphops_op_defs import convolution; from graphops._declare import registry as r; "
+        "assert r.installed_ops() == r.all_ops()"
+    )
+
+
 def test_a_launcher_works_and_does_not_hide_a_new_compiler(python, tmp_path):
     compiler, log = tmp_path / "gcc", tmp_path / "log"
     for version in ("1", "22"):
