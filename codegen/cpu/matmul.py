@@ -36,7 +36,8 @@ STRIP_BYTES = 128 << 10
 # Up to this many rows do not repay packing b, and so read it in place, a few steps of k at a time.
 FEW_ROWS = 12
 STEPS_IN_PLACE = 16
-CLOSE_ROW_BYTES = 1024
+# Nor does a b that fits the L1 cache as it lies.
+COMPACT_BYTES = 16 << 10
 # A b that several tasks would pack is packed ahead of them, unless it is larger than this.
 MOST_PACKED_BYTES = 16 << 20
 
@@ -83,8 +84,11 @@ class _Dense(Product):
         b = self.b
         is_plain = [x.strides for x in b.lanes] == [(1,)] and len(b.k) == 1
         fills_tiles = self.columns % (self.panel // 2) == 0
-        suits = is_plain and fills_tiles and self.rows <= FEW_ROWS and b.buffer.dtype == self.dtype
-        return b.k[0].strides[0] if suits else 0
+        if not (is_plain and fills_tiles and b.buffer.dtype == self.dtype):
+            return 0
+        [(depth, (stride,))] = b.k
+        is_compact = depth * abs(stride) * self.dtype.itemsize <= COMPACT_BYTES
+        return stride if self.rows <= FEW_ROWS or is_compact else 0
 
     def cycles(self) -> float:
         """A rough count, to tell the better of the two ways round."""
@@ -130,9 +134,8 @@ class _Dense(Product):
 
     def _sizes(self) -> _Sizes:
         m, n, k, itemsize = self.rows, self.columns, self.depth, self.dtype.itemsize
-        most = DEPTH if not self.b_row else STEPS_IN_PLACE
-        if 0 < abs(self.b_row) * itemsize <= CLOSE_ROW_BYTES:
-            most *= 4
+        row_bytes = abs(self.b_row) * itemsize
+        most = min(max(COMPACT_BYTES // row_bytes, STEPS_IN_PLACE), DEPTH) if row_bytes else DEPTH
         k_block = even_part(k, ceil_div(k, most), 4)
         widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // self.panel, 1) * self.panel
         # Each task packs its own rows of a, and so should use them for many strips.

@@ -26,10 +26,10 @@ from .table import Kernels
 # Each band packs the keys again, but a lower one skips more of a mask.
 BANDING = Banding(queries=288, masked_queries=96, recomputed_keys=384, nests=True)
 PASSES: dict[str, Pass] = {
-    "matrix_vector": rows_times_vectors,
     "channels_last": channels_last,
     "rereads": transpose_rereads,
     "attention": partial(attention_in_bands, BANDING),
+    "matrix_vector": rows_times_vectors,
     "epilogues": fuse_epilogues,
     "zeros": expect_zeros,
     "planes": in_planes,

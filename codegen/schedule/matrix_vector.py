@@ -2,22 +2,27 @@
 
 from graphops.backend import scalars
 
-from .layout import by_stride, merged
+from .layout import by_stride, merged, volume
 from .plan import Plan
 from .steps import Body, Loop, MatMul, Step, Value
 
+# A batch of products with no more multiplications than this each is summed likewise.
+TINY = 128
+
 
 def rows_times_vectors(plan: Plan) -> list[Step]:
-    """For a matrix that is contiguous along k. A constant one is better packed the other way."""
+    return [
+        as_reduction(x) if isinstance(x, MatMul) and _fills_no_tile(x) else x for x in plan.steps
+    ]
 
-    def is_by_rows(step: MatMul) -> bool:
-        matrix = 0 if step.m else 1
-        buffer = step.operands[matrix].buffer
-        if (step.m and step.n) or not step.k or (buffer and buffer.is_constant):
-            return False
-        return step.k[-1].strides[matrix] == 1
 
-    return [as_reduction(x) if isinstance(x, MatMul) and is_by_rows(x) else x for x in plan.steps]
+def _fills_no_tile(step: MatMul) -> bool:
+    """Weights are packed to suit the tiles, and rows of whole vectors suit them as they lie."""
+    if not step.k or any(x and x.is_constant for x, _ in step.operands):
+        return False
+    if step.m and step.n:
+        return bool(step.batch) and volume([*step.m, *step.n, *step.k]) <= TINY
+    return step.k[-1].strides[0 if step.m else 1] == 1 or volume([*step.m, *step.n]) % 8 != 0
 
 
 def as_reduction(step: MatMul) -> Loop:
