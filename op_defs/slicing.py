@@ -213,7 +213,13 @@ def pad3d(
             "replicate": f.minimum(f.maximum(at, 0), last),
             "circular": at % size,
         }
-        y = f.take(y, source[mode], axis)
+        if axis < y.ndim - 1:
+            y = f.take(y, source[mode], axis)
+        else:
+            # The last axis is gathered an element at a time, so its middle is copied instead.
+            ends = (f.narrow(source[mode], 0, *x) for x in ((0, before), (before + size, after)))
+            low, high = (f.take(y, index, axis) for index in ends)
+            y = f.concat([low, y, high], axis)
     return in_format(y, data_format)
 
 

@@ -10,7 +10,7 @@ from graphops.formula import DType, bool_, is_float
 from ..c_expr import TYPES, Reducer, expression, memory_type, reducer
 from ..rendering import reindented, render
 from ..schedule.stages import Stage, split_into_stages, varying
-from ..schedule.steps import READS, Body
+from ..schedule.steps import READS, Body, cost
 from .float16 import buffered
 
 # A block is summed in the compute type, and the blocks' sums in float64.
@@ -18,6 +18,9 @@ ROW_BLOCK = 2048
 COLUMN_BLOCK = 64
 COLUMN_TILE = 1024
 STREAMED_TILE = 256
+# A pass of at most this cost takes several steps at once, so that no total waits for itself.
+LIGHT_PASS = 6
+LIGHT_STEPS = 4
 
 
 class Form(NamedTuple):
@@ -150,6 +153,15 @@ class Writer:
     def differing(self) -> list[bool]:
         """The operands that differ among the rows of a tile."""
         return [stride != 0 for stride in self.form.lanes]
+
+    def steps_at_once(self, each: Pass) -> list[int]:
+        """A wide tile's totals are in memory, so a light pass adds several terms to each."""
+        is_contiguous = all(self.form.lanes[p.number] is not None for p in each.pointers)
+        is_light = is_contiguous and self._cost(each) <= LIGHT_PASS and not each.stage.stores
+        return [LIGHT_STEPS, 1] if is_light and not self.is_narrow else [1]
+
+    def _cost(self, each: Pass) -> int:
+        return cost(self.values[number] for number in each.stage.per_element)
 
     def widen(self, pointers: Iterable[Pointer], suffix: str, count: str) -> list[str]:
         lines = []

@@ -6,13 +6,10 @@ from functools import cached_property
 from graphops.formula import DType, bool_, int32
 
 from ..c_expr import Reducer, reducer
-from ..schedule.steps import READS, cost
-from .loop_source import ROW_BLOCK, Pass, Pointer, Writer
+from ..schedule.steps import READS
+from .loop_source import LIGHT_PASS, LIGHT_STEPS, ROW_BLOCK, Pass, Pointer, Writer
 
 LONGEST_PREFETCHED_ROW = 1 << 14
-# A pass of at most this cost takes several vectors at a step, so that no total waits for itself.
-LIGHT_PASS = 6
-LIGHT_VECTORS = 4
 
 
 class RowWriter(Writer):
@@ -56,7 +53,7 @@ class RowWriter(Writer):
 
     def vectors(self, each: Pass) -> int:
         is_contiguous = all(p.number in self.contiguous for p in each.pointers)
-        return LIGHT_VECTORS if is_contiguous and self._cost(each) <= LIGHT_PASS else 1
+        return LIGHT_STEPS if is_contiguous and self._cost(each) <= LIGHT_PASS else 1
 
     def prefetches(self, each: Pass) -> list[str]:
         """Memory would be idle during the heaviest of the later passes.
@@ -74,6 +71,3 @@ class RowWriter(Writer):
             if p.number in self.contiguous and self.form.dtypes[p.number] is not None
             if index == 0 or index > self.stages.index(each)
         ]
-
-    def _cost(self, each: Pass) -> int:
-        return cost(self.values[number] for number in each.stage.per_element)

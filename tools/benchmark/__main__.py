@@ -47,15 +47,22 @@ def measure(name: str, backends: list[str], workers: Workers, args: argparse.Nam
         # Memory that an earlier case left free would hide this one's.
         workers.close()
     records = {backend: workers[backend]("prepare", name) for backend in backends}
-    times = {backend: [] for backend in backends if "error" not in records[backend]}
+    turns = {backend: [] for backend in backends if "error" not in records[backend]}
     # In turns, so that a slow spell of the machine falls on every framework alike.
-    for backend in [*times] * args.rounds:
-        times[backend] += workers[backend]("time", args.seconds)
-    for backend in filter(times.get, times):
-        records[backend]["seconds"] = statistics.median(times[backend])
-    if args.profile and "graphops" in times:
+    for backend in [*turns] * args.rounds:
+        turns[backend].append(workers[backend]("time", args.seconds))
+    for backend in filter(turns.get, turns):
+        records[backend] |= summary(turns[backend])
+    if args.profile and "graphops" in turns:
         print(f"{name}\n{workers['graphops']('profile')}\n")
     return records
+
+
+def summary(turns: list[tuple[list[float], bool]]) -> dict:
+    """A pool that spins is many times slower when it shares a core, so such turns are left out."""
+    calm = [times for times, is_disturbed in turns if not is_disturbed]
+    seconds = statistics.median(x for times in calm or [x for x, _ in turns] for x in times)
+    return {"seconds": seconds, "disturbed": not calm}
 
 
 def arguments() -> argparse.ArgumentParser:
@@ -110,6 +117,7 @@ def main() -> None:
         backends = ["graphops", *(peer for peer in peers if peer not in reused)]
         found[name] = measure(name, backends, workers, args) | reused
     workers.close()
+    limits = saved["peak"] or peak.higher(limits, peak.measure())
     if args.save:
         args.save.write_text(json.dumps({"peak": limits, "cases": kept | found}))
     sys.exit(not report(found, limits))

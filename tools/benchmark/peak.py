@@ -19,6 +19,12 @@ def measure() -> dict:
         return json.loads(subprocess.check_output([program]))
 
 
+def higher(a: dict, b: dict) -> dict:
+    """Of two measurements, as other work can only lower a rate."""
+    bandwidths = [*map(max, a["bandwidths"], b["bandwidths"])]
+    return {"flops": max(a["flops"], b["flops"]), "bandwidths": bandwidths}
+
+
 def share(peak: dict, seconds: float, flops: float, traffic: int) -> tuple[float, str]:
     """Of the limit that is nearer. The bandwidth is that over as many bytes as the case moves."""
     bandwidth = np.interp(traffic, *zip(*peak["bandwidths"]))

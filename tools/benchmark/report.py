@@ -38,8 +38,9 @@ def faults(name: str, records: dict[str, dict]) -> list[str]:
 def _cell(record: dict) -> str:
     if "seconds" not in record:
         return "-"
+    mark = "*" * record.get("disturbed", False)
     memory = f" ({record['memory'] / 1e6:.0f} MB)" if "memory" in record else ""
-    return np.format_float_positional(record["seconds"] * 1e3, 3, False, False, "-") + memory
+    return np.format_float_positional(record["seconds"] * 1e3, 3, False, False, "-") + mark + memory
 
 
 def _summary(what: str, values: dict[str, float], form: str) -> str:
@@ -87,6 +88,8 @@ def report(found: dict[str, dict[str, dict]], limits: dict) -> bool:
         for backend, x in records.items()
         if "error" in x and backend != "graphops"
     ]
+    if any(x.get("disturbed") for records in found.values() for x in records.values()):
+        notes.append("A * marks a time in which the threads had to queue for a core in every turn")
     wrong = [fault for name, records in found.items() for fault in faults(name, records)]
     print("", *(f"- {note}" for note in notes + wrong), sep="\n")
     return not wrong

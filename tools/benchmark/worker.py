@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -84,14 +85,17 @@ class Worker:
             record["flops"] = backend.count_flops(self._run)
         return record
 
-    def time(self, seconds: float) -> list[float]:
-        """The first call refills the caches, and counts only if it takes all of the time."""
-        times: list[float] = []
+    def time(self, seconds: float) -> tuple[list[float], bool]:
+        """The times of some calls, and whether the threads had to queue for a core.
+
+        The first call refills the caches, and counts only if it takes all of the time.
+        """
+        times, queued = list[float](), _seconds_queued()
         while sum(times) < seconds or not times:
             start = time.perf_counter()
             self._run()
             times.append(time.perf_counter() - start)
-        return times[1:] or times
+        return times[1:] or times, _seconds_queued() - queued > sum(times) / 3
 
     def profile(self) -> str:
         return self._backend.profile()
@@ -110,6 +114,14 @@ def _traffic(case, results: list[np.ndarray]) -> int:
 
 def _status(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _seconds_queued() -> float:
+    total = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # The thread has ended.
+            total += int(path.read_text().split()[1])
+    return total / 1e9
 
 
 def _reset_peak_memory() -> int:
