@@ -74,19 +74,36 @@ def spread(
     # Both have the axes [batch, group, channel, output, *window, *position].
     pixels = f.reshape(x, (batch, groups, channels // groups, 1, *[1] * rank, *lengths))
     weights = f.reshape(filter, (1, groups, channels // groups, per_group, *sizes, *[1] * rank))
-    if groups > 1 and f.surely(channels == groups):
-        # Depthwise: there is nothing to sum.
-        windows = weights * pixels
-    else:
-        windows = f.contract(weights, pixels, 2)
     canvas = [before + n + after for n, (before, after) in zip(wanted, sides)]
-    y = f.overlap_add(windows, (*windows.shape[:4], *canvas), strides, dilations)
-    y = f.reshape(y, (batch, outputs, *canvas))
+    # Depthwise, there is nothing to sum.
+    is_depthwise = groups > 1 and f.surely(channels == groups)
+    has_phases = all(f.surely(size % stride == 0) for size, stride in zip(sizes, strides))
+    if is_depthwise and has_phases and max(dilations) == 1 < strides[-1]:
+        y = _by_phases(weights, pixels, strides, canvas)
+    else:
+        windows = weights * pixels if is_depthwise else f.contract(weights, pixels, 2)
+        y = f.overlap_add(windows, (*windows.shape[:4], *canvas), strides, dilations)
+    y = f.reshape(y, (batch, outputs, *y.shape[4:]))
     for axis, (n, (before, _)) in enumerate(zip(wanted, sides), 2):
         y = f.narrow(y, axis, before, n)
     if bias is not None:
         y = y + f.reshape(bias, (outputs, *[1] * rank))
     return in_format(y, data_format)
+
+
+def _by_phases(weights: Tensor, pixels: Tensor, strides: Ints, canvas: Ints) -> Tensor:
+    """The outputs that lie a stride apart share their taps, and are added up side by side."""
+    rank, ones = len(strides), [1] * len(strides)
+    pairs = [n for size, s in zip(weights.shape[4:], strides) for n in (size // s, s)]
+    first, second = range(4, 4 + 2 * rank, 2), range(5, 4 + 2 * rank, 2)
+    phases = f.transpose(
+        f.reshape(weights, (*weights.shape[:4], *pairs)), [*range(4), *second, *first]
+    )
+    windows = phases[..., *[None] * rank] * pixels[:, :, :, :, *[None] * rank]
+    counts = [-(-n // stride) for n, stride in zip(canvas, strides)]
+    y = f.overlap_add(windows, (*windows.shape[: 4 + rank], *counts), ones, ones)
+    y = f.transpose(y, [*range(4), *(4 + i + n for i in range(rank) for n in (rank, 0))])
+    return f.reshape(y, (*y.shape[:4], *(n * stride for n, stride in zip(counts, strides))))
 
 
 def reference(

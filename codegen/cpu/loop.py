@@ -63,7 +63,8 @@ def _last_axis(axes: Sequence[Axis], tile: int, width: int) -> _Lanes:
 
 def _longest_axis(axes: Sequence[Axis], tile: int) -> _Lanes:
     """When the last axis cannot fill a vector, strided lanes along another do better."""
-    at = max(range(len(axes) - 1), key=lambda i: axes[i].extent)
+    # Of those that are long enough, the innermost keeps its lanes in the fewest cache lines.
+    at = max(range(len(axes) - 1), key=lambda i: (min(axes[i].extent, STRIDED_TILE // 2), i))
     classes, width = (None,) * len(axes[at].strides), min(STRIDED_TILE, axes[at].extent)
     return _Lanes(axes[:at], axes[at], axes[at + 1 :], classes, tile, width)
 

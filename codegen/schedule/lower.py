@@ -285,7 +285,9 @@ class Lowering:
         if not serial:
             return after(self._write(buffer, offset, strides, x, result))
         part = tuple(1 if axis in serial else size for axis, size in enumerate(x.shape))
-        largest = max(2 * buffer.size, LARGEST_STORED_WINDOWS)
+        # A product is faster for several taps at once, but a map gains nothing from being stored.
+        stored = buffer.size // 4 if isinstance(x.primitive, Map) else 2 * buffer.size
+        largest = max(stored, LARGEST_STORED_WINDOWS)
         for position in itertools.product(*(range(x.shape[axis]) for axis in serial)):
             here = offset + sum(i * strides[axis] for i, axis in zip(position, serial))
             at = {axis - x.ndim: i for axis, i in zip(serial, position)}

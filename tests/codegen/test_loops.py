@@ -66,6 +66,26 @@ def test_depthwise_convolution_and_its_gradients_are_exact(shape, stride, layout
     assert (got[1] * feed["x"]).sum() == (got[0] * feed["g"]).sum() == (got[2] * feed["w"]).sum()
 
 
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_transposed_depthwise_convolution_adds_each_phase_in_its_place(extra, small_planes):
+    x, w = whole(2, 3, 5, 9), whole(3, 2, 6, 4)
+    attrs = {"strides": [3, 2], "paddings": [1, 2], "output_padding": [extra] * 2, "groups": 3}
+    want = np.zeros((2, 3, 2, 19, 21), "float32")
+    for i, j in np.ndindex(6, 4):
+        want[..., i : i + 15 : 3, j : j + 18 : 2] += x[:, :, None] * w[:, :, i, j, None, None]
+    got = go.run_op("conv2d_transpose", {"Input": x, "Filter": w}, attrs, "cpu")["Output"]
+    assert_equal([got], [want.reshape(2, 6, 19, 21)[..., 1 : 17 + extra, 2 : 18 + extra]])
+
+
+def test_borders_of_different_values_keep_them(small_planes):
+    def padded(x, pad):
+        return pad(pad(x, [(0, 0), (0, 0), (1, 2)], 7), [(0, 0), (2, 1), (0, 0)], -3)[:, ::-1] * 2
+
+    x = whole(12, 5, 6)
+    want = padded(x, lambda x, widths, value: np.pad(x, widths, constant_values=value))
+    assert_equal(compiled(lambda x: [padded(x, f.pad)], x), [want])
+
+
 def test_a_padded_image_is_never_stored_whole():
     x = placeholder((4, 64, 56, 56), f.float32)
     y = f.max(f.windows(f.pad(x, [(1, 1), (1, 1)]), [3, 3], [2, 2], [1, 1]), [2, 3])

@@ -94,6 +94,13 @@ PRODUCTS = {
             "depthwise 7x7 384@14": conv(4, 384, 14, 384, 7, groups=384),
         }
     ),
+    "depthwise 5x5 512@7": conv(8, 512, 7, 512, 5, groups=512),
+    "depthwise transposed 4x4": pair(
+        lambda o, x, w: o.conv2d_transpose(x, w, strides=[2, 2], paddings=[1, 1], groups=64),
+        lambda t, x, w: t.conv_transpose2d(x, w, None, 2, 1, groups=64),
+        *[(2, 64, 32, 32), weight(64, 1, 4, 4)],
+        flops=2 * 2 * 64 * 1024 * 16,
+    ),
     "depthwise 3x3 stride 2": conv(4, 96, 112, 96, 3, 2, groups=96),
 }
 
