@@ -91,6 +91,13 @@ def _takes_rows(node: Tensor) -> bool:
     return is_gather and node.args[1].shape[-1] == 1 and node.shape[-1] >= SHORTEST_TAKEN_ROW
 
 
+def _takes_elements(node: Tensor) -> bool:
+    """Whether it is a gather along the last axis, with an index for each element."""
+    if not (isinstance(node.primitive, Gather) and node.primitive.axis == node.ndim - 1):
+        return False
+    return node.shape[-1] >= SHORTEST_TAKEN_ROW and node.args[1].shape == node.shape
+
+
 def _weight(nodes: Collection[Tensor]) -> int:
     """What nodes add to a kernel: their code, and a pointer for each array that they touch."""
     code = sum(
@@ -152,7 +159,7 @@ class _Fusion:
                 if arg in anchors or arg not in expression:
                     continue
                 is_slow = isinstance(node.primitive, Gather) or any(map(_is_slow, expression[arg]))
-                if is_slow and 1 < arg.size < node.size:
+                if (is_slow and 1 < arg.size < node.size) or _takes_elements(node):
                     self.computed_once.add(arg)
                 if arg in self.computed_once or _weight(own | expression[arg]) > MAX_EXPRESSION:
                     anchors.add(arg)
@@ -246,6 +253,8 @@ class _Fusion:
         if reduced and group.reduced not in ((), reduced):
             return "it reduces other axes than the kernel it reads"
         nodes = group.members + added
+        if any(x.args[1] in {*nodes} for x in filter(_takes_elements, nodes)):
+            return "a gather is faster once its indices are in memory"
         is_full = _weight(nodes) > MAX_KERNEL or len(self.stored.intersection(nodes)) > MAX_STORES
         return (
             "the kernel it reads is full" if is_full or self._terms_held(nodes) > MAX_TERMS else ""
