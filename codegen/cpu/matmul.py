@@ -32,7 +32,9 @@ ROWS = 6
 HEIGHT = 516
 WIDTH = 1024
 DEPTH = 512
-STRIP_BYTES = 128 << 10
+STRIP_BYTES = 192 << 10
+# The panels that a single row reads at once.
+STREAMS = 4
 # Up to this many rows do not repay packing b, and so read it in place, a few steps of k at a time.
 FEW_ROWS = 12
 STEPS_IN_PLACE = 16
@@ -137,12 +139,13 @@ class _Dense(Product):
         row_bytes = abs(self.b_row) * itemsize
         most = min(max(COMPACT_BYTES // row_bytes, STEPS_IN_PLACE), DEPTH) if row_bytes else DEPTH
         k_block = even_part(k, ceil_div(k, most), 4)
-        widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // self.panel, 1) * self.panel
+        unit = self.panel * (STREAMS if m == 1 else 1)
+        widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // unit, 1) * unit
         # Each task packs its own rows of a, and so should use them for many strips.
         down, across = ceil_div(m, HEIGHT), ceil_div(n, WIDTH if self.packs_a else widest)
-        down, across = self.shared_out(down, across, self.panel)
-        m_block, n_block = even_part(m, down, ROWS), even_part(n, across, self.panel)
-        strip = even_part(n_block, ceil_div(n_block, widest), self.panel)
+        down, across = self.shared_out(down, across, unit)
+        m_block, n_block = even_part(m, down, ROWS), even_part(n, across, unit)
+        strip = even_part(n_block, ceil_div(n_block, widest), unit)
         n_block = ceil_div(n_block, strip) * strip
 
         fits = self.b.packed_size(self.panel, k_block) * itemsize <= MOST_PACKED_BYTES
@@ -168,6 +171,7 @@ def _source(dtype: DType, vector_bytes: int, vectors: int) -> str:
         VECTORS=vectors,
         PANEL=vectors * vector_bytes // dtype.itemsize,
         ROWS=ROWS,
+        STREAMS=STREAMS,
         sizes=_Sizes._fields,
     )
     return reindented(text)

@@ -102,7 +102,14 @@ def test_a_long_sum_does_not_stall(place):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
 @pytest.mark.parametrize("flags", [(False, False), (True, False), (False, True), (True, True)])
 def test_matrix_products_are_exact_across_block_edges(flags, dtype):
-    for m, k, n in [(1, 5, 1), (7, 257, 33), (271, 300, 1030), (600, 3, 1), (12, 64, 128)]:
+    for m, k, n in [
+        (1, 5, 1),
+        (7, 257, 33),
+        (271, 300, 1030),
+        (600, 3, 1),
+        (1, 530, 216),
+        (12, 64, 128),
+    ]:
         x, y = RNG.integers(-1, 2, (2, m, k)), RNG.integers(-1, 2, (k, n))
         inputs = {"X": x.mT if flags[0] else x, "Y": y.T if flags[1] else y}
         inputs = {slot: value.astype(dtype) for slot, value in inputs.items()}
