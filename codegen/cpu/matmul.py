@@ -33,6 +33,7 @@ HEIGHT = 516
 WIDTH = 1024
 DEPTH = 512
 STRIP_BYTES = 192 << 10
+BYTES_PER_ROW = 3 << 10
 # The panels that a single row reads at once.
 STREAMS = 4
 # Up to this many rows do not repay packing b, and so read it in place, a few steps of k at a time.
@@ -140,7 +141,9 @@ class _Dense(Product):
         most = min(max(COMPACT_BYTES // row_bytes, STEPS_IN_PLACE), DEPTH) if row_bytes else DEPTH
         k_block = even_part(k, ceil_div(k, most), 4)
         unit = self.panel * (STREAMS if m == 1 else 1)
-        widest = max(min(STRIP_BYTES // (k_block * itemsize), WIDTH) // unit, 1) * unit
+        # The first strip cannot be fetched ahead, and few rows do not hide the wait for a wide one.
+        strip_bytes = STRIP_BYTES if m == 1 or self.b_row else min(m * BYTES_PER_ROW, STRIP_BYTES)
+        widest = max(min(strip_bytes // (k_block * itemsize), WIDTH) // unit, 1) * unit
         # Each task packs its own rows of a, and so should use them for many strips.
         down, across = ceil_div(m, HEIGHT), ceil_div(n, WIDTH if self.packs_a else widest)
         down, across = self.shared_out(down, across, unit)

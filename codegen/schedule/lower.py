@@ -285,8 +285,8 @@ class Lowering:
         if not serial:
             return after(self._write(buffer, offset, strides, x, result))
         part = tuple(1 if axis in serial else size for axis, size in enumerate(x.shape))
-        # A product is faster for several taps at once, but a map gains nothing from being stored.
-        stored = buffer.size // 4 if isinstance(x.primitive, Map) else 2 * buffer.size
+        # Only a thin product is faster for several taps at once.
+        stored = 2 * buffer.size if _is_thin(x, x.size // math.prod(part)) else buffer.size // 4
         largest = max(stored, LARGEST_STORED_WINDOWS)
         for position in itertools.product(*(range(x.shape[axis]) for axis in serial)):
             here = offset + sum(i * strides[axis] for i, axis in zip(position, serial))
@@ -327,6 +327,14 @@ class Lowering:
         strides = tuple(0 if size == 1 else stride for size, stride in zip(value.shape, strides))
         primitive = Write(buffer, offset, strides)
         return self._node(primitive, (value, *earlier), value.shape, buffer.dtype)
+
+
+def _is_thin(x: Tensor, taps: int) -> bool:
+    """Whether each tap of a product has too few channels to fill a tile."""
+    if not isinstance(x.primitive, Contract):
+        return False
+    depth = math.prod(x.args[0].shape[axis] for axis in x.primitive.axes)
+    return min(arg.size for arg in x.args) < 16 * depth * taps
 
 
 def _is_repeated_value(node: Tensor) -> bool:
