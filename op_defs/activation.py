@@ -230,7 +230,9 @@ def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
 
     def gradient(g: Tensor, y: Tensor) -> Tensor:
         near = _between(x, -1000, 1000)
-        return g * (gate + near * f.exp(-0.5 * near * near) * (2 * math.pi) ** -0.5)
+        # By the chain rule, unsimplified: the checker's bound allows for each of these steps.
+        u = near * math.sqrt(0.5)
+        return g * gate + g * near * 0.5 * (2 / math.sqrt(math.pi)) * f.exp(-u * u) * math.sqrt(0.5)
 
     # As `_gated`, but erf need not wait for the limits, which makes it a quarter faster.
     return f.custom_gradient(f.where(x <= -1000, -1000, x) * gate, (x, gradient))

@@ -11,7 +11,7 @@ from .._ir.tensor import Tensor
 from ._checks import require
 from ._shapes import iota
 
-# One thread factors a matrix on the CPU, and cannot be interrupted.
+# The work grows with the cube of this, and on a GPU cannot be interrupted.
 LARGEST_MATRIX = 4096
 
 
