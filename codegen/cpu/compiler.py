@@ -94,7 +94,9 @@ def _compiler(cc: str | None, path: str | None, cache_folder: str | None) -> Com
 
 def _native_flags() -> list[str]:
     """Flags in CC come later, and so override these."""
-    return ["-march=native"] if platform.machine() in ("x86_64", "AMD64") else []
+    # The compiler's own vectors must be as wide as the explicit ones that they are stored into.
+    flags = ["-march=native", "-mprefer-vector-width=512"]
+    return flags if platform.machine() in ("x86_64", "AMD64") else []
 
 
 def _processor() -> str:
