@@ -101,17 +101,26 @@ def _outgrows_caches(loop: Loop, lanes: Axis) -> bool:
 
 def _turned(loop: Loop, lanes: Axis, rows: Axis) -> tuple[int, ...]:
     """1 for each operand that is worth transposing in registers."""
-    loads = {x.operand for x in loop.body.values if x.kind == "load" and x.dtype.itemsize == 4}
+    loads = [x.operand for x in loop.body.values if x.kind == "load"]
+    plain = [*loads, *(operand for operand, _ in loop.body.stores)]
+    words = {i for i in plain if (dtype := loop.dtypes[i]) and dtype.itemsize == 4}
     return tuple(
-        int(i in loads and step == 1 and abs(lane) > 8 and rows.extent >= 4)
+        int(i in words and step == 1 and abs(lane) > 8 and rows.extent >= 4)
         for i, (lane, step) in enumerate(zip(lanes.strides, rows.strides))
     )
 
 
-def launch_epilogue(loop: Loop, outer: int, width: int) -> Launch:
-    """A map whose tasks go by its first `outer` axes, then tiles of its last, then the rest."""
+def launch_epilogue(loop: Loop, outer: int, width: int, *, turns: bool) -> Launch:
+    """A map whose tasks go by its first `outer` axes, then tiles of its last, then the rest.
+
+    If it `turns`, its tiles must be no wider than TURNED_TILE.
+    """
     lanes = _last_axis(loop.kept, ROW_BLOCK, width)
-    return _map_along(loop, lanes._replace(outer=loop.kept[:outer], inner=loop.kept[outer:-1]))
+    lanes = lanes._replace(outer=loop.kept[:outer], inner=loop.kept[outer:-1])
+    if turns and lanes.inner:
+        turned = _turned(loop, lanes.axis, lanes.inner[-1])
+        return _map_along(loop, lanes._replace(tile=TURNED_TILE), turned)
+    return _map_along(loop, lanes)
 
 
 def _map_along(

@@ -21,6 +21,7 @@ from ..schedule.layout import (
 )
 from ..schedule.steps import FusedMatMul, MatMul, cost
 from .launch import Launch, Slot
+from .loop import TURNED_TILE
 from .machine import Machine
 from .packing import Matrix, launch_pack
 from .product import Product, even_part
@@ -36,6 +37,8 @@ STRIP_BYTES = 192 << 10
 BYTES_PER_ROW = 3 << 10
 # The panels that a single row reads at once.
 STREAMS = 4
+# A result that is stored across its rows is held until it fills whole cache lines.
+TURNED_ROWS = 24
 # Up to this many rows do not repay packing b, and so read it in place, a few steps of k at a time.
 FEW_ROWS = 12
 STEPS_IN_PLACE = 16
@@ -46,7 +49,10 @@ MOST_PACKED_BYTES = 16 << 20
 
 
 class _Sizes(NamedTuple):
-    """The kernel's arguments. `b_row` is the stride of a b that is read in place, or else 0."""
+    """The kernel's arguments. `b_row` is the stride of a b that is read in place, or else 0.
+
+    The epilogue waits until at least `held` rows are ready.
+    """
 
     m: int
     n: int
@@ -55,6 +61,7 @@ class _Sizes(NamedTuple):
     n_block: int
     k_block: int
     strip: int
+    held: int
     b_row: int
     packs_a: bool
     packs_b: bool
@@ -76,12 +83,18 @@ class _Dense(Product):
         super().__init__(step, machine)
         self.panel = machine.tile_vectors * self.lanes
         self.packs_a = not self._reads_a_in_place()
+        self.turns = self.panel <= TURNED_TILE and self._stores_columns()
         self.b_row = 0 if self.b_is_weights else self._row_of_b_in_place()
 
     def _reads_a_in_place(self) -> bool:
         """If the steps of k share cache lines. Far apart, they also compete for few cache sets."""
         is_close = self.depth <= 32 or abs(self.a.k[-1].strides[0]) <= 4
         return is_close and self.a.buffer.dtype == self.dtype
+
+    def _stores_columns(self) -> bool:
+        """As for an image with its channels first."""
+        down, across = (axes[-1].strides[self.stored] if axes else 0 for axes in (self.m, self.n))
+        return down == 1 and abs(across) > 8
 
     def _row_of_b_in_place(self) -> int:
         b = self.b
@@ -102,13 +115,13 @@ class _Dense(Product):
         if not (self.b_is_weights or self.b_row):
             total += n * k * self.b.cycles_to_pack()
         if self.n and abs(self.n[-1].strides[self.stored]) != 1:
-            total += m * n * (1.5 + cost(self.step.body.values) / 8)
+            total += m * n * ((0.5 if self.turns else 1.5) + cost(self.step.body.values) / 8)
         return volume(self.batch) * total
 
     def launches(self) -> list[Launch]:
         sizes, before = self._sizes(), []
         operands, part = list(self.step.operands), self.part
-        callees = [self.epilogue(sizes.strip)]
+        callees = [self.epilogue(sizes.strip, turns=self.turns)]
         if sizes.packs_a:
             callees.append(launch_pack(_in_slot(self.a, 0), part, ROWS, sizes.k_block))
         if sizes.packs_b:
@@ -143,7 +156,8 @@ class _Dense(Product):
         unit = self.panel * (STREAMS if m == 1 else 1)
         # The first strip cannot be fetched ahead, and few rows do not hide the wait for a wide one.
         strip_bytes = STRIP_BYTES if m == 1 or self.b_row else min(m * BYTES_PER_ROW, STRIP_BYTES)
-        widest = max(min(strip_bytes // (k_block * itemsize), WIDTH) // unit, 1) * unit
+        most = TURNED_TILE if self.turns else WIDTH
+        widest = max(min(strip_bytes // (k_block * itemsize), most) // unit, 1) * unit
         # Each task packs its own rows of a, and so should use them for many strips.
         down, across = ceil_div(m, HEIGHT), ceil_div(n, WIDTH if self.packs_a else widest)
         down, across = self.shared_out(down, across, unit)
@@ -154,8 +168,9 @@ class _Dense(Product):
         fits = self.b.packed_size(self.panel, k_block) * itemsize <= MOST_PACKED_BYTES
         packed_apart = self.b_is_weights or (m > m_block and fits and not self.b.repeats)
         packs_b = not (self.b_row or packed_apart)
-        sums = m_block * n_block if k > k_block else ROWS * strip
-        blocks = m_block, n_block, k_block, strip
+        held = TURNED_ROWS if self.turns else 1
+        sums = m_block * n_block if k > k_block else (held + ROWS - 1) * strip
+        blocks = m_block, n_block, k_block, strip, held
         return _Sizes(
             m, n, k, *blocks, self.b_row, self.packs_a, packs_b, sums, len(self.step.operands)
         )

@@ -73,7 +73,7 @@ class Product:
         points = max(self.rows, 8) * max(self.columns, 16) * (self.depth + 16)
         return volume(self.batch) * points // 4
 
-    def epilogue(self, strip: int) -> Launch:
+    def epilogue(self, strip: int, *, turns: bool = False) -> Launch:
         """A task is a row of a strip of columns. The sums are in `part`, `strip` to a row."""
         step = self.step
         operands = [
@@ -91,7 +91,7 @@ class Product:
         outer, lanes = own(self.batch, 0), own(self.n, 1) or [Axis(1, (1,) * len(operands))]
         axes, per_element = [*outer, *own(self.m, strip), *lanes], (False,) * len(operands)
         loop = Loop(operands, axes, [], per_element, step.scalars, step.body)
-        return launch_epilogue(loop, len(outer), strip)
+        return launch_epilogue(loop, len(outer), strip, turns=turns)
 
 
 def even_part(size: int, parts: int, unit: int) -> int:
