@@ -1,5 +1,7 @@
 """Convolutions: sliding windows, contracted with a filter."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,9 @@ from ._sliding import (
     reference_margins,
     taps,
 )
+
+# Fewer would not fill the vectors of a convolution that gives the input's gradient.
+FEWEST_CHANNELS = 16
 
 
 def convolve(
@@ -52,19 +57,23 @@ def convolve(
     grouped = f.reshape(padded, (batch, groups, 1, channels, *padded.shape[2:]))
     windows = f.windows(grouped, sizes, strides, dilations)
     weights = f.reshape(filter, (1, groups, outputs // groups, channels, *sizes, *[1] * rank))
-    summed = range(3, 4 + rank)
-    if groups > 1 and f.surely(channels == 1):
-        # Depthwise: the matrices would be too thin to repay packing them.
-        y = f.sum(windows * weights, summed, keepdims=True)
-        if max(strides) == 1 and f.surely(outputs == groups):
-            y = _with_gradient_by_convolution(y, x, windows, weights, sides, dilations)
-    else:
-        y = f.contract(windows, weights, summed)
+    # Depthwise, the matrices would be too thin to repay packing them.
+    is_depthwise = groups > 1 and f.surely(channels == 1)
+    dot = _sum_of_products if is_depthwise else f.contract
+    y = dot(windows, weights, range(3, 4 + rank))
+    suits = outputs == groups if is_depthwise else channels >= FEWEST_CHANNELS
+    if max(strides) == 1 and f.surely(suits):
+        y = _with_gradient_by_convolution(y, dot, x, windows, weights, sides, dilations)
     return in_format(f.reshape(y, (batch, outputs, *y.shape[-rank:])), data_format)
+
+
+def _sum_of_products(a: Tensor, b: Tensor, axes: Ints) -> Tensor:
+    return f.sum(a * b, axes, keepdims=True)
 
 
 def _with_gradient_by_convolution(
     y: Tensor,
+    dot: Callable[[Tensor, Tensor, Ints], Tensor],
     x: Tensor,
     windows: Tensor,
     weights: Tensor,
@@ -78,12 +87,17 @@ def _with_gradient_by_convolution(
     widths = [(span - before, span - after) for span, (before, after) in zip(spans, sides)]
     if not all(f.surely(n >= 0) for pair in widths for n in pair) or not f.surely(x.size > 0):
         return y
+    # It does each tap at every position of the input, which may have many more than the output.
+    inputs, outputs = (math.prod(each.shape[-rank:]) for each in (x, y))
+    if not (f.surely(math.prod(sizes) > 1) and f.surely(inputs <= 2 * outputs)):
+        return y
 
     def gradient(g: Tensor, y: Tensor) -> Tensor:
         around = f.windows(f.pad(f.squeeze(g, window), widths), sizes, [1] * rank, dilations)
-        return f.reshape(f.sum(around * f.flip(weights, window), window), x.shape)
+        return f.reshape(dot(around, f.flip(weights, window), [2, *window]), x.shape)
 
-    return f.custom_gradient(y, (x, gradient), (weights, lambda g, y: g * windows))
+    places = [0, *range(4 + rank, y.ndim)]
+    return f.custom_gradient(y, (x, gradient), (weights, lambda g, y: dot(g, windows, places)))
 
 
 def reference(

@@ -1,5 +1,8 @@
 """Transposed convolutions: each pixel scales the filter, and the overlapping copies are added."""
 
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -75,13 +78,13 @@ def spread(
     pixels = f.reshape(x, (batch, groups, channels // groups, 1, *[1] * rank, *lengths))
     weights = f.reshape(filter, (1, groups, channels // groups, per_group, *sizes, *[1] * rank))
     canvas = [before + n + after for n, (before, after) in zip(wanted, sides)]
-    # Depthwise, there is nothing to sum.
     is_depthwise = groups > 1 and f.surely(channels == groups)
+    times = operator.mul if is_depthwise else partial(f.contract, axes=2)
     has_phases = all(f.surely(size % stride == 0) for size, stride in zip(sizes, strides))
-    if is_depthwise and has_phases and max(dilations) == 1 < strides[-1]:
-        y = _by_phases(weights, pixels, strides, canvas)
+    if has_phases and max(dilations) == 1 < strides[-1]:
+        y = _by_phases(times, weights, pixels, strides, canvas)
     else:
-        windows = weights * pixels if is_depthwise else f.contract(weights, pixels, 2)
+        windows = times(weights, pixels)
         y = f.overlap_add(windows, (*windows.shape[:4], *canvas), strides, dilations)
     y = f.reshape(y, (batch, outputs, *y.shape[4:]))
     for axis, (n, (before, _)) in enumerate(zip(wanted, sides), 2):
@@ -91,7 +94,9 @@ def spread(
     return in_format(y, data_format)
 
 
-def _by_phases(weights: Tensor, pixels: Tensor, strides: Ints, canvas: Ints) -> Tensor:
+def _by_phases(
+    times: Callable[..., Tensor], weights: Tensor, pixels: Tensor, strides: Ints, canvas: Ints
+) -> Tensor:
     """The outputs that lie a stride apart share their taps, and are added up side by side."""
     rank, ones = len(strides), [1] * len(strides)
     pairs = [n for size, s in zip(weights.shape[4:], strides) for n in (size // s, s)]
@@ -99,7 +104,7 @@ def _by_phases(weights: Tensor, pixels: Tensor, strides: Ints, canvas: Ints) -> 
     phases = f.transpose(
         f.reshape(weights, (*weights.shape[:4], *pairs)), [*range(4), *second, *first]
     )
-    windows = phases[..., *[None] * rank] * pixels[:, :, :, :, *[None] * rank]
+    windows = times(phases[..., *[None] * rank], pixels[:, :, :, :, *[None] * rank])
     counts = [-(-n // stride) for n, stride in zip(canvas, strides)]
     y = f.overlap_add(windows, (*windows.shape[: 4 + rank], *counts), ones, ones)
     y = f.transpose(y, [*range(4), *(4 + i + n for i in range(rank) for n in (rank, 0))])

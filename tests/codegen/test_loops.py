@@ -117,3 +117,24 @@ def test_a_scatter_adds_in_order_on_any_number_of_threads(axis, threads):
     x, index, want = (np.moveaxis(y, 0, axis).copy() for y in (x, index[:, None], want))
     got = compiled(lambda x, i: [f.scatter_add(x, i, axis, 50)], x, index, threads=threads)
     assert_equal(got, [want])
+
+
+@pytest.mark.parametrize("shape", [(2, 17, 9, 7), (1, 16, 5, 31)])
+@pytest.mark.parametrize("filters", [5, 133])
+def test_a_wide_convolution_and_its_gradients_are_exact(shape, filters):
+    """The results are stored across the rows of a tile, and one is added to as it is stored."""
+    feed = {"x": whole(*shape), "w": whole(filters, shape[1], 3, 2)}
+    x, w = (go.data(name, value.shape) for name, value in feed.items())
+    y = o.conv2d(x, w, paddings=[1, 2, 0, 2], dilations=[1, 2])
+    feed["g"] = whole(*y.shape)
+    g = go.data("g", y.shape)
+    got = go.Executor("cpu").run(None, feed, [y + g, *go.gradients(y, [x, w], [g])])
+
+    padded = np.pad(feed["x"], [(0, 0), (0, 0), (1, 2), (0, 2)])
+    total, dx, dw = feed["g"].copy(), np.zeros_like(padded), np.zeros_like(feed["w"])
+    for i, j in np.ndindex(3, 2):
+        met = np.s_[:, :, i : i + y.shape[2], 2 * j : 2 * j + y.shape[3]]
+        total += np.einsum("nchw,mc->nmhw", padded[met], feed["w"][..., i, j])
+        dx[met] += np.einsum("nmhw,mc->nchw", feed["g"], feed["w"][..., i, j])
+        dw[..., i, j] = np.einsum("nmhw,nchw->mc", feed["g"], padded[met])
+    assert_equal(got, [total, dx[:, :, 1:-2, :-2], dw])

@@ -46,6 +46,21 @@ def test_a_convolution_and_its_gradient_may_skip_their_padding(groups, side, ski
     assert verdict.unjudged == 2 * side - 1
 
 
+def test_a_half_convolutions_gradient_may_round_the_sum_of_each_tap():
+    def backward(Input, Filter, g, **_):
+        x, w, g = (each.astype("float32") for each in (Input, Filter, g))
+        dx, dw = np.zeros_like(x), np.zeros_like(w)
+        for i in range(3):
+            columns = np.einsum("nmhw,mc->nchw", g, w[..., 0, i]).astype("float16")
+            dx[..., i : i + 30] += columns
+            dw[..., 0, i] = np.einsum("nmhw,nchw->mc", g, x[..., i : i + 30])
+        return dx.astype("float16"), dw.astype("float16")
+
+    x, w = normal((1, 16, 8, 32)).astype("float16"), normal((4, 16, 1, 3), 1).astype("float16")
+    verdict = verdict_on(Kernel("conv2d_grad", "float16", backward), Input=x, Filter=w)
+    assert verdict.grade == "imprecise"
+
+
 def test_causal_attention_may_skip_the_values_that_it_masks():
     def by_row(Q, K, V, **_):
         return np.array([softmax(K[: i + 1] @ q / 2, -1) @ V[: i + 1] for i, q in enumerate(Q)])
