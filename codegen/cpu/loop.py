@@ -15,6 +15,7 @@ from ..schedule.layout import Axis, Buffer, Operand, ceil_div, stride_class, vol
 from ..schedule.steps import Loop, cost, runs_along_rows
 from .launch import SLICE_WORK, Launch, tiled
 from .loop_source import COLUMN_TILE, ROW_BLOCK, STREAMED_TILE, Form, MapWriter, Writer, loop_source
+from .machine import Machine
 from .rows import RowWriter
 from .windows import fits_registers, launch_windows
 
@@ -50,10 +51,10 @@ class _Lanes(NamedTuple):
         return tiled(self.outer, self.axis.extent, self.width, len(self.classes), self.inner)
 
 
-def launch_loop(loop: Loop) -> Launch:
+def launch_loop(loop: Loop, machine: Machine) -> Launch:
     if not loop.reduces:
         return _map(loop)
-    return launch_windows(loop) if fits_registers(loop) else _reduction(loop)
+    return launch_windows(loop, machine) if fits_registers(loop) else _reduction(loop)
 
 
 def _last_axis(axes: Sequence[Axis], tile: int, width: int) -> _Lanes:

@@ -21,7 +21,7 @@ from .table import Encoded, Kernels, encoded
 
 def launches_of(step: Step, machine: Machine) -> list[Launch]:
     if isinstance(step, Loop):
-        return [launch_loop(step)]
+        return [launch_loop(step, machine)]
     if isinstance(step, AxisStep) and isinstance(step.primitive, Scatter):
         return [launch_scatter(step, machine.threads)]
     if isinstance(step, AxisStep):

@@ -14,6 +14,7 @@ from ..schedule.layout import Axis, ceil_div, stride_class, volume
 from ..schedule.steps import Loop, cost
 from .launch import Launch, tiled
 from .loop_source import COLUMN_BLOCK, Form, Pass, Writer, loop_source, scaled
+from .machine import Machine
 
 # A tile has one of these heights. The taller are for a light body, and hide more of each tap.
 HEIGHTS = (4, 7, 8)
@@ -88,7 +89,7 @@ def fits_registers(loop: Loop) -> bool:
     return loop.slides and volume(loop.reduced) <= COLUMN_BLOCK and loop.kept[-1].extent >= 4
 
 
-def launch_windows(loop: Loop) -> Launch:
+def launch_windows(loop: Loop, machine: Machine) -> Launch:
     count, (*outer, lanes) = len(loop.operands), loop.kept
     tall = [i for i, axis in enumerate(outer) if axis.extent >= HEIGHTS[0]]
     rows = outer.pop(tall[-1]) if tall else Axis(1, (0,) * count)
@@ -96,6 +97,10 @@ def launch_windows(loop: Loop) -> Launch:
     has_narrow_type = any(x and x.itemsize <= 4 for x in loop.dtypes)
     tile = LANES if lanes.extent >= LANES and has_narrow_type else LANES // 2
     classes = tuple(_lane_class(loop, i, tile) for i in range(count))
+    tapped = {stride for stride, varies in zip(classes, loop.per_element) if varies}
+    is_plain = tapped <= {0, 1} and all(x.kind != "gather" for x in loop.body.values)
+    if is_plain and has_narrow_type and lanes.extent >= machine.vector_bytes // 4 > LANES:
+        tile = machine.vector_bytes // 4
     steps = tuple(None if stride else 0 for stride in rows.strides)
     form = Form(
         _WindowWriter, loop.body, loop.dtypes, loop.per_element, classes, steps, tile, height

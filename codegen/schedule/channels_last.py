@@ -13,6 +13,8 @@ from .plan import Plan
 from .steps import Loop, MatMul, Step
 
 FEWEST_CHANNELS = 8
+# The elements in the widest vector.
+VECTOR = 16
 
 
 def channels_last(plan: Plan) -> list[Step]:
@@ -29,7 +31,7 @@ class _Layouts:
         self.before_a_product: set[Buffer | None] = set()
 
     def run(self) -> list[Step]:
-        if not any(isinstance(x, MatMul) and self._filters(x) for x in self.steps):
+        if not any(self._filters(x) if isinstance(x, MatMul) else _narrow(x) for x in self.steps):
             return self.plan.steps
         for index, step in reversed(list(enumerate(self.steps))):
             buffers = [x.buffer for x in step.operands]
@@ -39,8 +41,7 @@ class _Layouts:
                 self.users[buffer].add(index)
         external = self.plan.external
         for index, step in enumerate(self.plan.steps):
-            if isinstance(step, MatMul):
-                self._choose_for_windows(index, external)
+            self._choose_for_windows(self.steps[index], external)
             for buffer in step.written:
                 if buffer not in external and buffer not in self.channels:
                     self._choose(self.steps[index], buffer)
@@ -80,14 +81,15 @@ class _Layouts:
             if image % positions == buffer.size % image == 0:
                 self._rearrange(buffer, image // positions, positions)
 
-    def _choose_for_windows(self, index: int, external: set[Buffer]) -> None:
+    def _choose_for_windows(self, step: Step, external: set[Buffer]) -> None:
         """The padded copy that starts a chain is made with its channels last."""
-        step = self.steps[index]
-        assert isinstance(step, MatMul)
-        if len(step.k) < 2 or not (roles := self._filters(step)):
+        if isinstance(step, MatMul) and len(step.k) > 1 and (roles := self._filters(step)):
+            at, (count, strides) = int(roles[0] is step.m), step.k[0]
+        elif found := _narrow(step):
+            at, (count, strides) = found
+        else:
             return
-        at = int(roles[0] is step.m)
-        image, (count, strides) = step.operands[at].buffer, step.k[0]
+        image = step.operands[at].buffer
         suits = image not in external and image not in self.channels and count >= FEWEST_CHANNELS
         if image and suits and strides[at] > 1 and image.size % (count * strides[at]) == 0:
             self._rearrange(image, count, strides[at])
@@ -116,6 +118,21 @@ class _Layouts:
             kept, reduced = (merged(by_stride(axes, at)) for axes in (step.kept, step.reduced))
             return replace(step, kept=kept, reduced=reduced)
         return step
+
+
+def _narrow(step: Step) -> tuple[int, Axis] | None:
+    """The image and the channels of a depthwise convolution whose rows cannot fill a vector."""
+    if not (isinstance(step, Loop) and len(step.kept) > 2 and len(step.reduced) > 1):
+        return None
+    channels, _, columns = step.kept[-3:]
+    if columns.extent >= VECTOR or channels.extent % VECTOR:
+        return None
+    taps = [x.operand for x in step.body.values if x.kind == "load" and step.per_element[x.operand]]
+    images = [i for i in taps if columns.strides[i]]
+    has_filter = any(channels.strides[i] for i in taps if i not in images)
+    if len(images) != 1 or not (has_filter and step.slides):
+        return None
+    return images[0], channels._replace(extent=VECTOR)
 
 
 def _transposed(step: Step, at: int, channels: int, positions: int) -> Step | None:
