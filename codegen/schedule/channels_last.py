@@ -121,11 +121,12 @@ class _Layouts:
 
 
 def _narrow(step: Step) -> tuple[int, Axis] | None:
-    """The image and the channels of a depthwise convolution whose rows cannot fill a vector."""
+    """For a depthwise convolution whose rows cannot fill a vector: its image, and channels that do."""
     if not (isinstance(step, Loop) and len(step.kept) > 2 and len(step.reduced) > 1):
         return None
     channels, _, columns = step.kept[-3:]
-    if columns.extent >= VECTOR or channels.extent % VECTOR:
+    # For the filter's gradient, the rows of the image are among the reduced axes.
+    if max(columns.extent, step.reduced[-1].extent) >= VECTOR or channels.extent % VECTOR:
         return None
     taps = [x.operand for x in step.body.values if x.kind == "load" and step.per_element[x.operand]]
     images = [i for i in taps if columns.strides[i]]
