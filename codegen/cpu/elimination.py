@@ -18,10 +18,15 @@ from .launch import Launch, tiled
 # A row of a block stays in registers while other rows are subtracted from it.
 VECTOR_BYTES = 32
 VECTORS = 8
+# Matrices up to this size do not fill vectors, which then run across a tile of their stack.
+SMALL_SIDE = 7
+STACK_TILE = 32
 
 
 def launch_matrix_step(step: MatrixStep) -> Launch:
     n, width, count = step.rows.extent, step.columns.extent, len(step.operands)
+    if step.batch and max(n, width) <= SMALL_SIDE:
+        return _across_the_stack(step)
     matrices = step.operands[0].buffer
     assert matrices
     itemsize = compute_type(matrices.dtype).itemsize
@@ -33,7 +38,7 @@ def launch_matrix_step(step: MatrixStep) -> Launch:
     block_bytes = n * tile * itemsize + tile * 8
     shared = Buffer(volume(walk) * block_bytes, uint8) if phases > 1 else None
     return Launch(
-        _source(step.kind, step.dtypes),
+        _source("elimination", step.kind, step.dtypes),
         [*step.operands, Operand(shared, 0)],
         [*step.columns.strides, 0],
         [*step.rows.strides, 0],
@@ -46,10 +51,26 @@ def launch_matrix_step(step: MatrixStep) -> Launch:
     )
 
 
+def _across_the_stack(step: MatrixStep) -> Launch:
+    *outer, stack = step.batch
+    walk = tiled(outer, stack.extent, STACK_TILE, len(step.operands))
+    return Launch(
+        _source("small_matrices", step.kind, step.dtypes),
+        step.operands,
+        step.columns.strides,
+        step.rows.strides,
+        [step.rows.extent, step.columns.extent, stack.extent],
+        [walk],
+        tasks=volume(walk),
+        work=4 * step.volume,
+        scalars=stack.strides,
+    )
+
+
 @cache
-def _source(kind: str, dtypes: tuple[DType, ...]) -> str:
+def _source(template: str, kind: str, dtypes: tuple[DType, ...]) -> str:
     text = render(
-        "cpu/templates/elimination.c.j2",
+        f"cpu/templates/{template}.c.j2",
         kind=kind,
         names=[*"ab"[: len(dtypes) - 1], "out"],
         types=[TYPES[x] for x in dtypes],
@@ -58,5 +79,7 @@ def _source(kind: str, dtypes: tuple[DType, ...]) -> str:
         VECTOR_BYTES=VECTOR_BYTES,
         VECTORS=VECTORS,
         LANES=VECTOR_BYTES // compute_type(dtypes[0]).itemsize,
+        SIDE=SMALL_SIDE + 1,
+        TILE=STACK_TILE,
     )
     return reindented(text)

@@ -50,7 +50,12 @@ def test_short_pieces_of_a_row_are_each_counted_once():
 
 @pytest.mark.parametrize(
     ("shape", "stride", "layout"),
-    [((2, 3, 15, 21), 1, "NCHW"), ((2, 3, 9, 21), 2, "NCHW"), ((2, 5, 9, 12), 1, "NHWC")],
+    [
+        ((2, 3, 15, 21), 1, "NCHW"),
+        ((2, 3, 9, 21), 2, "NCHW"),
+        ((2, 5, 9, 19), 1, "NHWC"),
+        ((2, 32, 7, 6), 1, "NCHW"),
+    ],
 )
 def test_depthwise_convolution_and_its_gradients_are_exact(shape, stride, layout, small_planes):
     channels = shape[layout.index("C")]

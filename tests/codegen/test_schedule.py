@@ -163,6 +163,14 @@ def test_a_matrix_of_several_blocks_is_solved_alike_on_any_threads(n, monkeypatc
     assert one.tobytes() == three.tobytes()
 
 
+@pytest.mark.parametrize(("n", "columns"), [(1, 7), (3, 1), (7, 2), (7, 8)])
+def test_each_small_matrix_of_a_stack_has_its_own_pivots(n, columns):
+    a, b = RNG.normal(size=(3, 45, n, n)), RNG.normal(size=(3, 1, n, columns))
+    a[:, ::2, 0, 0] *= 1e-30 if n > 1 else 1
+    got = go.run_op("solve", {"X": a, "Y": b}, place="cpu")["Out"]
+    np.testing.assert_allclose(got, np.linalg.solve(a, b), rtol=1e-7, atol=1e-9)
+
+
 @pytest.mark.full
 def test_a_tensor_of_more_than_two_billion_elements():
     x = np.zeros((2**16 + 1, 2**15), "int8")
