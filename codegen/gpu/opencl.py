@@ -52,7 +52,7 @@ def _devices() -> list[Any]:
     if not devices:
         raise PlaceError(
             "OpenCLPlace found no device: install your GPU's OpenCL driver, or, to run on the "
-            "CPU, pip install pocl-binary-distribution"
+            "CPU, PoCL (on Debian and Ubuntu, the package pocl-opencl-icd)"
         )
     return devices
 
