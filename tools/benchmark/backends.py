@@ -59,6 +59,12 @@ class Graphops:
         profiles = [executor.profile(*arguments, scope=scope) for _ in range(5)]
         return str(profiles[-1])
 
+    def empty_pool(self):
+        from graphops_codegen.cpu.pool import MAX_IDLE_BYTES, POOL
+
+        POOL._shelve()
+        POOL._release(MAX_IDLE_BYTES)
+
     def attention(self, *qkv):
         def swap(x):
             return self.go.ops.transpose(x, axis=[0, 2, 1, 3])

@@ -64,17 +64,16 @@ class Worker:
             self._run = partial(case.function, backend.model(case.model), *inputs)
         else:
             self._run = backend.prepare(case)
-        has_memory = case.group == "training"
-        before = _reset_peak_memory() if has_memory else 0
         results = [backend.to_numpy(x) for x in self._run()]
         record["samples"] = [*map(_samples, results)]
         if self._is_ours:
             record["traffic"] = case.traffic or _traffic(case, results)
         del results
-        if has_memory:
-            # The peers' compilers do not count. graphops keeps its workspace from the first run.
-            after_first = _reset_peak_memory()
-            before = before if self._is_ours else after_first
+        if case.group == "training":
+            # No compiler counts. graphops must first give up the workspace of that run.
+            if self._is_ours:
+                backend.empty_pool()
+            before = _reset_peak_memory()
             self._run(), self._run()
             record["memory"] = _status("VmHWM") - before
         if case.state:
