@@ -121,7 +121,7 @@ class _Layouts:
 
 
 def _narrow(step: Step) -> tuple[int, Axis] | None:
-    """For a depthwise convolution whose rows cannot fill a vector: its image, and channels that do."""
+    """For a depthwise convolution whose rows cannot fill a vector: its image and channels."""
     if not (isinstance(step, Loop) and len(step.kept) > 2 and len(step.reduced) > 1):
         return None
     channels, _, columns = step.kept[-3:]
