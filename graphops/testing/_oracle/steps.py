@@ -13,7 +13,7 @@ from ..._ir.dims import padded
 from ..._ir.primitives.bases import Arithmetic, Elementwise, applied
 from ..._ir.primitives.movement import Movement, reshape
 from ..._ir.primitives.reductions import Contract, Reduce, Scan, contract
-from ..._ir.primitives.scalars import Const, Map, div, mul
+from ..._ir.primitives.scalars import Const, Map, add, div, mul, sub
 from ..._ir.rewrite import is_narrowing
 from ..._ir.rounding import Format, ValueWithError, format_of
 from ..._ir.tensor import Args, Tensor, no_rule, topological_order
@@ -27,16 +27,20 @@ SCATTER = 1.5
 class MayRound(Elementwise):
     """Its argument, which a kernel may hold in the `short` format.
 
-    With a `salt` it plays such a kernel, and moves each value by all that rounding could.
+    With a `salt` it plays such a kernel, and moves each value by all that rounding could. If the
+    values `share` their last digits, half of the salts move them all the same way.
     """
 
     short: Format
     salt: int = 0
+    share: bool = False
 
     gradient = no_rule
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
         (x,) = args
+        if self.share and self.salt & 2:
+            return np.where(np.isfinite(x), x + self._rounding(x) * (-1) ** (self.salt & 1), x)
         return _shaken(x, self._rounding(x), self.short, self.salt) if self.salt else x
 
     def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
@@ -158,8 +162,14 @@ def with_rounded_steps(
             if not (isinstance(primitive, Map) and primitive.ulps > 0.5):
                 continue
             short = replace(short, tiny=format_of(float64).tiny)
-        twins[node] = Tensor(MayRound(short, salt()), (twins[node],), node.shape, node.dtype)
+        rounding = MayRound(short, salt(), _is_shift(node))
+        twins[node] = Tensor(rounding, (twins[node],), node.shape, node.dtype)
     return twins
+
+
+def _is_shift(node: Tensor) -> bool:
+    """Halves less one float32 mean all end in the mean's digits, and so all round alike."""
+    return node.primitive in (add, sub) and any(x.size < node.size and rounds(x) for x in node.args)
 
 
 def _is_exact(constant: Const, short: Format) -> bool:

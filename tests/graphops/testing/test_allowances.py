@@ -61,6 +61,23 @@ def test_a_half_convolutions_gradient_may_round_the_sum_of_each_tap():
     assert verdict.grade == "imprecise"
 
 
+@go.op(samples=[go.sample((7,))])
+def centred_sum(x):
+    return f.sum((x - f.mean(x)) * 3, keepdims=True)
+
+
+@pytest.mark.parametrize(("offset", "grade"), [(0, "imprecise"), (0.01, "wrong")])
+def test_halves_less_one_float32_mean_may_all_round_the_same_way(offset, grade):
+    def centred(X, **_):
+        mean = X.astype("float32").mean() + offset
+        return 3 * (X - mean).astype("float16").sum(keepdims=True, dtype="float32")
+
+    x = normal((8192,)).astype("float16")
+    x -= x.astype("float32").mean().astype("float16")
+    x[0] += 3
+    assert verdict_on(Kernel("centred_sum", "float16", centred), X=x).grade == grade
+
+
 def test_causal_attention_may_skip_the_values_that_it_masks():
     def by_row(Q, K, V, **_):
         return np.array([softmax(K[: i + 1] @ q / 2, -1) @ V[: i + 1] for i, q in enumerate(Q)])
