@@ -58,7 +58,7 @@ def hardtanh(x: _Operand, *, t_min: float = 0.0, t_max: float = 24.0, out: _Targ
     """
 
 def leaky_relu(x: _Operand, *, alpha: float = 0.02, out: _Targets = None) -> Variable:
-    """alpha * X where X is negative, and X elsewhere.
+    """alpha * X where X is negative, and X elsewhere. The gradient at 0 is 1.
 
     Appends the op `leaky_relu`, and returns Out.
     """

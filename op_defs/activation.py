@@ -133,7 +133,7 @@ hardtanh.reference(lambda x, *, t_min, t_max: np.clip(x, t_min, t_max) + 0.0)
 
 @activation(special={"alpha": [0.0, -0.5, 2.0]})
 def leaky_relu(x: Tensor, *, alpha: float = 0.02) -> Tensor:
-    """alpha * X where X is negative, and X elsewhere."""
+    """alpha * X where X is negative, and X elsewhere. The gradient at 0 is 1."""
     return f.where(x < 0, alpha * x, x)
 
 

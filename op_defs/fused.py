@@ -169,6 +169,7 @@ def _weights(*shape: int) -> Any:
             dropout2_seed=3,
         ),
     ],
+    special={"ln1_epsilon": [0.5], "ln2_epsilon": [0.5]},
 )
 def fused_feedforward(
     x: Tensor,
@@ -251,6 +252,7 @@ def _(x: Array, w1: Array, w2: Array, b1: Any, b2: Any, *norms: Any, **a: Any) -
             dropout_seed=3,
         ),
     ],
+    special={"epsilon": [0.5], "ln_epsilon": [0.5]},
 )
 def fused_attention(
     x: Tensor,

@@ -52,6 +52,7 @@ def _layer(outputs: int, channels: int, window: int) -> list[Any]:
             use_global_stats=True,
         ),
     ],
+    special={"epsilon": [0.5]},
 )
 def resnet_basic_block(
     x: Tensor,

@@ -21,6 +21,8 @@ from .variants import MIXED, draws, variants_of
 _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
 # Past 65,536, the size leaves the longest tail after any smaller tile.
 SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 32768, 65536 + 16383, 131072], reverse=True)
+# The widths of real models. A kernel for exactly one of them has no tail, and no second block.
+WIDTHS, USUAL_WIDTHS = (16384, 8192, 4096, 2048, 512), (4096, 512)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1024, 8193, 65536)
 LONG_ROW = 5003
 # Past a few tiles of any size, and past a whole group of eight of them.
@@ -67,7 +69,7 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     own = _Design(op, support)
     families = own.together(), own.crossings(), own.values(), own.alone(), own.corners()
     more = own.attributes(), own.inputs(), own.forms(), own.reductions()
-    paths = own.masks(), own.units(), own.windows(), own.grids()
+    paths = own.masks(), own.units(), own.windows(), own.grids(), own.widths()
     return [[*dict.fromkeys(family)] for family in (*families, *more, *paths)]
 
 
@@ -101,20 +103,15 @@ class _Design:
         self.effort = _effort(self.samples)
 
     def alone(self) -> Iterator[str]:
-        """Each size at each value. Sizes that are small enough share a case."""
         for sizing in self.samples:
             values = self.effort.sizes if sizing is self.first else self.effort.later
-            wanted = {name: [*values] for name in sizing.of_axes}
-            while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
-                name, value = names[0], wanted[names[0]].pop(0)
-                if sizes := _alone(sizing, name, value):
-                    if value == SIZES[0] and (half := _alone(sizing, name, value // 2)):
-                        tiled = sizing.with_tiled_outputs(half, half[name] // 4)
-                        yield from [sizing.id(tiled)] * (tiled != half)
-                    for other in names[1:]:
-                        sizes = sizing.grow(sizes, [(other, wanted[other][-1])], PACKED)
-                        wanted[other] = [x for x in wanted[other] if x != sizes[other]]
-                    yield sizing.id(sizes, ONE_SIGNED if value == 8193 else "")
+            yield from _each_size(sizing, {name: [*values] for name in sizing.of_axes})
+
+    def widths(self) -> Iterator[str]:
+        """All on the innermost size. The next two, and a later sample's innermost, get some."""
+        for sizing in self.samples[: 1 if self.effort.is_heavy else None]:
+            lists = (WIDTHS, *[USUAL_WIDTHS] * 2) if sizing is self.first else (USUAL_WIDTHS,)
+            yield from _each_size(sizing, dict(zip(sizing.of_axes, map(list, lists))))
 
     def reductions(self) -> Iterator[str]:
         """Along each size that the outputs lack, the deciding element in every octave."""
@@ -365,6 +362,20 @@ def _pairs_in(space: dict[str, list[str | None]]) -> Iterator[Pair]:
 def stepped(names: Sequence[str], value: int) -> Iterator[tuple[str, int]]:
     """Whole tiles are all alike. Ragged sizes differ, so that none can be taken for another."""
     return zip(names, count(value, 2 * (value % 2)))
+
+
+def _each_size(sizing: Sizing, wanted: dict[str, list[int]]) -> Iterator[str]:
+    """Each size at each of its falling values. Sizes that are small enough share a case."""
+    while names := sorted(filter(wanted.get, wanted), key=lambda x: -wanted[x][0]):
+        name, value = names[0], wanted[names[0]].pop(0)
+        if sizes := _alone(sizing, name, value):
+            if value == SIZES[0] and (half := _alone(sizing, name, value // 2)):
+                tiled = sizing.with_tiled_outputs(half, half[name] // 4)
+                yield from [sizing.id(tiled)] * (tiled != half)
+            for other in names[1:]:
+                sizes = sizing.grow(sizes, [(other, wanted[other][-1])], PACKED)
+                wanted[other] = [x for x in wanted[other] if x != sizes[other]]
+            yield sizing.id(sizes, ONE_SIGNED if value == 8193 else "")
 
 
 def _alone(sizing: Sizing, name: str, value: int) -> Sizes | None:
