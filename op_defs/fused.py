@@ -167,9 +167,10 @@ def _weights(*shape: int) -> Any:
             dropout1_fix_seed=True,
             dropout2_fix_seed=True,
             dropout2_seed=3,
+            ln1_epsilon=0.5,
+            ln2_epsilon=0.25,
         ),
     ],
-    special={"ln1_epsilon": [0.5], "ln2_epsilon": [0.5]},
 )
 def fused_feedforward(
     x: Tensor,
@@ -250,9 +251,10 @@ def _(x: Array, w1: Array, w2: Array, b1: Any, b2: Any, *norms: Any, **a: Any) -
             pre_layer_norm=True,
             attn_dropout_rate=0.25,
             dropout_seed=3,
+            epsilon=0.5,
+            ln_epsilon=0.25,
         ),
     ],
-    special={"epsilon": [0.5], "ln_epsilon": [0.5]},
 )
 def fused_attention(
     x: Tensor,

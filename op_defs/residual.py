@@ -50,9 +50,9 @@ def _layer(outputs: int, channels: int, window: int) -> list[Any]:
             stride3=2,
             has_shortcut=True,
             use_global_stats=True,
+            epsilon=0.5,
         ),
     ],
-    special={"epsilon": [0.5]},
 )
 def resnet_basic_block(
     x: Tensor,
