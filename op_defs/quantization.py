@@ -205,7 +205,7 @@ def _(
     dtypes=(*f.NUMBERS, *f.FLOAT8),
     grad=False,
     # The reference sees float8 as float64, so it could not tell the default of qmax.
-    samples=[sample(*each.inputs, **each.attrs, qmax=100) for each in _LAYOUTS],
+    samples=[sample(*x.inputs, **x.attrs, qmax=100 - i) for i, x in enumerate(_LAYOUTS)],
 )
 def dequantize_linear(
     x: Tensor,

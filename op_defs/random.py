@@ -237,7 +237,11 @@ def _(*, low: int, high: int, shape: Sequence[int], seed: int, dtype: DType) -> 
     return (low + offset.astype(np.int64)).astype(dtype)
 
 
-@op(inputs=[], dtypes=(*f.INDICES, f.float32, f.float64), samples=[sample(n=23, seed=1)])
+@op(
+    inputs=[],
+    dtypes=(*f.INDICES, f.float32, f.float64),
+    samples=[sample(n=23, seed=1), sample(n=5, seed=2)],
+)
 def randperm(*, n: int, seed: int = 0, dtype: DType = f.int64) -> Tensor:
     """The numbers 0 to n - 1 in a random order. Seed 0 draws anew."""
     f.require(n >= 0, f"n must be 0 or more, got {n}")

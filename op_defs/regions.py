@@ -172,6 +172,13 @@ def _(x: Array, rois: Array, rois_num: Array | None, *, aligned: bool, **attrs: 
             refer_level=4,
             refer_scale=12,
         ),
+        sample(
+            draw_boxes(size("R", 7), low=0, high=40),
+            min_level=0,
+            max_level=2,
+            refer_level=1,
+            refer_scale=9,
+        ),
     ],
 )
 def distribute_fpn_proposals(

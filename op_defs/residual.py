@@ -52,6 +52,20 @@ def _layer(outputs: int, channels: int, window: int) -> list[Any]:
             use_global_stats=True,
             epsilon=0.5,
         ),
+        sample(
+            (N, 2, 4, 3),
+            *_layer(4, 1, 2),
+            *_layer(2, 2, 1),
+            *_layer(2, 1, 2),
+            padding1=1,
+            dilation1=2,
+            stride2=2,
+            stride3=2,
+            padding3=1,
+            dilation3=2,
+            group=2,
+            has_shortcut=True,
+        ),
     ],
 )
 def resnet_basic_block(

@@ -196,7 +196,15 @@ MERGED_ADAM = SHAPES, SHAPES, ONES, SHAPES, SHAPES, ONES, ONES
     outputs=[*ADAM_OUTPUTS, "Moment2MaxOut", "MasterParamOut"],
     samples=[
         sample(*MERGED_ADAM),
-        sample(*MERGED_ADAM, SHAPES, SHAPES, beta1=0.5, amsgrad=True, multi_precision=True),
+        sample(
+            *MERGED_ADAM,
+            SHAPES,
+            SHAPES,
+            beta1=0.5,
+            epsilon=0.25,
+            amsgrad=True,
+            multi_precision=True,
+        ),
     ],
 )
 def merged_adam(
@@ -252,12 +260,15 @@ def _(*lists: Any, **attrs: Any) -> Any:
     return _by_slot([adam_reference(*inputs, None, **attrs) for inputs in rows])
 
 
-_SCHEDULE: dict[str, Any] = {
-    "incr_every_n_steps": 3,
-    "decr_every_n_nan_or_inf": 2,
-    "incr_ratio": 2.0,
-    "decr_ratio": 0.25,
-}
+def _scaling(found: bool, scale: tuple[int, int], steps: int, period: int) -> Any:
+    """A run of `steps` so far, which ends at `period` good ones, or at one less of bad ones."""
+    return sample(
+        *(SHAPES, np.array([found]), draw(ONE, *scale), *[draw(ONE, steps, steps + 1)] * 2),
+        incr_every_n_steps=period,
+        decr_every_n_nan_or_inf=period - 1,
+        incr_ratio=2.0,
+        decr_ratio=0.25,
+    )
 
 
 @optimizer(
@@ -268,13 +279,11 @@ _SCHEDULE: dict[str, Any] = {
     ],
     outputs=["Out", "LossScaling", "OutGoodSteps", "OutBadSteps"],
     samples=[
-        sample(
-            SHAPES, np.array([found]), draw(ONE, *scale), *[draw(ONE, n, n + 1)] * 2, **_SCHEDULE
-        )
-        for found, scale, n in (
-            *((False, (1, 9), 2), (False, (1, 9), 1)),
-            *((True, (5, 9), 1), (True, (1, 3), 1), (True, (5, 9), 0)),
-        )
+        _scaling(False, (1, 9), 2, period=3),
+        _scaling(False, (1, 9), 2, period=4),
+        _scaling(True, (5, 9), 1, period=3),
+        _scaling(True, (1, 3), 1, period=3),
+        _scaling(True, (5, 9), 1, period=4),
     ],
 )
 def update_loss_scaling(

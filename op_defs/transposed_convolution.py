@@ -197,6 +197,8 @@ conv2d_transpose.reference(reference)
     samples=[
         sample((2, 3, 4, 5), (3, 1, 3, 2), paddings=(1, 0), groups=3),
         sample((2, 3, 4, 2), (2, 2, 2, 3), (4,), strides=(2, 1), groups=2, data_format="NHWC"),
+        sample((N, 2, 3, 2), (2, 1, 2, 3), strides=2, output_padding=(1, 0), groups=2),
+        sample((N, 2, 3, 2), (2, 1, 3, 2), strides=2, output_size=(7, 5), groups=2),
     ],
     special={"dilations": [(2, 1)], "padding_algorithm": ["SAME"]},
 )

@@ -303,6 +303,15 @@ def reference_deformable(
     outputs="Output",
     samples=[
         sample((N, C, H, W + 1), draw((N, 12, H, W), -2, 2), (M, C, 3, 2), paddings=(1, 0)),
+        sample(
+            (2, 6, 4, W + 2),
+            draw((2, 3 * 8, 2, W), -2, 2),
+            (4, 3, 2, 2),
+            strides=(2, 1),
+            dilations=(1, 2),
+            groups=2,
+            deformable_groups=3,
+        ),
     ],
 )
 def deformable_conv_v1(

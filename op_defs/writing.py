@@ -217,10 +217,12 @@ def _put_in_rows(x: Tensor, index: Tensor, values: Tensor, reduce: str, with_x: 
         if reduce == "add":
             return total
         return total / terms if f.is_float(x.dtype) else f.cast(total // terms, x.dtype)
+    is_extreme = reduce in ("amax", "amin") and f.is_float(x.dtype)
+    # The gradient finds the winners by comparing them with the result, which is rounded.
+    values = f.cast(values, x.dtype) if is_extreme else values
     out = f.put_along_axis(x, *_combined_by_index(index, values, reduce), axis=0)
     if with_x:
         out = f.where(hits > 0, _COMBINERS[reduce](x, out), x)
-    is_extreme = reduce in ("amax", "amin") and f.is_float(x.dtype)
     return _sharing_ties(out, x, counts, index, values) if is_extreme else out
 
 

@@ -18,6 +18,7 @@ from graphops._declare.opdef import OpDef
 from graphops._declare.slots import BySlot, members
 from graphops._dtypes import Array, DType, convert, float32, float64, is_float, is_narrow
 from graphops._errors import GraphOpsError
+from graphops._ir.primitives.boxes import Suppress
 from graphops._ir.primitives.reductions import Contract
 
 MAX_AXIS = 131_072
@@ -31,6 +32,8 @@ LEAST_NOISE = 2.0**-15
 PROBES = (12, 24)
 GROWN_RECIPES = 3
 LONG_SUM = 4096
+# These do more work than they have elements.
+HEAVY = Contract, Suppress
 
 
 @dataclass(frozen=True)
@@ -180,7 +183,7 @@ class Search:
 
 
 def _work(run: Run) -> float:
-    costs = (x.primitive.cost(x) / 2 if isinstance(x.primitive, Contract) else 0 for x in run.nodes)
+    costs = (x.primitive.cost(x) / 2 for x in run.nodes if isinstance(x.primitive, HEAVY))
     return max([1, *costs, *(x.size for x in run.nodes + members(run.call.inputs))])
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, combinations, count, islice, product
+from itertools import chain, combinations, count, islice, product, takewhile
 from typing import NamedTuple
 
 from ..._declare.opdef import OpDef
@@ -15,12 +15,13 @@ from .sizes import AXIS, Sizes, is_index, owner, samples_of
 from .sizing import Sizing
 from .support import Support
 from .values import AT_SIZE, DUPLICATES, IGNORED, MASKS, ONE_SIGNED
-from .variants import MIXED, draws, variants_of
+from .variants import MIXED, draws, takes, variants_of
 
 # What kernels branch on: whole tiles and one more or less, head sizes, and the limits of a grid.
 _TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
 # Past 65,536, the size leaves the longest tail after any smaller tile.
-SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 32768, 65536 + 16383, 131072], reverse=True)
+LONGEST_RAGGED = 65536 + 16383
+SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 32768, LONGEST_RAGGED, 131072], reverse=True)
 # The widths of real models. A kernel for exactly one of them has no tail, and no second block.
 WIDTHS, USUAL_WIDTHS = (16384, 8192, 4096, 2048, 512), (4096, 512)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1024, 8193, 65536)
@@ -29,6 +30,8 @@ LONG_ROW = 5003
 WIDE, TALL = 259, 579
 # The work of a case in which many sizes are large, of one that has several, and of a crossing.
 LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
+# The work of the longest cases, times the weight of the op's samples.
+LONGEST_WORK = 1 << 25
 MAX_CORNERS = 32
 SIZE_CLASSES = ("declared", "ragged", "tiled", "long", "one")
 
@@ -48,10 +51,13 @@ class _Effort(NamedTuple):
 
 # By the most that the op's samples may weigh, in steps times sizes, so that no check takes long.
 _EFFORTS = {
-    200: _Effort(SIZES, (65536, 8193, 1024, 129, 64), (1536, 12288, 98304), 48),
-    700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12288, 98304), 48),
+    700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12287, 98304), 48),
     1050: _Effort(
-        [x for x in SIZES if x not in (32768, 81919)], (WIDE,), (1536, 12288), 32, is_heavy=True
+        [x for x in SIZES if x not in (32768, LONGEST_RAGGED)],
+        (WIDE,),
+        (1536, 12287),
+        32,
+        is_heavy=True,
     ),
     2000: _Effort(
         (81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32, is_heavy=True
@@ -70,7 +76,8 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     families = own.together(), own.crossings(), own.values(), own.alone(), own.corners()
     more = own.attributes(), own.inputs(), own.forms(), own.reductions()
     paths = own.masks(), own.units(), own.windows(), own.grids(), own.widths()
-    return [[*dict.fromkeys(family)] for family in (*families, *more, *paths)]
+    later = own.later_tiles(), own.longest(), own.numbers()
+    return [[*dict.fromkeys(family)] for family in (*families, *more, *paths, *later)]
 
 
 def is_heavy(op: OpDef) -> bool:
@@ -81,9 +88,12 @@ def _samples(op: OpDef, support: Support) -> list[Sizing]:
     return [_sizing(op, support, origin, ()) for origin in range(len(samples_of(op)))]
 
 
+def _weight(samples: Sequence[Sizing]) -> int:
+    return sum(x.steps * len(x.of_axes) for x in samples)
+
+
 def _effort(samples: Sequence[Sizing]) -> _Effort:
-    weight = sum(x.steps * len(x.of_axes) for x in samples)
-    return next(effort for most, effort in _EFFORTS.items() if weight <= most)
+    return next(effort for most, effort in _EFFORTS.items() if _weight(samples) <= most)
 
 
 def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str], str]]:
@@ -112,6 +122,34 @@ class _Design:
         for sizing in self.samples[: 1 if self.effort.is_heavy else None]:
             lists = (WIDTHS, *[USUAL_WIDTHS] * 2) if sizing is self.first else (USUAL_WIDTHS,)
             yield from _each_size(sizing, dict(zip(sizing.of_axes, map(list, lists))))
+
+    def longest(self) -> Iterator[str]:
+        """Each size of a later sample, as long as the op can afford: whole tiles, and ragged."""
+        cap = min(LONGEST_WORK // max(_weight(self.samples), 1), MAX_WORK)
+        for sizing, start in product(self.samples[1:], (65536, LONGEST_RAGGED)):
+            for name in sizing.of_axes:
+                lengths = takewhile(lambda x: x > 1024, (start >> n for n in count()))
+                fits = (sizing.fit({name: x}, cap, shrinks=True) for x in lengths)
+                yield from map(sizing.id, islice(filter(None, fits), 1))
+
+    def later_tiles(self) -> Iterator[str]:
+        """A later sample's sizes at whole tiles together: a few large, from either end, or all."""
+        for sizing in (x for x in self.samples[1:] if len(x.of_axes) > 1):
+            names, cap = sizing.of_axes, CROSSED if self.effort.is_heavy else LARGE
+            if small := sizing.fit({}, cap, shrinks=True):
+                for order, values in (names, [128]), (names[::-1], [128]), (names, [8, 16, 32, 64]):
+                    steps = chain(*(stepped(order, x) for x in values))
+                    yield sizing.id(sizing.grow(small, steps, cap))
+
+    def numbers(self) -> Iterator[str]:
+        """Each value of a number by itself, in every sample, as it may matter in only one."""
+        numeric = (x.name for x in self.op.attributes if takes(x, float) or x.annotation is int)
+        names = [name for name in numeric if not AXIS.search(name)]
+        for sizing in self.samples:
+            factors = variants_of(self.op, sizing.origin).factors
+            for word in chain(*(factors.get(name, ()) for name in names)):
+                variant = _sizing(self.op, self.support, sizing.origin, (word,))
+                yield variant.id(variant.base)
 
     def reductions(self) -> Iterator[str]:
         """Along each size that the outputs lack, the deciding element in every octave."""

@@ -93,7 +93,9 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
     nodes = topological_order([*outputs, *members(inputs)])
     work = math.inf if len(outputs) > MAX_OUTPUTS else work_of(nodes)
     conditions = [x for check in effects.checks for x in (check.failed, check.value)]
-    for end in (0, 1) if conditions and work <= MAX_WORK else ():
+    # Sizes that were read from the greatest values do not fit the least.
+    tried = (1,) if effects.reads_values else (0, 1)
+    for end in tried if conditions and work <= MAX_WORK else ():
         verify(effects.checks, evaluate(conditions, feeds(end)))
     return Outline(work, frozenset(x.shape for x in nodes), tuple(outputs), len(nodes))
 

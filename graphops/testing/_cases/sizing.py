@@ -41,10 +41,15 @@ class Sizing:
 
     @cached_property
     def of_attributes(self) -> list[str]:
-        """The sizes that an attribute sets, and those that another bounds, as a window's."""
-        attrs = {*self.sample.attrs}
+        """The sizes that an attribute sets, and those that another bounds, as a window's.
+
+        Attributes that set every size are just the op's way to give a shape.
+        """
         if not self.sample.inputs:
             return []
+        attrs = {*self.sample.attrs}
+        if all(attrs & {*map(owner, labels)} for labels in self._labels.values()):
+            attrs = set()
         return [
             name
             for name, labels in self._labels.items()

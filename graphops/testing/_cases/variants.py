@@ -58,6 +58,9 @@ class Variants:
             elif not attribute.is_dtype and not isinstance(used, Size):
                 seen = (x.attrs.get(name, attribute.default) for x in samples)
                 values += [x for x in seen if type(x) in (bool, int, float, str)]
+            # A kernel could have built in the one value that all the samples give.
+            if takes(attribute, float) and type(used) in (int, float) and {*values} == {used}:
+                values += [used * 0.75] * (abs(used) > 1e-3)
             for value in values:
                 if value != used:
                     text = re.sub(r"[ '()\[\]]", "", show_value(value)).replace(",", "x")

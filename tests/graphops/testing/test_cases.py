@@ -5,9 +5,10 @@ import pytest
 
 import graphops as go
 from graphops import formula as f
-from graphops._declare.registry import find_op
+from graphops._declare.registry import all_ops, find_op, is_installed
 from graphops.testing import check_op
 from graphops.testing._cases.explain import explain
+from graphops.testing._cases.select import select_cases
 
 
 class Faulty(go.StepwisePlace):
@@ -189,6 +190,32 @@ FAULTS = {
     "padding at 0": ("lookup_table_v2", lambda _, padding_idx, **k: padding_idx == 0),
     "count as an input": ("linspace", lambda _, Num, **k: Num.item() > 1000),
     "late NaN": ("isfinite_v2", lambda _, X: X.shape == (2, 32768) and np.ones_like(X)),
+    "long tail in a later sample": (
+        "logsumexp",
+        lambda _, X, keepdim, **k: keepdim and len(X) > 65536 and len(X) % 65536 > 0,
+    ),
+    "tiles in a later sample": (
+        "trace",
+        lambda _, Input, **k: Input.ndim == 3 and Input.shape[1] % 128 == Input.shape[2] % 128 == 0,
+    ),
+    "minimum in the tail": (
+        "arg_min",
+        lambda right, X, axis, **k: right(
+            X=np.where(np.indices(X.shape)[-1] < (X.shape[-1] // 256 * 256 or 256), X, 1000)
+            if X.ndim and axis == -1
+            else X
+        ),
+        "int32",
+    ),
+    "the samples' constant built in": (
+        "fill_any_like",
+        lambda _, X, **k: np.full(X.shape, 3),
+    ),
+    "many counts": (
+        "repeat_interleave",
+        lambda _, RepeatsTensor=None, **k: RepeatsTensor is not None and RepeatsTensor.size > 100,
+    ),
+    "shape in an attribute": ("affine_grid", lambda _, Theta, **k: len(Theta) == 1023),
     "rank 6": ("softmax", lambda _, X, axis: X.ndim > 5),
     "float32 scale": (
         "rms_norm",
@@ -221,6 +248,25 @@ def test_a_fault_at_some_sizes_or_values_is_caught(name):
 @pytest.mark.parametrize("name", ["blind, float", "blind, bool"])
 def test_a_row_is_masked_whole_at_every_seed(name, seed):
     first_failure(*FAULTS[name], seed=seed, cases="*masked-row")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("op_type", [type for type, op in all_ops().items() if is_installed(op)])
+def test_no_attribute_has_one_value_in_every_case(op_type):
+    # These have no effect, or have only one value, or follow the dtype that is tested.
+    exempt = {"dtype", "interp_method", "act_type"} | {
+        "dequantize_linear": {"qmin"},
+        "p_norm": {"epsilon"},
+        "resnet_basic_block": {"data_format"},
+        "linear_interp_v2": {"out_d", "out_h"},
+        "bilinear_interp_v2": {"out_d"},
+        "bicubic_interp_v2": {"out_d"},
+    }.get(op_type, set())
+    op = find_op(op_type)
+    calls = [x.attrs for case in select_cases(op, ["*"]) for x in case.candidates[:1]]
+    for attribute in (x for x in op.attributes if x.name not in exempt):
+        values = {repr(attrs.get(attribute.name, attribute.default)) for attrs in calls}
+        assert len(values) > 1, attribute.name
 
 
 def test_nan_is_planted_at_a_declared_shape():
