@@ -32,6 +32,7 @@ WIDE, TALL = 259, 579
 LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
 # The work of the longest cases, times the weight of the op's samples.
 LONGEST_WORK = 1 << 25
+DEEP = 80
 MAX_CORNERS = 32
 SIZE_CLASSES = ("declared", "ragged", "tiled", "long", "one")
 
@@ -59,8 +60,12 @@ _EFFORTS = {
         32,
         is_heavy=True,
     ),
-    2000: _Effort(
-        (81919, 8193, 1024, 129, 128, 127, 64, 33, 32, 16), (1024, 129), (1536,), 32, is_heavy=True
+    1400: _Effort(
+        (LONGEST_RAGGED, 8193, 1024, 129, 128, 127, 64, 33, 32, 16),
+        (1024, 129),
+        (1536,),
+        32,
+        is_heavy=True,
     ),
     math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12, axes=2, is_heavy=True),
 }
@@ -89,7 +94,8 @@ def _samples(op: OpDef, support: Support) -> list[Sizing]:
 
 
 def _weight(samples: Sequence[Sizing]) -> int:
-    return sum(x.steps * len(x.of_axes) for x in samples)
+    """Many cases vary no size, so a deep op is heavy even with a single one."""
+    return sum(x.steps * max(len(x.of_axes), 3 if x.steps > DEEP else 0) for x in samples)
 
 
 def _effort(samples: Sequence[Sizing]) -> _Effort:
