@@ -20,6 +20,7 @@ from ..._ir.tensor import Input, Tensor, topological_order
 from ..._runtime.declarations import checked_flushes, checked_ulps
 from ..._runtime.place import Call, Place
 from .._oracle.bias import Bias, rounded_in_turn, shared_steps
+from .._oracle.cells import in_other_cells, widest
 from .._oracle.compare import LIKE_THE_REFERENCE, Comparison, Verdict, allowed, unrounded
 from .._oracle.flushing import computes, is_flushed, or_zero
 from .._oracle.imprecise import calibrated, keeping_finite
@@ -144,6 +145,8 @@ def _comparisons(
         oracle = oracle.choosing(choices)
         sharp = [_compare(answer, oracle) for answer in given]
         verdict = Verdict(note="makes another valid choice among ties")
+    if _any_wrong(sharp) and (others := in_other_cells(oracle)):
+        sharp = [*map(partial(_in_either_cell, oracle, others), given, sharp)]
     sharp, at_kinks = _allowing_subgradients(given, sharp, oracle, complete)
     loose = sharp
     if _any_wrong(sharp) and (halves := half_steps(oracle.outputs)):
@@ -156,6 +159,15 @@ def _comparisons(
         loose, at_rounded_kinks = _allowing_subgradients(given, loose, oracle, complete, bounds)
         at_kinks |= at_rounded_kinks
     return oracle, sharp, loose, verdict | at_kinks
+
+
+def _in_either_cell(
+    oracle: Oracle, others: Sequence[Oracle], answer: Answer, own: Comparison
+) -> Comparison:
+    if own.wrong is None:
+        return own
+    right = widest(unrounded(answer.output), oracle, others)
+    return _compare_whole(answer, _held_to(right, answer.output, answer.wrt), ~own.wrong)
 
 
 def _beside_peer(

@@ -53,8 +53,8 @@ class Oracle:
         self.outputs, self.feeds, self.precision = outputs, feeds, precision
         self._saved_outputs, self._stored = [*saved], stored
         self.flushes = precision.flushes if precision else frozenset()
-        self._known: dict[Tensor, Known] = {**feeds}
-        self._known |= _fixed_choices(outputs, feeds)
+        self.fixed_choices = _fixed_choices(outputs, feeds)
+        self._known: dict[Tensor, Known] = {**feeds, **self.fixed_choices}
         self._given = {*self._known}
         # Whether it has met a comparison, index or floor that rounding could turn either way.
         self.has_doubts = False
