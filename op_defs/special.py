@@ -28,7 +28,9 @@ def logit(x: Tensor, *, eps: float = 1e-6) -> Tensor:
     """log(X / (1 - X)), with X limited to [eps, 1 - eps]. With eps = 0, X is not limited."""
     f.require(0 <= eps <= 0.5, f"eps must be 0 to 0.5, got {eps}")
     p = f.where(x < eps, eps, f.where(x > 1 - eps, 1 - eps, x)) if eps else x
-    return f.custom_gradient(f.log(p / (1 - p)), (p, lambda g, y: g / (p * (1 - p))))
+    # Where there is no value there is no slope, although 1 / (p * (1 - p)) would give one.
+    variance = f.where((p < 0) | (p > 1), math.nan, p * (1 - p))
+    return f.custom_gradient(f.log(p / (1 - p)), (p, lambda g, y: g / variance))
 
 
 @logit.reference

@@ -35,6 +35,12 @@ def test_logit_limits_its_input_unless_eps_is_zero(place):
     assert_allclose(plain, [nan, -inf, 0, nan])
 
 
+def test_logit_has_no_gradient_where_it_has_no_value(place):
+    inputs = {"X": np.float64([-1, 0, 0.5, 2]), "Out@GRAD": np.ones(4)}
+    slope = go.run_op("logit_grad", inputs, {"eps": 0.0}, place)["X@GRAD"]
+    assert_allclose(slope, [nan, inf, 4, nan])
+
+
 @pytest.mark.parametrize("op", ["asinh", "atanh", "erfinv", "sinh"])
 def test_an_odd_function_keeps_the_sign_of_zero(op, place):
     out = go.run_op(op, {"X": np.float32([0.0, -0.0])}, place=place)["Out"]
