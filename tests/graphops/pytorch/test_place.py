@@ -66,7 +66,8 @@ def test_each_reproducer_gives_what_the_page_says(cause, code, gives, right):
     if "on x86-64" in cause and platform.machine() != "x86_64":
         pytest.skip("needs x86-64")
     if cause.startswith("oneDNN") and (
-        torch.backends.cpu.get_cpu_capability() != "AVX512" or torch.cpu._is_avx512_bf16_supported()
+        torch.backends.cpu.get_cpu_capability() != "AVX512"
+        or torch.cpu._is_avx512_bf16_supported() != ("with bfloat16 instructions" in cause)
     ):
         pytest.skip("oneDNN has other kernels for this CPU")
     if gives == "SIGSEGV":
