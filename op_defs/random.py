@@ -167,8 +167,8 @@ def _(*, shape: Sequence[int], mean: float, std: float, seed: int, **rest: Any) 
     grad=False,
     domain=(0, math.inf),
     samples=[
-        sample(draw((M, N), 0.25, 2), num_samples=9, replacement=True, seed=1),
-        sample(draw((N + 3,), 0.25, 2), num_samples=3, seed=2),
+        sample(draw((M, N), 0.25, 2), num_samples=size("draws", 9), replacement=True, seed=1),
+        sample(draw((N + 3,), 0.25, 2), num_samples=size("distinct", 3), seed=2),
     ],
 )
 def multinomial(

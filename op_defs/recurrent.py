@@ -15,8 +15,8 @@ from .random import dropout, splitmix_uniform
 
 States: TypeAlias = list[Tensor]
 
-# The batch, the sizes of an input and of a state, and the number of classes.
-B, E, H, C = map(size, "BEHC", (2, 3, 2, 5))
+# The steps, the batch, the sizes of an input and of a state, the classes, and the labels.
+T, B, E, H, C, L = map(size, "TBEHCL", (2, 2, 3, 2, 5, 2))
 MOST_STEPS = 4096
 GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 
@@ -87,7 +87,7 @@ def _rnn_sample(mode: str, layers: int, ways: int, lengths: Any = None, **attrs:
     weights = [draw(shape, -0.5, 0.5) for shape in _weight_shapes(mode, E, H, layers, ways)]
     states = [(layers * ways, B, H)] * (2 if mode == "LSTM" else 1)
     sizes = {"input_size": E, "hidden_size": H, "num_layers": layers, "is_bidirec": ways == 2}
-    return sample((2, B, E), states, weights, lengths, mode=mode, **sizes, **attrs)
+    return sample((T, B, E), states, weights, lengths, mode=mode, **sizes, **attrs)
 
 
 @op(
@@ -95,7 +95,7 @@ def _rnn_sample(mode: str, layers: int, ways: int, lengths: Any = None, **attrs:
     outputs=["Out", "State"],
     samples=[
         _rnn_sample("LSTM", 1, 1),
-        _rnn_sample("GRU", 1, 2, draw((B,), 1, 3)),
+        _rnn_sample("GRU", 1, 2, draw((B,), 1, T + 1)),
         _rnn_sample("RNN_TANH", 2, 1, dropout_prob=0.25, seed=1),
     ],
 )
@@ -222,7 +222,12 @@ def _log_of_sum(*logs: Tensor) -> Tensor:
     ],
     outputs="Loss",
     samples=[
-        sample((3, B, C), draw((B, 2), 1, C), draw((B,), 3, 4), draw((B,), 1, 3)),
+        sample(
+            (2 * L - 1, B, C),
+            draw((B, L), 1, C),
+            draw((B,), 2 * L - 1, 2 * L),
+            draw((B,), 1, L + 1),
+        ),
         sample((4, 5, C), draw((5, 3), 1, 3), draw((5,), 2, 5), draw((5,), 0, 4)),
         sample((3, 2, C), draw((2, 1), 0, C - 1), blank=C - 1),
     ],

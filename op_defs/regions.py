@@ -22,7 +22,7 @@ from ._boxes import (
 from ._sliding import channels_first
 
 # Images, channels, height and width; each image's boxes, and bins along a side of one.
-N, C, H, W, R, P = map(size, "NCHWRP", (2, 3, 5, 7, 3, 2))
+N, C, H, W, R, P, Q = map(size, "NCHWRPQ", (2, 3, 5, 7, 3, 2, 2))
 # In sides of the image. Where a region's size sets its points, this bounds the work.
 LARGEST_REGION = 8
 HIGHEST_LEVEL = 31
@@ -75,7 +75,7 @@ def _taps(
             (1, C, H, W),
             draw_boxes(R, low=-2, high=H + 1),
             pooled_height=3,
-            pooled_width=P,
+            pooled_width=Q,
             sampling_ratio=size("sampling_ratio", 2),
             aligned=True,
         ),

@@ -21,7 +21,7 @@ from ._boxes import (
 from .indexing import true_positions
 
 # Images, classes and boxes; a feature map's anchors and width.
-N, C, M, A, W = map(size, "NCMAW", (2, 3, 12, 2, 5))
+N, C, M, A, H, W = map(size, "NCMAHW", (2, 3, 12, 2, 3, 5))
 # A proposal is at most this many times as wide or high as its anchor.
 LARGEST_GROWTH = 1000 / 16
 
@@ -222,22 +222,22 @@ def _distinct(scores: Array) -> Array:
     grad=False,
     samples=[
         sample(
-            draw((N, A, 3, W), 0, 1, then=_distinct),
-            draw((N, 4 * A, 3, W), -1, 1),
+            draw((N, A, H, W), 0, 1, then=_distinct),
+            draw((N, 4 * A, H, W), -1, 1),
             draw((N, 2), 24, 32),
-            draw_boxes(3, W, A, low=-4, high=36),
-            draw((3, W, A, 4), 0.1, 0.5),
+            draw_boxes(H, W, A, low=-4, high=36),
+            draw((H, W, A, 4), 0.1, 0.5),
             pre_nms_topN=size("pre_nms_topN", 20),
             post_nms_topN=size("post_nms_topN", 9),
             nms_thresh=0.3,
             min_size=2.5,
         ),
         sample(
-            draw((N, A, 3, W), 0, 1, then=_distinct),
-            draw((N, 4 * A, 3, W), -1, 6),
+            draw((N, A, H, W), 0, 1, then=_distinct),
+            draw((N, 4 * A, H, W), -1, 6),
             draw((N, 2), 40, 60),
-            draw_boxes(3 * W * A, low=0, high=12),
-            draw((3 * W * A, 4), 0.5, 1),
+            draw_boxes(H * W * A, low=0, high=12),
+            draw((H * W * A, 4), 0.5, 1),
             nms_thresh=0.7,
             eta=0.9,
             pixel_offset=False,

@@ -294,10 +294,16 @@ increment.reference(lambda x, *, step: x + x.dtype.type(step))
 
 
 # The reference sees float64, so it cannot know the limits that are the defaults.
+def _with_non_finite(x: Array) -> Array:
+    """Three of every five values become NaN, infinity and its negative."""
+    planted = np.resize([0, np.nan, 0, np.inf, -np.inf], x.shape)
+    return np.where(planted == 0, x, planted)
+
+
 @op(
     samples=[
         sample((3, 7), posinf=9.0, neginf=-7.0),
-        sample(np.array([1.5, np.nan, np.inf, -np.inf]), nan=2.0, posinf=9.0, neginf=-7.0),
+        sample(draw((3, 7), then=_with_non_finite), nan=2.0, posinf=9.0, neginf=-7.0),
     ]
 )
 def nan_to_num(

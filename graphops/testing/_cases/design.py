@@ -10,7 +10,7 @@ from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw
 from ..._dtypes import bool_
 from .arrays import ignored_label
-from .outline import MAX_WORK
+from .outline import MAX_SQUARE, MAX_WORK
 from .sizes import AXIS, Sizes, is_index, owner, samples_of
 from .sizing import Sizing
 from .support import Support
@@ -81,7 +81,7 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
     families = own.together(), own.crossings(), own.values(), own.alone(), own.corners()
     more = own.attributes(), own.inputs(), own.forms(), own.reductions()
     paths = own.masks(), own.units(), own.windows(), own.grids(), own.widths()
-    later = own.later_tiles(), own.longest(), own.numbers()
+    later = own.later_tiles(), own.longest(), own.numbers(), own.squares(), own.loops()
     return [[*dict.fromkeys(family)] for family in (*families, *more, *paths, *later)]
 
 
@@ -136,6 +136,24 @@ class _Design:
             for name in sizing.of_axes:
                 lengths = takewhile(lambda x: x > 1024, (start >> n for n in count()))
                 fits = (sizing.fit({name: x}, cap, shrinks=True) for x in lengths)
+                yield from map(sizing.id, islice(filter(None, fits), 1))
+
+    def squares(self) -> Iterator[str]:
+        """A size that is both sides of a matrix needs more work than others to pass a tile."""
+        for sizing in () if self.effort.is_heavy else self.samples:
+            for name, extra in product(sizing.of_axes, (0, 1)):
+                for wanted in ({name: x + extra} for x in (1024, 512, 256)):
+                    if sizing.fit(wanted, MAX_WORK, shrinks=True):
+                        break
+                    if sizes := sizing.fit(wanted, MAX_SQUARE, shrinks=True):
+                        yield sizing.id(sizes)
+                        break
+
+    def loops(self) -> Iterator[str]:
+        """As many turns of a loop as fit: past a tile, and in the first sample at one too."""
+        for sizing in self.samples:
+            for name, extra in product(sizing.of_loops, (1, 0) if sizing is self.first else (1,)):
+                fits = (sizing.fit({name: x + extra}, PACKED) for x in (32, 16, 8))
                 yield from map(sizing.id, islice(filter(None, fits), 1))
 
     def later_tiles(self) -> Iterator[str]:

@@ -22,6 +22,8 @@ from .values import ends
 
 # No derived case has more elements in one node, more nodes, or more outputs.
 MAX_WORK, MAX_NODES, MAX_OUTPUTS = 1 << 19, 1500, 40
+# But for the few cases in which one size is both sides of a matrix.
+MAX_SQUARE = 5 << 18
 # Of a user's shape.
 MAX_ELEMENTS = 1 << 31
 
@@ -50,7 +52,7 @@ def work_of(nodes: list[Tensor]) -> float:
 
 
 def outline(
-    op: OpDef, sample: Sample, dtype: DType | None = None, limit: float = MAX_WORK
+    op: OpDef, sample: Sample, dtype: DType | None = None, limit: float = MAX_SQUARE
 ) -> Outline | None:
     """None if the op refuses the sample, or an index that could be drawn for it."""
     try:

@@ -13,6 +13,8 @@ from .sizes import Sizes, at_sizes, declared_sizes, numbers_of, owner, template
 from .support import Support
 from .variants import variants_of
 
+STEPS_OF_A_LOOP = 16
+
 
 @lru_cache(4096)
 def _work_alone(op: OpDef, origin: int, name: str, value: int) -> float | None:
@@ -60,6 +62,16 @@ class Sizing:
         return _work_alone(self.op, self.origin, name, self._far)
 
     @cached_property
+    def of_loops(self) -> list[str]:
+        """The sizes that the body loops over, so that each one more is many more steps."""
+
+        def deepens(name: str) -> bool:
+            longer = outline(self.op, at_sizes(self.op, self.sample, {name: self.base[name] + 1}))
+            return longer is not None and longer.steps > self.steps + STEPS_OF_A_LOOP
+
+        return [x for x in self.base if self._work_far_along(x) == math.inf and deepens(x)]
+
+    @cached_property
     def of_axes(self) -> list[str]:
         """The others, with the innermost axes first."""
 
@@ -67,7 +79,8 @@ class Sizing:
             axes = (x.rpartition("[")[2][:-1] for x in self._labels[name] if x.endswith("]"))
             return min((abs(int(axis)) for axis in axes), default=0)
 
-        return sorted((name for name in self.base if name not in self.of_attributes), key=depth)
+        special = {*self.of_attributes, *self.of_loops}
+        return sorted((name for name in self.base if name not in special), key=depth)
 
     @cached_property
     def of_first_input(self) -> list[str]:
@@ -165,7 +178,11 @@ class Sizing:
     @cached_property
     def _levels(self) -> list[Sizes]:
         """Ever smaller sizes that the op takes. Windows and the innermost axes shrink last."""
-        levels, names, kept = [self.base], [*reversed(self.base)], self.of_attributes
+        levels, names, kept = (
+            [self.base],
+            [*reversed(self.base)],
+            self.of_attributes + self.of_loops,
+        )
         for size, spared in ((2, kept), (1, [*kept, *self.of_axes[:2]]), (2, []), (1, [])):
             sizes = levels[-1]
             # Twice, as an image can shrink only after its window has.

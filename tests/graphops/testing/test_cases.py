@@ -216,6 +216,9 @@ FAULTS = {
         lambda _, RepeatsTensor=None, **k: RepeatsTensor is not None and RepeatsTensor.size > 100,
     ),
     "shape in an attribute": ("affine_grid", lambda _, Theta, **k: len(Theta) == 1023),
+    "many draws": ("multinomial", lambda _, num_samples, **k: num_samples > 1000),
+    "a long diagonal": ("diag_v2", lambda _, X, **k: X.shape == (1024,)),
+    "late steps": ("warpctc", lambda _, Logits, **k: len(Logits) > 32),
     "rank 6": ("softmax", lambda _, X, axis: X.ndim > 5),
     "float32 scale": (
         "rms_norm",
