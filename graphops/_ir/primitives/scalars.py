@@ -226,6 +226,10 @@ class Map(Elementwise):
                 terms = [(a.radius + size * b.error) / np.maximum(np.abs(b.value) - b.error, 0)]
             case "div":
                 terms = [a.radius / np.abs(b.value)]
+            case "mod":
+                # An error of whole periods leaves both of its ends where the value is.
+                laps = a.radius >= np.abs(b.value) / 2
+                terms = [np.where(laps, np.abs(b.value), self.carried(node, value, args))]
             case _:
                 terms = [self.carried(node, value, args, is_smooth=bool(self.rules))]
         if self.ulps:
@@ -242,8 +246,10 @@ class Map(Elementwise):
         reach = a.radius + b.radius
         close = (reach > 0) & ~(np.abs(a.value - b.value) > reach)
         if self.name in ("eq", "ne"):
-            # Equal to the last bit of float64 means one value met twice, as in x == max(x).
-            close &= (a.value != b.value) | np.isinf(reach)
+            # Equal to the last bit of float64 means one value met twice, as in x == max(x),
+            # unless a floor that may have turned meets an exact number.
+            may_turn = (reach >= 1) & (np.minimum(a.radius, b.radius) == 0)
+            close &= (a.value != b.value) | np.isinf(reach) | may_turn
         return np.asarray(close)
 
     def shaky(self, node: Tensor, args: Args) -> Array | None:

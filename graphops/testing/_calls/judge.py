@@ -25,11 +25,11 @@ from .._oracle.compare import LIKE_THE_REFERENCE, Comparison, Verdict, allowed, 
 from .._oracle.flushing import computes, is_flushed, or_zero
 from .._oracle.imprecise import calibrated, keeping_finite
 from .._oracle.kinks import Subgradients, has_kinks
-from .._oracle.oracle import SLACK, Oracle, as_declared
+from .._oracle.oracle import Oracle, as_declared
 from .._oracle.peer import as_loose_as, is_alike
 from .._oracle.precision import STANDARD, Precision
 from .._oracle.reach import non_finite, reached
-from .._oracle.steps import half_steps
+from .._oracle.steps import SLACK, half_steps
 from .._oracle.ties import other_choices
 from .invocation import Invocation
 

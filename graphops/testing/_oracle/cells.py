@@ -12,7 +12,8 @@ from ..._dtypes import Array, is_float
 from ..._ir.primitives.scalars import Cast, floor
 from ..._ir.rounding import ValueWithError
 from ..._ir.tensor import Tensor
-from .oracle import SLACK, Oracle
+from .oracle import Oracle
+from .steps import SLACK
 
 # Each set of axes is tried, and a volume has three.
 MAX_AXES = 3

@@ -10,7 +10,8 @@ from ..._dtypes import FLOAT8, Array, DType, Scalar, convert, float64, is_float
 from ..._ir.primitives.scalars import Cast
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Tensor
-from .oracle import SLACK, Index
+from .oracle import Index
+from .steps import SLACK
 
 MAP_SHAPE = (16, 32)
 LIKE_THE_REFERENCE = "some results miss their bounds, but by no more than the reference's own do"

@@ -8,7 +8,8 @@ from ..._dtypes import Array, float64, is_float
 from ..._ir.rounding import ValueWithError, format_of
 from ..._ir.tensor import Tensor, topological_order
 from .compare import outside
-from .oracle import Oracle, is_step
+from .oracle import Oracle
+from .steps import is_step
 
 NUDGE = 2.0**-36
 PATIENCE = 12

@@ -21,12 +21,10 @@ from ..._ir.rounding import Format, ValueWithError, format_of
 from ..._ir.tensor import Input, Primitive, Tensor, topological_order
 from .flushing import computes, inner_format, operands, or_zero
 from .precision import Precision
-from .steps import rounds, with_rounded_steps
+from .steps import SLACK, is_step, rounds, with_rounded_steps
 
 # Elements in a chunk: a few float64 arrays of this size stay in the cache.
 CHUNK = 1 << 15
-# A kernel may use another formula than the body's, with about as many roundings again.
-SLACK = 2
 # Chunks are worked out by recursion, for which a deeper graph would exhaust the stack.
 MAX_DEPTH = 150
 
@@ -371,10 +369,3 @@ def _fixed_choices(
             choices.append(node)
     values = evaluate(choices, feeds) if choices else []
     return {x: ValueWithError(np.asarray(v, wide_type(x.dtype))) for x, v in zip(choices, values)}
-
-
-def is_step(node: Tensor) -> bool:
-    """Whether the node is piecewise constant in its arguments."""
-    return not is_float(node.dtype) or (
-        isinstance(node.primitive, Map) and not node.primitive.rules
-    )

@@ -5,7 +5,7 @@ import numpy as np
 from ..._dtypes import Array, float64
 from ..._ir.rounding import ValueWithError
 from .compare import outside
-from .oracle import SLACK
+from .steps import SLACK
 
 
 def is_alike(got: Array, peer: Array, held: ValueWithError) -> Array:

@@ -13,11 +13,13 @@ from ..._ir.dims import padded
 from ..._ir.primitives.bases import Arithmetic, Elementwise, applied
 from ..._ir.primitives.movement import Movement, reshape
 from ..._ir.primitives.reductions import Contract, Reduce, Scan, contract
-from ..._ir.primitives.scalars import Const, Map, add, div, mul, sub
+from ..._ir.primitives.scalars import Cast, Const, Map, add, div, mod, mul, sub
 from ..._ir.rewrite import is_narrowing
 from ..._ir.rounding import Format, ValueWithError, format_of
 from ..._ir.tensor import Args, Tensor, no_rule, topological_order
 
+# A kernel may use another formula than the body's, with about as many roundings again.
+SLACK = 2
 # Independent errors add up to at most this many times the root of the sum of their bounds' squares.
 # With the slack of a comparison, that is over five standard deviations.
 SCATTER = 1.5
@@ -53,6 +55,22 @@ class MayRound(Elementwise):
     def _rounding(self, value: Array) -> Array:
         size, short = np.abs(value), self.short
         return np.asarray(np.maximum(short.eps / 2 * size, np.minimum(size, short.tiny / 2)))
+
+
+@dataclass(frozen=True)
+class BeforeJump(Elementwise):
+    """Its argument, whose error may be as large as a comparison's slack would let it be.
+
+    The slack is applied to results, which is too late for a floor or a sign that has jumped.
+    """
+
+    gradient = no_rule
+
+    def evaluate(self, node: Tensor, *args: Array) -> Array:
+        return args[0]
+
+    def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
+        return None if args[0].error is None else SLACK * args[0].error
 
 
 @dataclass(frozen=True)
@@ -124,6 +142,13 @@ def rounds(node: Tensor) -> bool:
     return False
 
 
+def is_step(node: Tensor) -> bool:
+    """Whether the node is piecewise constant in its arguments."""
+    return not is_float(node.dtype) or (
+        isinstance(node.primitive, Map) and not node.primitive.rules
+    )
+
+
 def half_steps(outputs: Sequence[Tensor]) -> set[Tensor]:
     """The steps that are of a half type, and that an accurate kernel keeps in float32."""
     return {x for x in topological_order(outputs) if is_narrow(x.dtype) and rounds(x)}
@@ -167,6 +192,10 @@ def with_rounded_steps(
     return twins
 
 
+def _before_jump(x: Tensor) -> Tensor:
+    return Tensor(BeforeJump(), (x,), x.shape, x.dtype) if is_float(x.dtype) else x
+
+
 def _is_shift(node: Tensor) -> bool:
     """Halves less one float32 mean all end in the mean's digits, and so all round alike."""
     return node.primitive in (add, sub) and any(x.size < node.size and rounds(x) for x in node.args)
@@ -187,4 +216,6 @@ def _copy(
             a, b = (reshape(twins[x], padded(x.shape, node.ndim)) for x in terms.args)
             args = contract(a, b if terms.primitive == mul else 1 / b, axes).args
             primitive = RoundedContract(axes, formats.get(terms), salt)
+        case Map() | Cast() if is_step(node) or primitive is mod:
+            args = tuple(map(_before_jump, args))
     return Tensor(primitive, args, node.shape, node.dtype, node.storage)

@@ -78,3 +78,25 @@ def unclamped_resize(x):
 def test_a_cell_beyond_the_edge_does_not_stop_the_check():
     kernel = Kernel("unclamped_resize", "float32", lambda X, **_: X[:8])
     assert verdict_on(kernel, X=normal(32)).grade == "wrong"
+
+
+def position(x, number=float):
+    for factor in (1.015625, 1.03125, 0.984375, 1.0625, 0.96875):
+        x = x * number(factor)
+    return x
+
+
+@go.op(samples=[go.sample((32,))])
+def signed_by_cell(x, *, period: int = 2):
+    return f.where(f.floor(position(x)) % period == 0, x, -x)
+
+
+@pytest.mark.parametrize("period", [2, 16])
+@pytest.mark.parametrize(("shift", "grade"), [(0, "imprecise"), (0.25, "wrong")])
+def test_roundings_that_add_up_may_turn_a_floor(period, shift, grade):
+    def forward(X, storage, **_):
+        cell = np.floor(position(X.astype(storage), np.dtype(storage).type) + shift)
+        return np.where(cell % period == 0, X, -X)
+
+    kernel = Kernel("signed_by_cell", "float16", forward)
+    assert verdict_on(kernel, {"period": period}, X=100 * normal(20000)).grade == grade
