@@ -43,8 +43,8 @@ fill.reference(lambda x, *, value: np.full_like(x, value))
     inputs=["X", "Y"],
     dtypes=f.ALL,
     samples=[
-        sample((M, M + K), (M,)),
-        sample((M + K, N, M + 1), (N, M), offset=-1, dim1=2, dim2=0),
+        sample((M, M + size("wider", 2)), (M,)),
+        sample((M + size("taller", 0), N, M + 1), (N, M), offset=-1, dim1=2, dim2=0),
     ],
 )
 def fill_diagonal_tensor(
