@@ -15,12 +15,17 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: a slow sweep that runs only with --full")
+    config.addinivalue_line("markers", "thorough: a longer test that runs with --full, and in CI")
+
+
+def is_slow(item):
+    return any(map(item.get_closest_marker, ("full", "thorough")))
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("full")])
-        items[:] = [x for x in items if not x.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=[x for x in items if is_slow(x)])
+        items[:] = [x for x in items if not is_slow(x)]
 
 
 @pytest.fixture(params=["reference", "cpu"])

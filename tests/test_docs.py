@@ -46,6 +46,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
         pytest.param("liger_kernel", None, id="liger", marks=pytest.mark.full),
     ],
 )
+@pytest.mark.thorough
 def test_triton_guide_runs(package, end, tmp_path):
     """In a new process, because the interpreter is chosen when Triton is first imported."""
     if not find_spec(package):

@@ -176,6 +176,7 @@ def rerun(selection, **variables):
 @pytest.mark.parametrize(
     "selection", ["three_ulps or a_nan_survives", pytest.param("", marks=pytest.mark.full)]
 )
+@pytest.mark.thorough
 def test_clang(selection):
     if not shutil.which("clang"):
         pytest.skip("clang is not installed")

@@ -20,6 +20,7 @@ def test_the_declared_samples(op_type):
 
 
 @pytest.mark.parametrize("op_type", OPS)
+@pytest.mark.thorough
 def test_the_first_sample_in_every_dtype(op_type):
     dtypes = OPS[op_type].dtypes
     compiled = [dtype for dtype in dtypes if dtype.name in ("bfloat16", "int32")]

@@ -45,6 +45,7 @@ def simulate(tmp_path, monkeypatch):
         pytest.param(["large_tensors", "--full"], id="all", marks=pytest.mark.full),
     ],
 )
+@pytest.mark.thorough
 def test_there_is_no_race_and_no_stray_access(simulate, arguments):
     result = simulate(*arguments)
     assert (result.stderr, result.returncode) == ("", 0), result.stdout
@@ -58,5 +59,6 @@ def test_there_is_no_race_and_no_stray_access(simulate, arguments):
         (("LEAST(own_row, r_count - 1)", "own_row"), "Invalid read"),
     ],
 )
+@pytest.mark.thorough
 def test_planted_faults_are_seen(simulate, planted, complaint):
     assert complaint in simulate("small_rows", planted=planted).stderr

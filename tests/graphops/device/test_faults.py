@@ -181,6 +181,7 @@ def result_remembered_by_buffer():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(("kind", "type", "make", "message", "options"), STATEFUL)
+@pytest.mark.thorough
 def test_a_fault_of_memory_or_state_is_caught_and_named(device, kind, type, make, message, options):
     device.kernel(type, ["float32"], **options)(make())
     report = check(device, type)
@@ -253,6 +254,7 @@ def test_all_25_kinds_are_planted():
 
 
 @pytest.mark.parametrize("planted", sweep(CONTROLS))
+@pytest.mark.thorough
 def test_a_correct_variant_passes(device, planted):
     register(device, planted)
     report = check_op(planted.op, device, [planted.dtype])

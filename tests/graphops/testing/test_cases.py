@@ -243,6 +243,7 @@ def first_failure(kernel, fault, dtype="float32", **options):
 
 
 @pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.thorough
 def test_a_fault_at_some_sizes_or_values_is_caught(name):
     assert explain(first_failure(*FAULTS[name]).case)
 

@@ -25,6 +25,7 @@ def test_every_kind_of_fault_in_values_is_planted():
 
 
 @pytest.mark.parametrize("kernel", CONTROLS, ids=str)
+@pytest.mark.thorough
 def test_a_correct_variant_passes(kernel):
     report = Report(tuple(results(kernel)))
     assert report.ok, report
