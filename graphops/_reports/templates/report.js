@@ -85,6 +85,8 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 onkeydown = (event) => {
   const { key, target } = event;
   if (target === search || event.ctrlKey || event.metaKey || event.altKey) return;
+  // A key can arrive after the address has changed, and before the event that says so.
+  if (location.hash && ["n", "p", "Escape"].includes(key)) follow();
   if (key === "n" || key === "p") stepThroughFailures(key === "n" ? 1 : -1);
   else if (key === "/") search.focus();
   else if (key === "Escape" && location.hash) location.hash = "";

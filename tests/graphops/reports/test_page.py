@@ -131,6 +131,13 @@ def test_the_keyboard_and_the_back_button(open_page):
     expect(page.locator("#ranked li:visible")).to_have_count(1)
 
 
+def test_keys_in_quick_succession_each_count(open_page):
+    page = open_page(1400)
+    shows(page, "op177 forward")
+    page.evaluate("for (const key of 'nn') dispatchEvent(new KeyboardEvent('keydown', { key }))")
+    shows(page, "op001 forward")
+
+
 def test_a_narrow_screen_has_one_view_at_a_time(open_page):
     page = open_page(400)
     shows(page, None)
