@@ -1,15 +1,14 @@
 """Covering designs: the ids of cases that cross an op's sizes, variants and values."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, combinations, count, islice, product, takewhile
-from typing import NamedTuple
 
 from ..._declare.opdef import OpDef
 from ..._declare.samples import Draw
 from ..._dtypes import bool_
 from .arrays import ignored_label
+from .effort import LONGEST_RAGGED, SIZES, TALL, WIDE, effort_for, weight
 from .outline import MAX_SQUARE, MAX_WORK
 from .sizes import AXIS, Sizes, is_index, owner, samples_of
 from .sizing import Sizing
@@ -17,58 +16,17 @@ from .support import Support
 from .values import AT_SIZE, DUPLICATES, IGNORED, MASKS, ONE_SIGNED
 from .variants import MIXED, draws, takes, variants_of
 
-# What kernels branch on: whole tiles and one more or less, head sizes, and the limits of a grid.
-_TILES = [tile + step for tile in (8, 16, 32, 64, 128, 1024) for step in (-1, 0, 1)]
-# Past 65,536, the size leaves the longest tail after any smaller tile.
-LONGEST_RAGGED = 65536 + 16383
-SIZES = sorted([*_TILES, 48, 80, 96, 256, 8193, 32768, LONGEST_RAGGED, 131072], reverse=True)
 # The widths of real models. A kernel for exactly one of them has no tail, and no second block.
 WIDTHS, USUAL_WIDTHS = (16384, 8192, 4096, 2048, 512), (4096, 512)
 ATTRIBUTE_SIZES = (2, 3, 5, 8, 16, 33, 129, 1024, 8193, 65536)
 LONG_ROW = 5003
-# Past a few tiles of any size, and past a whole group of eight of them.
-WIDE, TALL = 259, 579
 # The work of a case in which many sizes are large, of one that has several, and of a crossing.
 LARGE, PACKED, CROSSED = 1 << 16, 1 << 15, 1 << 13
 # The work of the longest cases, times the weight of the op's samples.
 LONGEST_WORK = 1 << 25
-DEEP = 80
 MAX_CORNERS = 32
 SIZE_CLASSES = ("declared", "ragged", "tiled", "long", "one")
 
-
-class _Effort(NamedTuple):
-    """The lengths of the first sample's sizes, of the later ones' and of reductions."""
-
-    sizes: Sequence[int]
-    later: Sequence[int]
-    reduced: Sequence[int]
-    crossings: int
-    # How many sizes, from the innermost, get long rows, ones and triples.
-    axes: int = 5
-    # Whether the gradient rule is checked on only some of the derived cases.
-    is_heavy: bool = False
-
-
-# By the most that the op's samples may weigh, in steps times sizes, so that no check takes long.
-_EFFORTS = {
-    700: _Effort(SIZES, (8193, 1024, 129, 64), (1536, 12287, 98304), 48),
-    1050: _Effort(
-        [x for x in SIZES if x not in (32768, LONGEST_RAGGED)],
-        (WIDE,),
-        (1536, 12287),
-        32,
-        is_heavy=True,
-    ),
-    1400: _Effort(
-        (LONGEST_RAGGED, 8193, 1024, 129, 128, 127, 64, 33, 32, 16),
-        (1024, 129),
-        (1536,),
-        32,
-        is_heavy=True,
-    ),
-    math.inf: _Effort((8193, 1024, 129, 64, 17), (129,), (), 12, axes=2, is_heavy=True),
-}
 
 # The level of each factor. None is as the sample has it.
 Choice = dict[str, str | None]
@@ -86,20 +44,11 @@ def design(op: OpDef, support: Support) -> list[list[str]]:
 
 
 def is_heavy(op: OpDef) -> bool:
-    return _effort(_samples(op, Support())).is_heavy
+    return effort_for(_samples(op, Support())).is_heavy
 
 
 def _samples(op: OpDef, support: Support) -> list[Sizing]:
     return [_sizing(op, support, origin, ()) for origin in range(len(samples_of(op)))]
-
-
-def _weight(samples: Sequence[Sizing]) -> int:
-    """Many cases vary no size, so a deep op is heavy even with a single one."""
-    return sum(x.steps * max(len(x.of_axes), 3 if x.steps > DEEP else 0) for x in samples)
-
-
-def _effort(samples: Sequence[Sizing]) -> _Effort:
-    return next(effort for most, effort in _EFFORTS.items() if _weight(samples) <= most)
 
 
 def around(op: OpDef, origin: int, words: Sequence[str]) -> list[tuple[list[str], str]]:
@@ -116,7 +65,7 @@ class _Design:
         self.op, self.support = op, support
         self.samples = _samples(op, support)
         self.first = self.samples[0]
-        self.effort = _effort(self.samples)
+        self.effort = effort_for(self.samples)
 
     def alone(self) -> Iterator[str]:
         for sizing in self.samples:
@@ -131,12 +80,12 @@ class _Design:
 
     def longest(self) -> Iterator[str]:
         """Each size of a later sample, as long as the op can afford: whole tiles, and ragged."""
-        cap = min(LONGEST_WORK // max(_weight(self.samples), 1), MAX_WORK)
+        cap = min(LONGEST_WORK // max(weight(self.samples), 1), MAX_WORK)
         for sizing, start in product(self.samples[1:], (65536, LONGEST_RAGGED)):
             for name in sizing.of_axes:
                 lengths = takewhile(lambda x: x > 1024, (start >> n for n in count()))
                 fits = (sizing.fit({name: x}, cap, shrinks=True) for x in lengths)
-                yield from map(sizing.id, islice(filter(None, fits), 1))
+                yield from _first_that_fits(sizing, fits)
 
     def squares(self) -> Iterator[str]:
         """A size that is both sides of a matrix needs more work than others to pass a tile."""
@@ -154,7 +103,7 @@ class _Design:
         for sizing in self.samples:
             for name, extra in product(sizing.of_loops, (1, 0) if sizing is self.first else (1,)):
                 fits = (sizing.fit({name: x + extra}, PACKED) for x in (32, 16, 8))
-                yield from map(sizing.id, islice(filter(None, fits), 1))
+                yield from _first_that_fits(sizing, fits)
 
     def later_tiles(self) -> Iterator[str]:
         """A later sample's sizes at whole tiles together: a few large, from either end, or all."""
@@ -228,7 +177,7 @@ class _Design:
                     yield sizing.id(sizes, "close")
                 for name in others if value == 8193 else ():
                     fits = (sizing.fit({name: x}, 2 * LARGE) for x in (4096, 512))
-                    yield from map(sizing.id, islice(filter(None, fits), 1))
+                    yield from _first_that_fits(sizing, fits)
 
     def windows(self) -> Iterator[str]:
         """Square windows of the usual sizes on many channels, with each attribute in turn at 2."""
@@ -424,6 +373,10 @@ def _pairs_in(space: dict[str, list[str | None]]) -> Iterator[Pair]:
 def stepped(names: Sequence[str], value: int) -> Iterator[tuple[str, int]]:
     """Whole tiles are all alike. Ragged sizes differ, so that none can be taken for another."""
     return zip(names, count(value, 2 * (value % 2)))
+
+
+def _first_that_fits(sizing: Sizing, fits: Iterator[Sizes | None]) -> Iterator[str]:
+    return map(sizing.id, islice(filter(None, fits), 1))
 
 
 def _each_size(sizing: Sizing, wanted: dict[str, list[int]]) -> Iterator[str]:

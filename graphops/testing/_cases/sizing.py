@@ -13,6 +13,7 @@ from .sizes import Sizes, at_sizes, declared_sizes, numbers_of, owner, template
 from .support import Support
 from .variants import variants_of
 
+# One more output, as of `unbind`, adds fewer steps than a turn of a loop does.
 STEPS_OF_A_LOOP = 16
 
 
@@ -178,11 +179,8 @@ class Sizing:
     @cached_property
     def _levels(self) -> list[Sizes]:
         """Ever smaller sizes that the op takes. Windows and the innermost axes shrink last."""
-        levels, names, kept = (
-            [self.base],
-            [*reversed(self.base)],
-            self.of_attributes + self.of_loops,
-        )
+        levels, names = [self.base], [*reversed(self.base)]
+        kept = self.of_attributes + self.of_loops
         for size, spared in ((2, kept), (1, [*kept, *self.of_axes[:2]]), (2, []), (1, [])):
             sizes = levels[-1]
             # Twice, as an image can shrink only after its window has.
