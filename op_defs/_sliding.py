@@ -82,3 +82,8 @@ def taps(offset: Ints, counts: Ints, strides: Ints, dilations: Ints) -> tuple[An
         slice(at * dilation, at * dilation + count * stride, stride)
         for at, count, stride, dilation in zip(offset, counts, strides, dilations)
     )
+
+
+def clamped(index: Tensor, length: int) -> Tensor:
+    """An index that is plainly in range, and so is not checked when the op runs."""
+    return f.maximum(f.minimum(index, length - 1), 0)

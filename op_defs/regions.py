@@ -19,7 +19,7 @@ from ._boxes import (
     draw_counts,
     images_of,
 )
-from ._sliding import channels_first
+from ._sliding import channels_first, clamped
 
 # Images, channels, height and width; each image's boxes, and bins along a side of one.
 N, C, H, W, R, P, Q = map(size, "NCHWRPQ", (2, 3, 5, 7, 3, 2, 2))
@@ -124,6 +124,7 @@ def roi_align(
     columns, across = (each[:, None, :, None, :, None] for each in taps[1])
     is_used, weights = (rows >= 0) & (columns >= 0), f.astype(down * across, x.dtype)
     index = f.where(is_used, (image[:, *[None] * 5] * height + rows) * width + columns, 0)
+    index = clamped(index, batch * height * width)
     pixels = f.reshape(f.moveaxis(x, 1, -1), (batch * height * width, channels))
     values = f.take_along_axis(pixels[None, None, None, None], index, 4)
     y = f.sum(f.where(is_used, values * weights, 0), (3, 4), keepdims=True)

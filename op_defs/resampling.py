@@ -12,7 +12,7 @@ from graphops import formula as f
 from graphops import op, sample
 from graphops.formula import Array, Tensor
 
-from ._sliding import Format2d, Format3d, layout_of
+from ._sliding import Format2d, Format3d, clamped, layout_of
 
 
 @dataclass(frozen=True)
@@ -245,7 +245,7 @@ def bicubic_interp(
     """
     a = -0.75
     for resize in in_turn(x, resizes(x, data_layout, (out_h, out_w), scale, align_corners)):
-        axis, last = resize.axis, x.shape[resize.axis] - 1
+        axis, length = resize.axis, x.shape[resize.axis]
         at = resize.positions(0.0 if align_corners else 0.5)
         low = f.cast(f.floor(at), f.int64)
         part = resize.along(f.astype(at - low, x.dtype), x)
@@ -256,7 +256,7 @@ def bicubic_interp(
                 weight = ((a + 2) * d - (a + 3)) * d * d + 1
             else:
                 weight = a * (((d - 5) * d + 8) * d - 4)
-            terms.append(weight * f.take(x, f.minimum(f.maximum(low + tap, 0), last), axis))
+            terms.append(weight * f.take(x, clamped(low + tap, length), axis))
         x = sum(terms[1:], terms[0])
     return x
 
@@ -307,7 +307,7 @@ def nearest_interp(
     layout = layout_of(data_layout, 3 if x.ndim == 5 else 2)
     for resize in in_turn(x, resizes(x, layout, (out_d, out_h, out_w), scale, align_corners)):
         pixel = f.cast(resize.positions() + (0.5 if align_corners else 0.0), f.int64)
-        x = f.take(x, pixel, resize.axis)
+        x = f.take(x, clamped(pixel, x.shape[resize.axis]), resize.axis)
     return x
 
 

@@ -10,7 +10,7 @@ from graphops import draw, op, sample, size
 from graphops import formula as f
 from graphops.formula import Array, Tensor
 
-from ._sliding import Ints, channels_first, per_axis
+from ._sliding import Ints, channels_first, clamped, per_axis
 
 # Batch, height and width; groups, and each group's channels and outputs.
 N, H, W, G, C, M = map(size, "NHWGCM", (2, 3, 4, 2, 2, 3))
@@ -39,7 +39,7 @@ def read_at(x: Tensor, positions: Sequence[Tensor], lows: Sequence[Tensor], side
 
     # These are worked out once for all channels.
     weight = math.prod(weights[1:], start=weights[0])
-    parts = f.where(inside, index, 0), f.astype(inside, f.int32), weight
+    parts = clamped(f.where(inside, index, 0), pixels.shape[-1]), f.astype(inside, f.int32), weight
     taps = [f.broadcast_to(each, index.shape) for each in parts]
     corners, points = sides**rank, index.shape[-1]
     if not f.surely(channels >= FEWEST_CHANNELS_LAST):

@@ -9,6 +9,7 @@ from .._ir.effects import Check, current_effects
 from .._ir.primitives.movement import reshape
 from .._ir.primitives.reductions import identity, reduce
 from .._ir.primitives.scalars import cast, maximum, minimum, where
+from .._ir.ranges import is_within
 from .._ir.tensor import Tensor
 
 
@@ -34,14 +35,17 @@ def checked_index(index: Tensor, size: int) -> Tensor:
     if not is_integer(index.dtype):
         raise BadDType(f"indices must be integers, got {index.dtype}")
     index = cast(index, int64)
+    if is_within(index, size):
+        return index
     outside = (index < 0) | (index >= size)
     _check(outside, index, BadIndex, f"index {{value}} is out of range for an axis of size {size}")
     return maximum(minimum(index, size - 1), 0)
 
 
 def _check(bad: Tensor, shown: Tensor, error: type[GraphOpsError], message: str) -> None:
-    offenders = where(bad, shown, identity("max", shown.dtype))
-    failed, value = (reshape(reduce("max", x, None), ()) for x in (bad, offenders))
+    failed = value = reshape(reduce("max", bad, None), ())
+    if "{value}" in message:
+        value = reshape(reduce("max", where(bad, shown, identity("max", shown.dtype)), None), ())
     current_effects().checks.append(Check(failed, value, error, message))
 
 
