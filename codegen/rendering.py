@@ -1,15 +1,23 @@
 """Jinja templates, and preludes cut down to what a kernel uses."""
 
 import re
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 
-from graphops.backend import DTYPES
+from graphops.backend import DTYPES, DiskCache, PlaceError, digest
 
+_LAYOUT: dict[str, Any] = {
+    "trim_blocks": True,
+    "lstrip_blocks": True,
+    "keep_trailing_newline": True,
+}
 _NUMBERS = [row for row in DTYPES.values() if row.kind != "bool"]
 _WORD = re.compile(r"\w+")
 _ATTRIBUTE = re.compile(r" __attribute__\(\(.*?\)\)+")
@@ -18,15 +26,33 @@ _DEFINED = re.compile(
 )
 
 
+class _KeptTemplates(jinja2.BytecodeCache):
+    """Compiling the templates would take a process longer than loading its kernels does.
+
+    Source can be shown without a usable cache, so only a kernel complains of that.
+    """
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(PlaceError):
+            bucket.bytecode_from_string(DiskCache().template(self._key(bucket)) or b"")
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(PlaceError):
+            DiskCache().keep_template(self._key(bucket), bucket.bytecode_to_string())
+
+    @staticmethod
+    def _key(bucket: Bucket) -> str:
+        return digest(bucket.key, bucket.checksum, repr(_LAYOUT), jinja2.__version__, sys.version)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
         auto_reload=False,
+        bytecode_cache=_KeptTemplates(),
+        **_LAYOUT,
     )
 
 

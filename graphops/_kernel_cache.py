@@ -27,7 +27,9 @@ _BLOCK_BYTES = 4096
 # Grows by a byte for each block that is stored, which tells when to measure the folder again.
 _TALLY = "graphops.tally"
 _DIGEST = "[0-9a-f]{32}"
-_OWN_NAME = re.compile(rf"{_DIGEST}(\.bin|\.graphops-partial)?")
+# Ends the key of a template's bytecode, which is not counted as a kernel.
+_TEMPLATE = ".graphops-template"
+_OWN_NAME = re.compile(rf"{_DIGEST}(\.bin|\.graphops-partial|\{_TEMPLATE})?")
 
 
 def digest(*parts: str | bytes) -> str:
@@ -68,6 +70,13 @@ class DiskCache:
                 self._store([keys[x] for x in batch], binary)
                 binaries |= dict.fromkeys(batch, binary)
         return binaries
+
+    def template(self, key: str) -> bytes | None:
+        """The bytecode that was kept for a template."""
+        return self._binary(self._name(key + _TEMPLATE))
+
+    def keep_template(self, key: str, bytecode: bytes) -> None:
+        self._store([key + _TEMPLATE], bytecode)
 
     def load(self, binary: bytes) -> ctypes.CDLL:
         """A shared library, which is stored again if it has been deleted meanwhile."""
