@@ -12,11 +12,12 @@ anchor follow it.
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from graphops.backend import Cast, Const, Contract, Gather, Input, Iota, Map, Reduce, Scatter, Shape
 from graphops.formula import Tensor, int64, is_float
 
-from .lower import FUSABLE, BufferValue, Strided, Write, address
+from .lower import FUSABLE, BufferValue, Strided, Write, base_of
 
 # Compile time grows faster than kernel size, and many streams defeat the prefetcher.
 MAX_EXPRESSION = 64
@@ -69,7 +70,7 @@ def _memory_args(node: Tensor) -> list[Tensor]:
         args = node.args[:1]
     else:
         args = node.args[len(scalar_args(node)) :]
-    return [address(arg)[0] for arg in args]
+    return [base_of(arg) for arg in args]
 
 
 def is_costly(node: Tensor) -> bool:
@@ -78,9 +79,7 @@ def is_costly(node: Tensor) -> bool:
 
 def _is_slow(node: Tensor) -> bool:
     """Few processors have a vector instruction that makes a float of an int64, such as a mask."""
-    if isinstance(node.primitive, Cast) and not isinstance(
-        address(node.args[0])[0].primitive, Iota
-    ):
+    if isinstance(node.primitive, Cast) and not isinstance(base_of(node.args[0]).primitive, Iota):
         return node.args[0].storage == int64 and is_float(node.storage) and node.size > 1
     return is_costly(node)
 
@@ -98,15 +97,8 @@ def _takes_elements(node: Tensor) -> bool:
     return node.shape[-1] >= SHORTEST_TAKEN_ROW and node.args[1].shape == node.shape
 
 
-def _weight(nodes: Collection[Tensor]) -> int:
-    """What nodes add to a kernel: their code, and a pointer for each array that they touch."""
-    code = sum(
-        8 if is_costly(node) else 4 if isinstance(node.primitive, Write) else 1 for node in nodes
-    )
-    arrays = {
-        x for node in nodes for x in node.args if not isinstance(x.primitive, (*FUSABLE, Const))
-    }
-    return code + 3 * len(arrays)
+def _code(node: Tensor) -> int:
+    return 8 if is_costly(node) else 4 if isinstance(node.primitive, Write) else 1
 
 
 def fuse(order: Sequence[Tensor], outputs: Iterable[Tensor]) -> list[Group | Tensor]:
@@ -125,6 +117,11 @@ class _Fusion:
         # Steps whose results another step reads. The others may still run later than planned.
         self.awaited: set[int] = set()
         self.partial_sums: set[Tensor] = set()
+        self.products = {x for x in order if isinstance(x.primitive, Contract | Scatter)}
+        self.element_gathers = {*filter(_takes_elements, order)}
+        self.slow = {*filter(_is_slow, order)}
+        self.code = {x: _code(x) for x in order}
+        self.arrays = {x for x in order if not isinstance(x.primitive, (*FUSABLE, Const))}
         # Slow values and indices that a larger node reads many times.
         self.computed_once: set[Tensor] = set()
 
@@ -158,10 +155,15 @@ class _Fusion:
             for arg in scalar_args(node):
                 if arg in anchors or arg not in expression:
                     continue
-                is_slow = isinstance(node.primitive, Gather) or any(map(_is_slow, expression[arg]))
-                if (is_slow and 1 < arg.size < node.size) or _takes_elements(node):
+                is_slow = isinstance(node.primitive, Gather) or not self.slow.isdisjoint(
+                    expression[arg]
+                )
+                if (is_slow and 1 < arg.size < node.size) or node in self.element_gathers:
                     self.computed_once.add(arg)
-                if arg in self.computed_once or _weight(own | expression[arg]) > MAX_EXPRESSION:
+                if (
+                    arg in self.computed_once
+                    or self._weight(own | expression[arg]) > MAX_EXPRESSION
+                ):
                     anchors.add(arg)
                 else:
                     own |= expression[arg]
@@ -171,13 +173,17 @@ class _Fusion:
                 self.partial_sums.add(node)
         return anchors
 
+    def _weight(self, nodes: Collection[Tensor]) -> int:
+        """What nodes add to a kernel: their code, and a pointer for each array that they touch."""
+        arrays = self.arrays.intersection(chain.from_iterable([x.args for x in nodes]))
+        return sum(map(self.code.__getitem__, nodes)) + 3 * len(arrays)
+
     def _terms_held(self, nodes: Collection[Tensor]) -> int:
         """The products and partial sums that stay in memory until these nodes are computed."""
-        read = {address(x)[0] for node in nodes for x in scalar_args(node) if x.size == node.size}
-        outside = read.difference(nodes)
-        return sum(
-            isinstance(x.primitive, Contract | Scatter) or x in self.partial_sums for x in outside
-        )
+        if not self.products:
+            return 0
+        read = {base_of(x) for node in nodes for x in scalar_args(node) if x.size == node.size}
+        return len((read & self.products | read & self.partial_sums).difference(nodes))
 
     def _place(self, anchor: Tensor) -> None:
         region, direct, through_memory = self._expand(anchor)
@@ -253,9 +259,11 @@ class _Fusion:
         if reduced and group.reduced not in ((), reduced):
             return "it reduces other axes than the kernel it reads"
         nodes = group.members + added
-        if any(x.args[1] in {*nodes} for x in filter(_takes_elements, nodes)):
+        if any(x.args[1] in {*nodes} for x in self.element_gathers.intersection(nodes)):
             return "a gather is faster once its indices are in memory"
-        is_full = _weight(nodes) > MAX_KERNEL or len(self.stored.intersection(nodes)) > MAX_STORES
+        is_full = (
+            self._weight(nodes) > MAX_KERNEL or len(self.stored.intersection(nodes)) > MAX_STORES
+        )
         return (
             "the kernel it reads is full" if is_full or self._terms_held(nodes) > MAX_TERMS else ""
         )
@@ -276,7 +284,7 @@ class _Fusion:
                 if isinstance(arg.primitive, Const | Iota) or arg in region:
                     continue
                 if not isinstance(arg.primitive, FUSABLE):
-                    through_memory.add(address(arg)[0])
+                    through_memory.add(base_of(arg))
                 elif arg in self.home:
                     direct.add(arg)
                 else:
@@ -333,7 +341,7 @@ class _Fusion:
             elif x not in work:
                 work.add(x)
                 stack += x.args
-        costly = sum(map(_is_slow, work))
+        costly = len(work & self.slow)
         is_short = node in work and not stack and (costly or len(work) <= MAX_RECOMPUTED)
         suits = is_short and len(arrays) <= 1 and self._in_memory(arrays)
         return (arrays, costly) if suits else never

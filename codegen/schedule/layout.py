@@ -68,7 +68,7 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
     for axis in axes:
         if axis.extent == 1:
             continue
-        if result and result[-1].strides == tuple(s * axis.extent for s in axis.strides):
+        if result and result[-1].strides == tuple([s * axis.extent for s in axis.strides]):
             axis = Axis(result.pop().extent * axis.extent, axis.strides)
         result.append(axis)
     return result
@@ -105,7 +105,8 @@ def frame(shape: Shape, strides: Sequence[Strides], axes: Iterable[int]) -> list
     """The loops over some axes of `shape`, for operands whose strides align with its end."""
     rank = len(shape)
     aligned = [((0,) * rank + own)[len(own) :] for own in strides]
-    return merged(Axis(shape[axis], tuple(own[axis] for own in aligned)) for axis in axes)
+    columns = [*zip(*aligned)] or [()] * rank
+    return merged([Axis(shape[axis], columns[axis]) for axis in axes])
 
 
 def volume(axes: Iterable[Axis]) -> int:

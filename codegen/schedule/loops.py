@@ -89,7 +89,7 @@ class _Writer:
             strides = with_size(strides, primitive.axis, 0)
             operand = self._operand(self.buffer_of(base), offset, strides, is_full=True)
             return self._emit(Value("gather", dtype, (distance,), operand))
-        args = tuple(self._as(arg, compute_type(arg.storage)) for arg in node.args)
+        args = tuple([self._as(arg, compute_type(arg.storage)) for arg in node.args])
         if isinstance(primitive, Reduce):
             return self._emit(Value("reduce", dtype, args, primitive.combiner))
         assert isinstance(primitive, Map)
@@ -128,12 +128,12 @@ class _Writer:
         return len(self.operands) - 1
 
     def _emit(self, value: Value) -> int:
-        if value not in self.values:
-            self.values[value] = len(self.values)
+        number = self.values.setdefault(value, len(self.values))
+        if number == len(self._from_elements):
             reads = value.kind in READS and self.is_full[-1]
             inherits = value.kind != "reduce" and any(self._from_elements[x] for x in value.args)
             self._from_elements.append(reads or inherits)
-        return self.values[value]
+        return number
 
 
 def _as_int64(value: int) -> int:

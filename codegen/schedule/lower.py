@@ -91,6 +91,10 @@ def address(node: Tensor) -> tuple[Tensor, int, Strides]:
     return node, 0, contiguous(node.shape)
 
 
+def base_of(node: Tensor) -> Tensor:
+    return node.args[0] if isinstance(node.primitive, Strided) else node
+
+
 def is_whole(node: Tensor) -> bool:
     """Whether the node is all of its memory, in order."""
     base, offset, strides = address(node)
@@ -117,7 +121,7 @@ class Lowering:
         elif isinstance(node.primitive, CustomGradient):
             result = self.lowered[node.args[0]]
         else:
-            args = tuple(self.lowered[arg] for arg in node.args)
+            args = tuple(map(self.lowered.__getitem__, node.args))
             key = ("given", node.storage, *map(id, args)), node.primitive, node.shape
             if (known := self._unique.get(key)) is None:
                 known = self._unique[key] = self._lower(node, args)
@@ -174,7 +178,7 @@ class Lowering:
 
     def _with_scaled(self, vector: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor] | None:
         """A matrix that is a view times a number, as cached keys are, is scaled as it is read."""
-        scaled = address(matrix)[0]
+        scaled = base_of(matrix)
         if scaled.primitive not in (scalars.mul, scalars.div) or scaled.args[1].ndim:
             return None
         source, number = scaled.args
@@ -197,7 +201,7 @@ class Lowering:
 
     def _in_memory(self, x: Tensor) -> Tensor:
         """Constants and positions have no memory until they are copied."""
-        if isinstance(address(x)[0].primitive, Const | Iota):
+        if isinstance(base_of(x).primitive, Const | Iota):
             return self._node(scalars.copy, (x,), x.shape, x.storage)
         return x
 
@@ -224,7 +228,7 @@ class Lowering:
     ) -> Tensor:
         """Work on a squeezed reduction is done before the squeeze, in the reduction's kernel."""
         for arg in args if all(x.ndim == 0 or x.shape == shape for x in args) else ():
-            base = address(arg)[0]
+            base = base_of(arg)
             if base is not arg and base in self._per_row and arg.shape == shape and is_whole(arg):
                 moved = [self._reshape(x, base.shape) if x.shape == shape else x for x in args]
                 return self._reshape(self._node(primitive, moved, base.shape, dtype), shape)

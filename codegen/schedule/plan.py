@@ -28,7 +28,16 @@ from .constants import Folded, foldable
 from .fusion import Group, fuse
 from .layout import Axis, Buffer, Operand, frame
 from .loops import as_loop
-from .lower import ALONG_AN_AXIS, BufferValue, Lowering, Strided, address, copy_of, is_whole
+from .lower import (
+    ALONG_AN_AXIS,
+    BufferValue,
+    Lowering,
+    Strided,
+    address,
+    base_of,
+    copy_of,
+    is_whole,
+)
 from .steps import AxisStep, Loop, MatMul, MatrixStep, Step
 
 # What may run between the updates of a step, in elements, beside a few passes over the parameters.
@@ -160,7 +169,7 @@ def _lowered(
     results: dict[Tensor, None] = {}
     for x in wanted:
         node = lowering.lowered[x]
-        base = address(node)[0]
+        base = base_of(node)
         has_memory = not isinstance(base.primitive, Input | Const | Iota)
         if has_memory and is_whole(node) and base not in results:
             results[base] = None
