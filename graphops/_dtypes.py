@@ -1,7 +1,7 @@
 """The table of dtypes, which are NumPy dtype objects, and the rules that combine them."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -104,6 +104,12 @@ def compute_type(dtype: DType) -> DType:
     return _WIDENED.get(dtype, dtype)
 
 
+@cache
+def limits_of(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, or of bool."""
+    return (0, 1) if dtype == bool_ else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
 def saturating_type(dtype: DType) -> DType:
     """The integer type at whose range a float saturates on its way into `dtype`."""
     return int32 if dtype.itemsize < int32.itemsize else dtype
@@ -114,6 +120,7 @@ def claimed_by_default(dtypes: tuple[DType, ...]) -> tuple[DType, ...]:
     return tuple(dtype for dtype in dtypes if dtype in ALL) or dtypes
 
 
+@cache
 def promote(*dtypes: DType) -> DType:
     """PyTorch's promotion: bool < integers < floats, and the wider type within a kind."""
     return reduce(_promote_pair, dtypes)
@@ -157,10 +164,12 @@ def convert(array: Array, dtype: DType) -> Array:
 
 
 def _truncate(array: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
-    low, high = float(limits.min), float(limits.max + 1)
+    least, most = limits_of(dtype)
+    low, high = float(least), float(most + 1)
+    if array.size and low < array.min() and array.max() < high:
+        return array.astype(dtype)
     inside = np.where((low < array) & (array < high), array, 0).astype(dtype)
-    return np.where(array >= high, limits.max, np.where(array <= low, limits.min, inside))
+    return np.where(array >= high, most, np.where(array <= low, least, inside))
 
 
 def _to_float32_rounding_to_odd(array: Array) -> Array:

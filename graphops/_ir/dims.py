@@ -51,7 +51,7 @@ UNKNOWN = cast(int, _Unknown())
 
 
 def known(*sizes: object) -> bool:
-    return all(size is not UNKNOWN for size in sizes)
+    return id(UNKNOWN) not in map(id, sizes)
 
 
 def surely(condition: object) -> bool:
@@ -74,7 +74,7 @@ def larger(a: int, b: int) -> int:
 
 
 def identical(a: Shape, b: Shape) -> bool:
-    return len(a) == len(b) and all(m is n or surely(m == n) for m, n in zip(a, b))
+    return a is b or (len(a) == len(b) and all(m is n or surely(m == n) for m, n in zip(a, b)))
 
 
 def shapes_agree(a: Sequence[int], b: Sequence[int]) -> bool:
@@ -86,11 +86,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if surely(size == 1):
+            so_far = result[axis]
+            if size is so_far or (size is not UNKNOWN and size == 1):
                 continue
-            if result[axis] is UNKNOWN or result[axis] == 1:
+            if so_far is UNKNOWN or so_far == 1:
                 result[axis] = size
-            elif surely(size != result[axis]):
+            elif surely(size != so_far):
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 raise BadValue(f"shapes {listed} do not broadcast")
     return tuple(result)

@@ -6,7 +6,7 @@ integer or a bool, any error means that rounding upstream could have changed it.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 import ml_dtypes
@@ -59,7 +59,12 @@ class ValueWithError(NamedTuple):
     @property
     def radius(self) -> Array:
         """The error as an array, even if there is none."""
-        return np.broadcast_to(0.0, self.value.shape) if self.error is None else self.error
+        return _zeros(self.value.shape) if self.error is None else self.error
+
+
+@lru_cache(256)
+def _zeros(shape: tuple[int, ...]) -> Array:
+    return np.broadcast_to(0.0, shape)
 
 
 def total(terms: Iterable[Array | np.bool_ | None]) -> Array | None:

@@ -89,7 +89,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
 class Tensor:
     """A symbolic tensor inside an op's body: a shape, a dtype, and how to compute it."""
 
-    __slots__ = ("args", "dtype", "primitive", "shape", "size", "storage")
+    __slots__ = ("args", "dtype", "ndim", "primitive", "shape", "size", "storage")
     __array_ufunc__ = None
     operators: ClassVar[dict[str, Callable[..., Tensor]]] = {}
 
@@ -104,14 +104,11 @@ class Tensor:
         self.primitive = primitive
         self.args = args
         self.shape = shape
+        self.ndim = len(shape)
         self.size = math.prod(shape)
         self.dtype = dtype
         # The type that holds the value exactly: float32 for a half that is not yet rounded.
         self.storage = compute_type(dtype) if storage is None else storage
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"

@@ -27,7 +27,7 @@ from .._errors import BadDType, BadValue, NoKernel, unknown_name
 from .._runtime.place import Place
 from .._runtime.places import as_place
 from ._calls.health import outage
-from ._calls.instance import Instance, Refused, applies, instantiate
+from ._calls.instance import Instance, Refused, applies, instantiate, shared_instance
 from ._calls.invocation import Traces
 from ._calls.probe import skip_reason
 from ._calls.progress import Progress
@@ -204,6 +204,8 @@ class Job:
 
     def _instance(self, case: Case, traces: Traces | None, backdrop: str | None) -> Instance:
         seed = self.options.seed
+        if traces is not None and not backdrop:
+            return shared_instance(self.op, case, self.dtype, seed, traces, self.support)
         return instantiate(self.op, case, self.dtype, seed, traces, self.support, backdrop)
 
     def _sizes(self, sample: Sample) -> dict[str, int]:
@@ -223,7 +225,7 @@ class Job:
         case, sample = case_run.case, case_run.instance.sample
         attrs = "".join(f", {name}={show_value(x)}" for name, x in sample.attrs.items())
         call = f"{case_run.instance.invocation}{attrs}".removeprefix(", ")
-        failure = replace(self.failure(case.id), call=call, sizes=self._sizes(sample))
+        failure = self.failure(case.id, call=call, sizes=self._sizes(sample))
         watcher.get().expect(failure)
         try:
             verdict = self._with_evidence(case_run, traces)
@@ -231,7 +233,7 @@ class Job:
             return replace(failure, status="not implemented", reason=str(error), replay="")
         except NotImplementedError as error:
             return replace(failure, status="skip", reason=f"{DECLINES}: {error}", replay="")
-        return replace(failure, replay=failure.replay * bool(verdict.problem)).judged(verdict)
+        return failure.judged(verdict)
 
     def _with_evidence(self, case_run: CaseRun, traces: Traces) -> Verdict:
         """Where zeros would pass, the case is run again with other data mixed in."""
@@ -281,11 +283,11 @@ class Job:
             else:
                 return str(believed.instance.invocation)
 
-    def result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
-        place = self.place.name
-        return Result(self.op.type, place, self.dtype.name, self.check, case, status, reason)
+    def result(self, case: str, status: Status = "skip", reason: str = "", **fields: Any) -> Result:
+        subject = self.op.type, self.place.name, self.dtype.name, self.check
+        return Result(*subject, case, status, reason, **fields)
 
-    def failure(self, case: str, verdict: Verdict | None = None) -> Result:
+    def failure(self, case: str, verdict: Verdict | None = None, **fields: Any) -> Result:
         options = self.options
         words = ["graphops", "check", *files_for(self.op, self.place), self.op.type]
         words += ["--place", self.place.name, "--dtype", self.dtype.name, "--case", case]
@@ -293,7 +295,7 @@ class Job:
             words += ["--size", f"{name}={spelt(allowed_values(name, values))}"]
         words += ["--strict"] * options.strict + ["--in-place"] * options.in_place
         replay = shlex.join([*words, "--seed", str(options.seed)])
-        result = replace(self.result(case, "fail"), replay=replay)
+        result = self.result(case, "fail", replay=replay, **fields)
         return result.judged(verdict) if verdict else result
 
 

@@ -11,10 +11,20 @@ from ..._dtypes import Array, DType, bool_, float64, is_float
 from ..rounding import LONG, Format, long_sum_error, roundings, total
 from ..tensor import Args, Input, Primitive, SlicedAxes, Tensor, topological_order
 
+_SHORT_ROW, _WORTH_TURNING = 8, 4096
+
 
 def applied(node: Tensor, dtype: DType = float64) -> Callable[..., Array]:
     """The node's primitive as a function of arrays, with a result of `dtype`."""
     return partial(node.primitive.evaluate, Tensor(node.primitive, node.args, node.shape, dtype))
+
+
+def lengthwise(x: Array, dtype: DType) -> Array:
+    """The same elements, laid out so that NumPy's inner loop is not a very short one."""
+    if x.size < _WORTH_TURNING or x.shape[-1] > _SHORT_ROW:
+        return x.astype(dtype, copy=False)
+    longest = int(np.argmax(x.shape))
+    return np.moveaxis(np.asarray(np.moveaxis(x, longest, -1), dtype, order="C"), -1, longest)
 
 
 def is_exact(args: Args) -> bool:
@@ -73,6 +83,10 @@ class Arithmetic(Primitive):
     def shaky(self, node: Tensor, args: Args) -> Array | None:
         """Where a result that is NaN or infinite might not be so in a sound kernel."""
 
+    def is_in_range(self, value: Array, error: Array, format: Format) -> bool:
+        """True only if every value and error is finite in this format."""
+        return bool(error.max() < np.inf and max(value.max(), -value.min()) <= format.largest)
+
     def error_bound(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
         if not is_float(node.dtype):
             doubt = self.doubt(node, value, args)
@@ -80,7 +94,7 @@ class Arithmetic(Primitive):
                 return None
             return np.where(doubt, 1.0 if node.dtype == bool_ else np.inf, 0)
         error, largest = self.float_error(node, value, args, format), format.largest
-        if error is None or (error.max() < np.inf and max(value.max(), -value.min()) <= largest):
+        if error is None or self.is_in_range(value, error, format):
             return error
         # NaN and infinity from sure operands are exact.
         shaky = self.shaky(node, args)

@@ -1,5 +1,6 @@
 """Primitives whose addresses are data. Kernels trust the indices: `formula` checks them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -23,7 +24,10 @@ class Gather(Movement):
     axis: int
 
     def evaluate(self, node: Tensor, *args: Array) -> Array:
-        return np.take_along_axis(args[0], args[1], self.axis)
+        x, index = args
+        if index.size == index.shape[self.axis]:
+            return x.take(index.ravel(), self.axis)
+        return np.take_along_axis(x, index, self.axis)
 
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:
         x, index = node.args
@@ -39,7 +43,8 @@ class Gather(Movement):
         x, index = args
         if is_exact(args):
             return None
-        return np.where(index.radius > 0, np.inf, applied(node)(x.radius, index.value))
+        error = applied(node)(x.radius, index.value)
+        return error if index.error is None else np.where(index.error > 0, np.inf, error)
 
 
 def gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
@@ -64,7 +69,10 @@ class Scatter(AlongAxis):
         result = np.full(node.shape, identity(self.combiner, node.dtype), values.dtype)
         places: list[Array] = list(np.indices(values.shape, sparse=True))
         places[self.axis] = index
-        UFUNCS[self.combiner].at(result, tuple(places), values)
+        # `at` is many times faster with one index than with one for each axis.
+        flat = sum(at * math.prod(node.shape[axis + 1 :]) for axis, at in enumerate(places))
+        flat = np.broadcast_to(flat, values.shape).ravel()
+        UFUNCS[self.combiner].at(result.reshape(-1), flat, values.ravel())
         return result
 
     def gradient(self, node: Tensor, g: Tensor, position: int) -> Tensor:

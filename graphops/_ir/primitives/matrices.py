@@ -12,6 +12,9 @@ from .movement import transpose
 from .reductions import AlongAxes, contract
 from .scalars import arange, astype, where
 
+# The rows of a triangular solve that take all the earlier ones in one product.
+_BLOCK = 32
+
 
 @dataclass(frozen=True)
 class Elimination(AlongAxes):
@@ -114,9 +117,14 @@ def _eliminate(work: Array, k: int) -> None:
 
 def _substituted(a: Array, b: Array) -> Array:
     x = np.array(np.broadcast_to(b, np.broadcast_shapes((*a.shape[:-1], 1), b.shape)), order="C")
-    for i in range(x.shape[-2]):
-        x[..., None, i, :] -= a[..., None, i, :i] @ x[..., :i, :]
-        x[..., i, :] /= a[..., i, i, None]
+    # NumPy's products are far slower for rows that are read backwards.
+    a = np.ascontiguousarray(a)
+    for start in range(0, x.shape[-2], _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        x[..., rows, :] -= a[..., rows, :start] @ x[..., :start, :]
+        for i in range(x.shape[-2])[rows]:
+            x[..., None, i, :] -= a[..., None, i, start:i] @ x[..., start:i, :]
+            x[..., i, :] /= a[..., i, i, None]
     return x
 
 

@@ -74,6 +74,8 @@ class Reshape(Movement):
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The same elements in row-major order. One size may be -1."""
+    if shape is x.shape:
+        return x
     sizes = _as_shape(shape)
     free = [axis for axis, size in enumerate(sizes) if surely(size == -1)]
     if len(free) == 1:
@@ -90,13 +92,15 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Repeat `x` along its missing and size-one axes."""
     sizes = _as_shape(shape)
+    if identical(x.shape, sizes):
+        return x
     fits = x.ndim <= len(sizes) and all(
         (possibly(own == 1) or possibly(own == size)) and possibly(size >= 0)
         for own, size in zip(padded(x.shape, len(sizes)), sizes)
     )
     if not fits:
         raise BadValue(f"shape {list(x.shape)} does not broadcast to {list(shape)}")
-    return x if identical(x.shape, sizes) else Tensor(copy, (x,), sizes, x.dtype, x.storage)
+    return Tensor(copy, (x,), sizes, x.dtype, x.storage)
 
 
 @dataclass(frozen=True)
@@ -232,9 +236,12 @@ def _check_bounds(index: Affine, shape: Shape, source: Shape) -> None:
     if not known(*shape, *source, *index.starts) or 0 in shape:
         return
     for axis, (start, size) in enumerate(zip(index.starts, source)):
-        reach = [step[axis] * (extent - 1) for step, extent in zip(index.steps, shape)]
-        low, high = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach)
-        if start + low < 0 or start + high >= size:
+        low = high = start
+        for step, extent in zip(index.steps, shape):
+            if step[axis]:
+                reach = step[axis] * (extent - 1)
+                low, high = low + min(reach, 0), high + max(reach, 0)
+        if low < 0 or high >= size:
             raise BadIndex(f"a view of shape {list(shape)} does not fit in {list(source)}")
 
 
@@ -301,6 +308,8 @@ def _select(part: object, size: int) -> tuple[int, int, int]:
 
 def _sliced(part: slice, size: int) -> tuple[int, int, int]:
     """As `range(size)[part]`, in arithmetic that a symbol can follow."""
+    if part.start is part.stop is part.step is None:
+        return 0, 1, size
     step = 1 if part.step is None else as_kind(operator.index, part.step)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 

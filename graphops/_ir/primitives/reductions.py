@@ -7,12 +7,31 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ..._dtypes import Array, DType, Scalar, bool_, float64, is_float
+from ..._dtypes import Array, DType, Scalar, bool_, float64, is_float, limits_of
 from ..._errors import BadDType, BadValue
-from ..dims import Axes, Shape, axes_of, axis_of, broadcast_shapes, padded, surely, with_size
+from ..dims import (
+    Axes,
+    Shape,
+    axes_of,
+    axis_of,
+    broadcast_shapes,
+    identical,
+    padded,
+    surely,
+    with_size,
+)
 from ..rounding import Format, ValueWithError, long_sum_error, roundings, total
 from ..tensor import Args, SlicedAxes, Tensor
-from .bases import Arithmetic, aligned_axes, applied, is_exact, is_padded, over_stack, sum_error
+from .bases import (
+    Arithmetic,
+    aligned_axes,
+    applied,
+    is_exact,
+    is_padded,
+    lengthwise,
+    over_stack,
+    sum_error,
+)
 from .movement import broadcast_to, concat, narrow, reshape, stacked, transpose
 from .scalars import astype, const, result_type, where
 
@@ -33,8 +52,8 @@ def identity(combiner: Combiner, dtype: DType) -> Scalar:
         return -math.inf if combiner == "max" else math.inf
     if dtype == bool_:
         return combiner == "min"
-    limits = np.iinfo(dtype)
-    return int(limits.min if combiner == "max" else limits.max)
+    least, most = limits_of(dtype)
+    return least if combiner == "max" else most
 
 
 def _accumulator(x: Array) -> DType:
@@ -103,7 +122,7 @@ class Reduce(AlongAxes):
         (x,) = args
         start = identity(self.combiner, x.dtype)
         result = UFUNCS[self.combiner].reduce(
-            x, self.axes, _accumulator(x), keepdims=True, initial=start
+            lengthwise(x, x.dtype), self.axes, _accumulator(x), keepdims=True, initial=start
         )
         return np.asarray(result, x.dtype)
 
@@ -160,6 +179,8 @@ def _kept(shape: Shape, axes: Sequence[int]) -> Shape:
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting: sum over the axes that `shape` lacks or has as one."""
+    if identical(shape, x.shape):
+        return x
     return reshape(reduce("sum", x, _broadcast_axes(shape, x.shape)), shape)
 
 

@@ -24,6 +24,7 @@ from ..._dtypes import (
     int64,
     is_float,
     is_integer,
+    limits_of,
     promote,
     promote_with_scalar,
 )
@@ -90,8 +91,8 @@ def const(value: Scalar, dtype: DType) -> Tensor:
     if dtype == bool_:
         value = bool(value)
     elif is_integer(dtype):
-        limits = np.iinfo(dtype)
-        if not limits.min <= value <= limits.max:
+        least, most = limits_of(dtype)
+        if not least <= value <= most:
             raise BadValue(f"{value} does not fit in {dtype}")
         value = as_kind(int, value)
     return Tensor(Const(value), (), (), dtype)
@@ -144,7 +145,7 @@ def result_type(*operands: Operand) -> DType:
     """The dtype that tensors and Python scalars promote to."""
     dtypes = [x.dtype for x in operands if isinstance(x, Tensor)]
     dtype = promote(*dtypes) if dtypes else bool_
-    for x in operands:
+    for x in operands if len(dtypes) < len(operands) else ():
         if not isinstance(x, Tensor):
             dtype = promote_with_scalar(dtype, x.item() if isinstance(x, np.generic) else x)
     return dtype
@@ -174,11 +175,11 @@ class Map(Elementwise):
         arity = _ARITY.get(self.name) or self.numpy.nin  # type: ignore[attr-defined]
         if len(operands) != arity:
             raise BadType(f"{self.name} takes {arity} arguments, got {len(operands)}")
-        conditions = operands[:1] if self.typing == "select" else ()
+        conditions = [astype(operands[0], bool_)] if self.typing == "select" else []
         values = operands[len(conditions) :]
         dtype = self._operand_type(result_type(*values))
-        args = (*(astype(x, bool_) for x in conditions), *(astype(x, dtype) for x in values))
-        shape = broadcast_shapes(*(arg.shape for arg in args))
+        args = (*conditions, *[astype(x, dtype) for x in values])
+        shape = broadcast_shapes(*[arg.shape for arg in args])
         return Tensor(self, args, shape, bool_ if self.typing == "compare" else dtype)
 
     def _operand_type(self, dtype: DType) -> DType:
@@ -207,6 +208,11 @@ class Map(Elementwise):
         if self.typing == "select":
             return _choice_error(*args)
         return super().error_bound(node, value, args, format)
+
+    def is_in_range(self, value: Array, error: Array, format: Format) -> bool:
+        # An error that includes a rounding bounds the value too.
+        is_small = error.max() < self.ulps * format.eps * format.largest / 2
+        return bool(is_small) or super().is_in_range(value, error, format)
 
     def float_error(self, node: Tensor, value: Array, args: Args, format: Format) -> Array | None:
         a, b, size = args[0], args[-1], np.abs(value)
@@ -289,14 +295,20 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.where(x < 0, small, 1) / (1 + small))
 
 
-def _erfinv(x: float) -> float:
-    size = math.fabs(x)
-    if not size < 1:
-        return x * math.inf if size == 1 else math.nan
-    y = -NormalDist().inv_cdf((1 - size) / 2) / math.sqrt(2)
+def _each(function: Callable[[float], float], x: Array) -> Array:
+    return np.fromiter(map(function, x.ravel().tolist()), float64, x.size).reshape(x.shape)
+
+
+def _erfinv(x: Array) -> Array:
+    size = np.abs(x, dtype=float64)
+    inner = np.where(size < 1, size, 0)
+    y = _each(NormalDist().inv_cdf, (1 - inner) / 2) / -math.sqrt(2)
     # Newton's step restores the digits that 1 - size lost.
-    excess = math.erf(y) - size if size < 0.5 else (1 - size) - math.erfc(y)
-    return math.copysign(y - excess * math.sqrt(math.pi) / 2 * math.exp(y * y), x)
+    excess, is_small = np.empty(x.shape), inner < 0.5
+    excess[is_small] = _each(math.erf, y[is_small]) - inner[is_small]
+    excess[~is_small] = (1 - inner[~is_small]) - _each(math.erfc, y[~is_small])
+    y = y - excess * math.sqrt(math.pi) / 2 * np.exp(y * y)
+    return np.asarray(np.copysign(np.where(size < 1, y, np.where(size == 1, np.inf, np.nan)), x))
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -317,7 +329,7 @@ def _share(g: Tensor, own: Tensor, other: Tensor) -> Tensor:
     return where(own < other, 0, where(own == other, 0.5 * g, g))
 
 
-_ARITY = {"copy": 1, "erf": 1, "sigmoid": 1, "pow": 2, "where": 3}
+_ARITY = {"copy": 1, "erf": 1, "erfinv": 1, "sigmoid": 1, "pow": 2, "where": 3}
 
 # fmt: off
 copy = _row("copy", np.asarray, "same", lambda g, y, x: g, c="{0}")
@@ -351,9 +363,9 @@ log: Map = _row("log", np.log, "float", lambda g, y, x: g / x, ulps=4)
 log1p = _row("log1p", np.log1p, "float", lambda g, y, x: g / (1 + x), ulps=4)
 tanh = _row("tanh", np.tanh, "float", lambda g, y, x: g * (1 - y * y), ulps=4)
 sigmoid = _row("sigmoid", _sigmoid, "float", lambda g, y, x: g * y * (1 - y), ulps=4)
-erf = _row("erf", np.frompyfunc(math.erf, 1, 1), "float",
+erf = _row("erf", partial(_each, math.erf), "float",
            lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), ulps=4)
-erfinv = _row("erfinv", np.frompyfunc(_erfinv, 1, 1), "float",
+erfinv = _row("erfinv", _erfinv, "float",
               lambda g, y, x: g * (math.sqrt(math.pi) / 2) * exp(y * y), ulps=4)
 sin = _row("sin", np.sin, "float", lambda g, y, x: g * cos(x), ulps=4)
 cos: Map = _row("cos", np.cos, "float", lambda g, y, x: -g * sin(x), ulps=4)

@@ -54,8 +54,8 @@ class KernelJob(Job):
             return self.result(case_run.case.id, "skip", "the kernel is too slow for this size")
         return super()._run(case_run, traces)
 
-    def failure(self, case: str, verdict: Verdict | None = None) -> Result:
-        result = self.result(case, "fail")
+    def failure(self, case: str, verdict: Verdict | None = None, **fields: Any) -> Result:
+        result = self.result(case, "fail", **fields)
         result = replace(result, replay=self.replay(result, self.options))
         return result.judged(verdict) if verdict else result
 

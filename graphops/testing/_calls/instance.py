@@ -2,9 +2,10 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from .report import Status
 
 # References may be plain loops, so they are only asked about derived cases up to this size.
 REFERENCE_WORK = 1 << 13
+SHARED_ELEMENTS = 1 << 16
 
 
 class Refused(BadValue):
@@ -82,6 +84,25 @@ def instantiate(
         except Refused as refusal:
             refusals.append(refusal)
     raise refusals[0] if refusals else Refused("dropped", "the sample has no such axis")
+
+
+def shared_instance(
+    op: OpDef, case: Case, dtype: DType, seed: int, traces: Traces, support: Support
+) -> Instance:
+    """The forward, gradient and rule checks come in turn, and make the same small calls."""
+    kept = _last_instances(op, dtype, seed, support)
+    if case.id in kept and kept[case.id][0] is case:
+        return kept[case.id][1]
+    instance = instantiate(op, case, dtype, seed, traces, support)
+    invocation = instance.invocation
+    if sum(x.size for x in (*invocation.feeds, *members(invocation.outputs))) <= SHARED_ELEMENTS:
+        kept[case.id] = case, instance
+    return instance
+
+
+@lru_cache(1)
+def _last_instances(*check: Hashable) -> dict[str, tuple[Case, Instance]]:
+    return {}
 
 
 def sample_invocations(op: OpDef, dtype: DType) -> Iterator[Invocation]:

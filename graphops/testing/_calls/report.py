@@ -75,6 +75,7 @@ class Result:
             self,
             status=status,
             reason=reason,
+            replay=self.replay if verdict.problem else "",
             note=verdict.note,
             share=verdict.share,
             mismatch=verdict.mismatch,

@@ -82,7 +82,7 @@ def arrays_of(
             if backdrop:
                 start = (array.size + 1) // 2 if own else 0
                 other = fill(spec, rng, backdrop, position, is_data=is_data)
-                array.flat[start:] = other.flat[start:]
+                array = np.append(array.ravel()[:start], other.ravel()[start:]).reshape(array.shape)
             if label is not None and not (is_data and slot.differentiable):
                 array.flat[:: IGNORED[pattern]], label = convert(np.array(label), array.dtype), None
             array = spec.finished(array)

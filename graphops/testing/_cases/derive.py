@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations, islice
 from typing import Any
 
@@ -25,7 +26,8 @@ LARGE = 66_000
 MAX_PAIRS = 8
 
 
-def cases_of(op: OpDef, support: Support = Support()) -> list[Case]:  # noqa: B008
+@lru_cache(512)
+def cases_of(op: OpDef, support: Support = Support()) -> tuple[Case, ...]:  # noqa: B008
     """Every case worth trying. Those that the op or its reference refuses are dropped later."""
     samples = tuple(_supported(op, sample, support) for sample in samples_of(op))
     cases = [Case(f"sample{i}", (s,), is_declared=True) for i, s in enumerate(samples)]
@@ -42,7 +44,7 @@ def cases_of(op: OpDef, support: Support = Support()) -> list[Case]:  # noqa: B0
     unique: dict[str, Case] = {}
     for case in cases:
         unique.setdefault(case.id, case)
-    return list(unique.values())
+    return tuple(unique.values())
 
 
 def _supported(op: OpDef, sample: Sample, support: Support) -> Sample:

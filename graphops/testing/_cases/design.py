@@ -84,7 +84,7 @@ class _Design:
         for sizing, start in product(self.samples[1:], (65536, LONGEST_RAGGED)):
             for name in sizing.of_axes:
                 lengths = takewhile(lambda x: x > 1024, (start >> n for n in count()))
-                fits = (sizing.fit({name: x}, cap, shrinks=True) for x in lengths)
+                fits = (_in_few_rows(sizing, name, x, cap) for x in lengths)
                 yield from _first_that_fits(sizing, fits)
 
     def squares(self) -> Iterator[str]:
@@ -402,6 +402,11 @@ def _alone(sizing: Sizing, name: str, value: int) -> Sizes | None:
                 return sizes
         value = value // 2 | value % 2 if value > 256 else 0
     return None
+
+
+def _in_few_rows(sizing: Sizing, name: str, value: int, cap: int) -> Sizes | None:
+    fits = (sizing.fit({name: value}, x, shrinks=True) for x in (min(2 * value, cap), cap))
+    return next(filter(None, fits), None)
 
 
 def _of_class(sizing: Sizing, size_class: str | None, turn: int) -> Sizes | None:

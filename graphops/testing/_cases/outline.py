@@ -54,7 +54,10 @@ def work_of(nodes: list[Tensor]) -> float:
 def outline(
     op: OpDef, sample: Sample, dtype: DType | None = None, limit: float = MAX_SQUARE
 ) -> Outline | None:
-    """None if the op refuses the sample, or an index that could be drawn for it."""
+    """None if the op refuses the sample, or an index that could be drawn for it.
+
+    Work past the `limit` is only known to be at least so much, and is not tried on any values.
+    """
     try:
         return _outline(op, sample, usual_dtype(op) if dtype is None else dtype, limit)
     except Exception:
@@ -78,6 +81,7 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
     specs = [(slot.name, spec) for slot, spec, _ in typed_inputs(op, sample, dtype)]
     if (largest := max((math.prod(x.shape) for _, x in specs), default=0)) > limit:
         return Outline(largest)
+    affordable = min(limit, MAX_WORK)
     inputs: BySlot[Tensor] = {}
     for name, spec in specs:
         inputs.setdefault(name, []).append(placeholder(spec.shape, spec.dtype))
@@ -87,7 +91,7 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
 
     def read(x: Tensor) -> Array:
         # A call that is too much work is turned down whatever its outputs' sizes.
-        is_small = work_of(topological_order([x])) <= MAX_WORK
+        is_small = work_of(topological_order([x])) <= affordable
         return evaluate([x], feeds(1))[0] if is_small else np.ones(x.shape, x.dtype)
 
     effects = Effects(read)
@@ -95,10 +99,11 @@ def _outline(op: OpDef, sample: Sample, dtype: DType, limit: float) -> Outline:
     nodes = topological_order([*outputs, *members(inputs)])
     work = math.inf if len(outputs) > MAX_OUTPUTS else work_of(nodes)
     conditions = [x for check in effects.checks for x in (check.failed, check.value)]
-    # Sizes that were read from the greatest values do not fit the least.
-    tried = (1,) if effects.reads_values else (0, 1)
-    for end in tried if conditions and work <= MAX_WORK else ():
-        verify(effects.checks, evaluate(conditions, feeds(end)))
+    if conditions and work <= affordable:
+        reads_inputs = not {*members(inputs)}.isdisjoint(topological_order(conditions))
+        # Sizes that were read from the greatest values do not fit the least.
+        for end in (0, 1) if reads_inputs and not effects.reads_values else (1,):
+            verify(effects.checks, evaluate(conditions, feeds(end)))
     return Outline(work, frozenset(x.shape for x in nodes), tuple(outputs), len(nodes))
 
 

@@ -8,7 +8,7 @@ from ..._declare.opdef import OpDef
 from ..._declare.samples import named_in
 from ..._ir.tensor import Tensor
 from .case import case_id
-from .outline import Outline, outline
+from .outline import MAX_SQUARE, Outline, outline
 from .sizes import Sizes, at_sizes, declared_sizes, numbers_of, owner, template
 from .support import Support
 from .variants import variants_of
@@ -32,7 +32,7 @@ class Sizing:
         self.declared = declared_sizes(op, self.sample)
         self.base = self._supported(self.declared)
         self._far = 4 * max(self.declared.values(), default=0) + 60
-        self._work: dict[tuple[int, ...], float | None] = {}
+        self._work: dict[tuple[int, ...], tuple[float | None, float]] = {}
 
     @cached_property
     def _labels(self) -> dict[str, list[str]]:
@@ -104,18 +104,24 @@ class Sizing:
     def named_at(self, label: str) -> str | None:
         return next((name for name in self.of_axes if label in self._labels[name]), None)
 
-    def work(self, sizes: Sizes) -> float | None:
-        """None if the op refuses these sizes, or the kernel does not support them."""
+    def work(self, sizes: Sizes, cap: float = MAX_SQUARE) -> float | None:
+        """None if the op refuses these sizes, or the kernel does not support them.
+
+        Past the cap it may be too low, since there the op is not asked in full.
+        """
         key = tuple(sizes[name] for name in self.base)
-        if key not in self._work:
+        work, asked_up_to = self._work.get(key, (0, -1))
+        if work is not None and asked_up_to < work <= cap:
             # A body that loops over a size takes long to trace, only to prove too deep.
             far = (name for name in self.base if sizes[name] >= self._far)
             if any(self._work_far_along(name) == math.inf for name in far):
                 return math.inf
             sample = at_sizes(self.op, self.sample, sizes)
-            found = None if self.support.objection(self.op, sample) else outline(self.op, sample)
-            self._work[key] = found and found.work
-        return self._work[key]
+            is_supported = not self.support.objection(self.op, sample)
+            found = outline(self.op, sample, limit=cap) if is_supported else None
+            work = found and found.work
+            self._work[key] = work, cap
+        return work
 
     def outputs(self, sizes: Sizes) -> tuple[Tensor, ...]:
         found = outline(self.op, at_sizes(self.op, self.sample, self._supported(sizes)))
@@ -126,7 +132,7 @@ class Sizing:
         wanted = self._supported(wanted)
         for level in range(shrinks, 6):
             sizes = self._with_room(
-                {**(self._levels[level] if level else self.base), **wanted}, wanted
+                {**(self._levels[level] if level else self.base), **wanted}, wanted, cap
             )
             if sizes is not None and self._fits(sizes, cap):
                 return sizes
@@ -157,22 +163,23 @@ class Sizing:
         return case_id(self.origin, self.words, changed, pattern)
 
     def _fits(self, sizes: Sizes, cap: float) -> bool:
-        work = self.work(sizes)
         least = self.work(self._levels[-1]) if self.support.limits else 0
-        return work is not None and work < math.inf and work <= max(cap, 2 * (least or 0))
+        cap = max(cap, 2 * (least or 0))
+        work = self.work(sizes, cap)
+        return work is not None and work < math.inf and work <= cap
 
     def _supported(self, sizes: Sizes) -> Sizes:
         return self.support.nearest(self.op, self.sample, sizes)
 
-    def _with_room(self, sizes: Sizes, wanted: Sizes) -> Sizes | None:
+    def _with_room(self, sizes: Sizes, wanted: Sizes, cap: float) -> Sizes | None:
         """A window, a stride or a `k` needs an input that is larger still."""
-        if self.work(sizes) is not None:
+        if self.work(sizes, cap) is not None:
             return sizes
         free = [name for name in self.of_first_input if name not in wanted]
         room = 2 * max(wanted.values(), default=0) + 3
         for names in (*([name] for name in free), free[:2], free[:3]):
             roomy = sizes | self._supported(dict.fromkeys(names, room))
-            if self.work(roomy) is not None:
+            if self.work(roomy, cap) is not None:
                 return roomy
         return None
 

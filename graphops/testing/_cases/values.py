@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..._declare.samples import Draw
-from ..._dtypes import FLOAT8, Array, DType, bool_, convert, float16, float64, is_float
+from ..._dtypes import FLOAT8, Array, DType, bool_, convert, float16, float64, is_float, limits_of
 from ..._ir.rounding import format_of
 
 # Takes a random generator, a plain draw, the dtype and the input's position among the op's.
@@ -72,7 +72,7 @@ def _masked(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
 
 def _huge_integers(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
     """More digits than the float of the same width holds."""
-    least, most = _limits(dtype)
+    least, most = limits_of(dtype)
     is_short = dtype.itemsize < 4
     if least == 0 and not is_short:
         # With the top bit, which a kernel may take for a sign.
@@ -125,7 +125,7 @@ def _deciding(others: float, *values: float) -> Pattern:
     """In each line along the longest axis, a few values at its end, middle or first quarter."""
 
     def pattern(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
-        is_signed = is_float(dtype) or _limits(dtype)[0] < 0
+        is_signed = is_float(dtype) or limits_of(dtype)[0] < 0
         result = np.asarray(np.copysign(others, x if is_signed else abs(x)))
         if max(x.shape, default=0) >= 8 and x.size:
             lines = np.moveaxis(result, int(np.argmax(x.shape)), -1)
@@ -140,7 +140,7 @@ def _deciding(others: float, *values: float) -> Pattern:
 
 
 def _at_the_limits(rng: Generator, x: Array, dtype: DType, position: int) -> Array:
-    least, most = _limits(dtype)
+    least, most = limits_of(dtype)
     values = np.array([least, least + 1, least // 2, 0, 1, most // 2 + 1, most - 1, most], dtype)
     return np.asarray(rng.choice(values, x.shape))
 
@@ -295,12 +295,14 @@ def fill(spec: Draw, rng: Generator, pattern: str | None, position: int, *, is_d
         # The patterns of large values would otherwise be NaN or infinite throughout.
         largest = format_of(dtype).largest
         shaped = np.where(np.isinf(shaped), shaped, np.clip(shaped, -largest, largest))
+    if is_float(dtype) and (low, high) == (-math.inf, math.inf):
+        return convert(shaped, dtype)
     if is_float(dtype):
         rounded = convert(shaped.astype(float64), dtype).astype(float64)
         outside = ((rounded <= low) & (low > -math.inf)) | ((rounded >= high) & (high < math.inf))
         outside |= np.isnan(rounded) & (low > -math.inf or high < math.inf)
     else:
-        least, most = _limits(dtype)
+        least, most = limits_of(dtype)
         outside = (shaped < max(low, least)) | (shaped > min(high - 1, most))
         shaped = shaped.astype(np.int64) if is_float(shaped.dtype) else shaped
     return np.where(outside, convert(plain, dtype), convert(shaped, dtype))
@@ -313,7 +315,7 @@ def ends(spec: Draw) -> tuple[float, float]:
     start, stop = _window(low, high, 3)
     if is_float(spec.dtype) or not math.isfinite(high - low):
         return (start + 3 * stop) / 4, (start + 7 * stop) / 8
-    least, most = _limits(spec.dtype)
+    least, most = limits_of(spec.dtype)
     return max(math.ceil(start), least), min(math.ceil(stop) - 1, most)
 
 
@@ -337,18 +339,15 @@ def _floats(rng: Generator, shape: tuple[int, ...], dtype: DType, low: float, hi
         return values
     # Rounding must not reach an end of the range, where the op may be singular.
     rounded = convert(values, dtype).astype(float64)
-    return np.where((rounded <= low) | (rounded >= high), (start + stop) / 2, values)
-
-
-def _limits(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype == bool_ else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    values[(rounded <= low) | (rounded >= high)] = (start + stop) / 2
+    return values
 
 
 def _integers(
     rng: Generator, shape: tuple[int, ...], dtype: DType, low: float, high: float
 ) -> Array:
     start, stop = _window(low, high, 10)
-    least, most = _limits(dtype)
+    least, most = limits_of(dtype)
     first, end = max(math.ceil(start), least), min(math.ceil(stop), most + 1)
     wide = np.uint64 if end > 2**63 else np.int64
     return np.asarray(rng.integers(first, max(end, first + 1), shape, wide))

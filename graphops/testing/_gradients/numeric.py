@@ -94,6 +94,7 @@ class Differences:
         self.step = step_for(self.feeds[self.x])
         self._axis, self._thickness, self._plan = self._plan_chunks()
         self._runners: dict[tuple[Place, int, int], Runner] = {}
+        self._footprints: dict[Place, int] = {}
 
     def by_group(self, array: Array) -> Array:
         return array.transpose(self._order).reshape(self.group_size, *self._others)
@@ -156,13 +157,22 @@ class Differences:
         shape = [1 if axis in self.independent else n for axis, n in enumerate(self.x.shape)]
         return np.arange(self.group_size, dtype=float64).reshape(shape)
 
+    @cached_property
+    def _pair(self) -> Graph:
+        return self.graph(2)
+
+    def _footprint(self, place: Place) -> int:
+        """The bytes for two positions."""
+        if place not in self._footprints:
+            self._footprints[place] = place.footprint(self._pair)
+        return self._footprints[place]
+
     def cost(self, place: Place) -> float:
         """The work for one position, in arithmetic operations and bytes moved."""
         if not self.terms:
             return 0
-        graph = self.graph(2)
-        work = sum(x.primitive.cost(x) for x in topological_order(graph.outputs)) / 4
-        work += place.footprint(graph)
+        work = sum(x.primitive.cost(x) for x in topological_order(self._pair.outputs)) / 4
+        work += self._footprint(place)
         return work * (1 if self._axis is None else self.x.shape[self._axis] / self._thickness)
 
     def slopes(self, place: Place, positions: Array, up: float, down: float) -> Array:
@@ -173,7 +183,7 @@ class Differences:
         cuts = self._leaves()
         oracle = Oracle([leaf for leaf, _ in cuts if leaf not in self.feeds], self.feeds)
         arrays = [self.feeds[x] if x in self.feeds else oracle.whole(x).value for x, _ in cuts]
-        count = min(len(positions), max(2 * MAX_BYTES // max(place.footprint(self.graph(2)), 1), 1))
+        count = min(len(positions), max(2 * MAX_BYTES // max(self._footprint(place), 1), 1))
         length = 1 if self._axis is None else self.x.shape[self._axis]
         chunk_axis = None if self._axis is None else [*self.independent].index(self._axis)
         numbers, moves = self._numbers, [np.array(up), np.array(down)]

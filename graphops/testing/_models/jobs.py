@@ -87,12 +87,12 @@ class ModelJob(Job):
     def _shrink(self, case_run: CaseRun, failure: Result) -> str:
         return ""
 
-    def result(self, case: str, status: Status = "skip", reason: str = "") -> Result:
-        result, call = super().result(case, status, reason), self.calls.get(case)
+    def result(self, case: str, status: Status = "skip", reason: str = "", **fields: Any) -> Result:
+        result, call = super().result(case, status, reason, **fields), self.calls.get(case)
         return replace(result, origin=str(call.origin), work=call.work) if call else result
 
-    def failure(self, case: str, verdict: Verdict | None = None) -> Result:
-        result = replace(self.result(case, "fail"), replay=self.replay(case))
+    def failure(self, case: str, verdict: Verdict | None = None, **fields: Any) -> Result:
+        result = self.result(case, "fail", replay=self.replay(case), **fields)
         return result.judged(verdict) if verdict else result
 
 

@@ -89,6 +89,8 @@ class Verdict:
         )
 
     def __or__(self, other: "Verdict") -> "Verdict":
+        if other == _BLANK or self == _BLANK:
+            return self if other == _BLANK else other
         first = max(self, other, key=lambda x: (bool(x.problem), GRADES.index(x.grade)))
         notes = dict.fromkeys(filter(None, f"{self.note}; {other.note}".split("; ")))
         return Verdict(
@@ -102,6 +104,9 @@ class Verdict:
             self.elements + other.elements,
             self.unjudged + other.unjudged,
         )
+
+
+_BLANK = Verdict()
 
 
 def unrounded(output: Tensor) -> Tensor:
@@ -151,6 +156,14 @@ def outside(got: Array, right: ValueWithError) -> Array:
     return wrong
 
 
+def _rejects_zeros(right: ValueWithError, dtype: DType) -> bool:
+    # The first element nearly always settles it.
+    value, bound = right.value.item(0), right.radius.item(0)
+    if is_float(dtype) and abs(value) > bound:
+        return True
+    return bool(outside(np.zeros(right.value.shape, dtype), right).any())
+
+
 class Comparison:
     """Gathers a verdict on `got` from the right values, which come a chunk at a time."""
 
@@ -165,7 +178,7 @@ class Comparison:
         # For the wrong elements, the extremes of each coordinate, value and got / expected.
         self._extremes: list[Array] = []
         self._flat = (math.prod(got.shape[:-1]), got.shape[-1] if got.ndim else 1)
-        self._cells = np.zeros(np.minimum(self._flat, MAP_SHAPE))
+        self._cells = np.zeros([*map(min, self._flat, MAP_SHAPE)])
 
     def add(self, index: Index, right: ValueWithError, valid: Array | None = None) -> None:
         """Elements that are known to be `valid` in some other way are not measured."""
@@ -174,11 +187,7 @@ class Comparison:
             return
         with np.errstate(all="ignore"):
             if not self._is_evidence:
-                # A few elements nearly always settle it.
-                few = ValueWithError(right.value.flat[:16], right.radius.flat[:16])
-                self._is_evidence = any(
-                    outside(np.zeros(x.value.shape, got.dtype), x).any() for x in (few, right)
-                )
+                self._is_evidence = _rejects_zeros(right, got.dtype)
             if right.error is None and np.array_equal(got, right.value):
                 return
             misses = np.abs(got.astype(float64, copy=False) - right.value)

@@ -12,7 +12,7 @@ from ..._ir.autodiff import CustomGradient
 from ..._ir.chunks import Chunks, along
 from ..._ir.dims import with_size
 from ..._ir.evaluate import evaluate
-from ..._ir.primitives.bases import applied, is_exact, sum_error
+from ..._ir.primitives.bases import applied, is_exact, lengthwise, sum_error
 from ..._ir.primitives.movement import Reshape, View
 from ..._ir.primitives.reductions import UFUNCS, Reduce
 from ..._ir.primitives.scalars import Cast, Const, Map, sub
@@ -25,6 +25,8 @@ from .steps import SLACK, is_step, rounds, with_rounded_steps
 
 # Elements in a chunk: a few float64 arrays of this size stay in the cache.
 CHUNK = 1 << 15
+# Several outputs share most of their steps, which each one's chunks would repeat.
+SHARED_WHOLE = 1 << 19
 # Chunks are worked out by recursion, for which a deeper graph would exhaust the stack.
 MAX_DEPTH = 150
 
@@ -50,6 +52,7 @@ class Oracle:
     ) -> None:
         self.outputs, self.feeds, self.precision = outputs, feeds, precision
         self._saved_outputs, self._stored = [*saved], stored
+        self._whole_size = SHARED_WHOLE if len(outputs) > 1 else 2 * CHUNK
         self.flushes = precision.flushes if precision else frozenset()
         self.fixed_choices = _fixed_choices(outputs, feeds)
         self._known: dict[Tensor, Known] = {**feeds, **self.fixed_choices}
@@ -114,7 +117,7 @@ class Oracle:
 
     def _is_taken_whole(self, roots: Sequence[Tensor]) -> bool:
         nodes = topological_order(roots, self._known)
-        if all(node.size <= 2 * CHUNK for node in nodes):
+        if max([node.size for node in nodes], default=0) <= self._whole_size:
             return True
         depths: dict[Tensor, int] = {}
         for node in nodes:
@@ -156,6 +159,7 @@ class Oracle:
                 error[index] = part.error
         return ValueWithError(value, error)
 
+    @np.errstate(all="ignore")
     def _reduce(self, node: Tensor, primitive: Reduce) -> ValueWithError:
         """Combine the chunks of the argument as they come, so that it is never held whole."""
         (x,) = node.args
@@ -218,27 +222,23 @@ class Oracle:
     def _rounded_step(self, node: Tensor, args: list[ValueWithError]) -> ValueWithError:
         if is_narrowing(node) and not (self.precision and self.precision.may_skip_casts):
             return _narrowed(args[0], node.dtype)
-        with np.errstate(all="ignore"):
-            values, is_real = [arg.value for arg in args], is_float(node.dtype)
-            wide = applied(node, wide_type(node.dtype))
-            value = values[0] if is_rounding(node) else np.asarray(wide(*values))
-            if not (self.precision and value.size) or (not is_real and is_exact(args)):
-                return ValueWithError(value)
-            format = self.precision.arithmetic(node.dtype if is_real else float64)
-            format = inner_format(node, format, self.flushes)
-            error = as_declared(node, self.precision).error_bound(node, value, args, format)
-            if (
-                error is not None
-                and args
-                and args[0].error is not None
-                and (axes := _peak_axes(node))
-            ):
-                # A backward kernel may subtract a saved log-sum-exp, which is as large as the peak.
-                left = format.rounding(np.abs(args[1].value), 1) if self._saved_outputs else 0
-                error = np.where(_wins_clearly(args[0], args[1], axes), left, error)
-        if error is not None and node.args and is_step(node) and error.any():
+        values, is_real = [arg.value for arg in args], is_float(node.dtype)
+        wide = applied(node, float64 if is_real else node.dtype)
+        value = values[0] if is_rounding(node) else np.asarray(wide(*values))
+        if not (self.precision and value.size) or (not is_real and is_exact(args)):
+            return ValueWithError(value)
+        format = self.precision.arithmetic(node.dtype if is_real else float64)
+        format = inner_format(node, format, self.flushes)
+        error = as_declared(node, self.precision).error_bound(node, value, args, format)
+        if error is None:
+            return ValueWithError(value)
+        if args and args[0].error is not None and (axes := _peak_axes(node)):
+            # A backward kernel may subtract a saved log-sum-exp, which is as large as the peak.
+            left = format.rounding(np.abs(args[1].value), 1) if self._saved_outputs else 0
+            error = np.where(_wins_clearly(args[0], args[1], axes), left, error)
+        if args and is_step(node) and error.any():
             self.has_doubts = True
-        if error is not None and np.shape(error) != node.shape:
+        if error.shape != node.shape:
             error = np.broadcast_to(error, node.shape)
         return ValueWithError(value, error)
 
@@ -247,7 +247,7 @@ class Oracle:
             return known
         if not is_float(node.dtype):
             return ValueWithError(known)
-        value = known.astype(float64, copy=False)
+        value = lengthwise(known, float64)
         error = self.precision.input_error(value, node.dtype) if self.precision else None
         return ValueWithError(value, error)
 

@@ -46,6 +46,7 @@ class Precision:
         eps = own.eps * (2 if dtype == float64 else 1)
         return replace(own, eps=max(eps, min(self._declared_eps, format_of(float32).eps)))
 
+    @cache  # noqa: B019
     def step(self, dtype: DType, *, in_storage: bool) -> Format | None:
         """What a step's result may be rounded to, if that is shorter than its arithmetic."""
         arithmetic = self.arithmetic(dtype)
