@@ -1,4 +1,4 @@
-"""Measure the checker: `python tools/bench_checker.py [speed | big | faults | peers]`.
+"""Measure the checker: `python tools/bench_checker.py [speed | ops | big | faults | peers]`.
 
 `peers` needs PyTorch and JAX.
 """
@@ -6,6 +6,7 @@
 import argparse
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,17 +19,28 @@ from pathlib import Path
 import numpy as np
 
 import graphops as go
-from graphops._declare.registry import find_op
+from graphops._declare.registry import find_op, installed_ops
 from graphops._declare.slots import members
+from graphops._kernel_cache import DiskCache
 from graphops.testing import OpTest, check_op, gradcheck, numeric_gradient
 from graphops.testing._calls.instance import instantiate
 from graphops.testing._cases.derive import cases_of
+from graphops.testing._cases.outline import usual_dtype
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 from planted import CONTROLS, FAULTS
 
 rng = np.random.default_rng(0)
 BIG = (((128, 1024, 14, 14), 2), ((2048, 2048), 1))
+FIRST_CHECK = """
+import sys, time
+from graphops.testing import check_op
+
+start = time.perf_counter()
+report = check_op(sys.argv[1], "cpu", [sys.argv[2]])
+print(time.perf_counter() - start)
+assert report.ok, report
+"""
 
 
 @contextmanager
@@ -60,6 +72,21 @@ def speed():
         x, g = rng.random((2, *shape), np.float32)
         with timed(f"numeric_gradient of norm {list(shape)}"):
             numeric_gradient("norm", {"X": x}, {"axis": axis}, "X", {"Out": g})
+
+
+def ops():
+    """The first `check_op` of a process, for each op. A call that compiled a kernel is repeated."""
+    seconds = {}
+    for op in installed_ops().values():
+        command = [sys.executable, "-c", FIRST_CHECK, op.type, usual_dtype(op).name]
+        cached = None
+        while cached != (cached := len(os.listdir(DiskCache().folder))):
+            seconds[op.type] = float(subprocess.check_output(command))
+        print(f"{op.type}: {seconds[op.type]:.1f} s", flush=True)
+    slowest, median = max(seconds, key=seconds.get), statistics.median(seconds.values())
+    print(
+        f"{len(seconds)} ops: median {median:.2f} s, slowest {seconds[slowest]:.1f} s ({slowest})"
+    )
 
 
 def big():
@@ -165,7 +192,7 @@ def peers():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, big, faults, peers)}
+    parts = {part.__name__: part for part in (speed, ops, big, faults, peers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts, nargs="?", default="speed")
     parts[parser.parse_args().part]()

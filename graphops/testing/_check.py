@@ -1,6 +1,7 @@
 """Running the generated cases of an op."""
 
 import contextlib
+import gc
 import inspect
 import math
 import os
@@ -54,6 +55,18 @@ BACKDROPS = ("ties", "positive", "negative", "tens")
 # One right infinity says nothing of a float result's other elements, but is all that `isinf` has.
 BACKDROPS_FOR_BOOLS = (ASSORTED, *BACKDROPS, "inf-deep", "nan-deep")
 DECLINES = "the place declines"
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Tracing and planning make many lasting objects, which the collector would scan many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -157,6 +170,7 @@ class Job:
             case = item if isinstance(item, Case) else item.case
             yield self.result(case if isinstance(case, str) else case.id, "skip", reason)
 
+    @_without_collections()
     def _next_batch(self, waiting: deque[Case], traces: Traces) -> deque[CaseRun | Result]:
         batch: deque[CaseRun | Result] = deque()
         elements, most = 0, HURRIED_BATCH if self.options.hurries else math.inf

@@ -25,8 +25,8 @@ from .steps import SLACK, is_step, rounds, with_rounded_steps
 
 # Elements in a chunk: a few float64 arrays of this size stay in the cache.
 CHUNK = 1 << 15
-# Several outputs share most of their steps, which each one's chunks would repeat.
-SHARED_WHOLE = 1 << 19
+# Several outputs, or the parts of a long formula, share steps that each one's chunks would repeat.
+SHARED_WHOLE, MANY_STEPS = 1 << 19, 64
 # Chunks are worked out by recursion, for which a deeper graph would exhaust the stack.
 MAX_DEPTH = 150
 
@@ -52,7 +52,6 @@ class Oracle:
     ) -> None:
         self.outputs, self.feeds, self.precision = outputs, feeds, precision
         self._saved_outputs, self._stored = [*saved], stored
-        self._whole_size = SHARED_WHOLE if len(outputs) > 1 else 2 * CHUNK
         self.flushes = precision.flushes if precision else frozenset()
         self.fixed_choices = _fixed_choices(outputs, feeds)
         self._known: dict[Tensor, Known] = {**feeds, **self.fixed_choices}
@@ -117,7 +116,8 @@ class Oracle:
 
     def _is_taken_whole(self, roots: Sequence[Tensor]) -> bool:
         nodes = topological_order(roots, self._known)
-        if max([node.size for node in nodes], default=0) <= self._whole_size:
+        shares_steps = len(self.outputs) > 1 or len(nodes) > MANY_STEPS
+        if max([x.size for x in nodes], default=0) <= (SHARED_WHOLE if shares_steps else 2 * CHUNK):
             return True
         depths: dict[Tensor, int] = {}
         for node in nodes:
