@@ -4,12 +4,14 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import jinja2
 import pytest
 
 import graphops as go
 from graphops import _kernel_cache
 from graphops._cli import main as command
 from graphops._kernel_cache import DiskCache, clear, digest
+from graphops_codegen import rendering
 
 KIB = 1024
 
@@ -117,3 +119,17 @@ def test_storing_races_safely_with_clearing(disk):
         while not all(user.done() for user in users):
             clear(disk.folder)
     assert all(any(user.result()) for user in users)
+
+
+def test_templates_are_compiled_once_and_are_not_counted_as_kernels(disk, monkeypatch, capsys):
+    def rendered():
+        rendering._environment.cache_clear()
+        return rendering.render("templates/types.c.j2", long="long")
+
+    first = rendered()
+    monkeypatch.setattr(jinja2.Environment, "compile", None)
+    assert rendered() == first
+    command(["cache"])
+    assert "kernels: 0" in capsys.readouterr().out
+    clear(disk.folder)
+    assert os.listdir(disk.folder) == []
