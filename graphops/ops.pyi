@@ -563,6 +563,8 @@ def embedding(ids: _Operand, w: _Operand, *, padding_idx: int = -1, out: _Target
 def gather(x: _Operand, index: _Operand, *, axis: int = 0, out: _Targets = None) -> Variable:
     """The slices of X at Index along `axis`. A 0-d Index removes the axis.
 
+    An Index [N, 1] counts as [N], and a negative index counts from the end.
+
     Appends the op `gather`, and returns Out.
     """
 

@@ -44,7 +44,10 @@ def listed(index: Tensor) -> Tensor:
     ],
 )
 def gather(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
-    """The slices of X at Index along `axis`. A 0-d Index removes the axis."""
+    """The slices of X at Index along `axis`. A 0-d Index removes the axis.
+
+    An Index [N, 1] counts as [N], and a negative index counts from the end.
+    """
     return f.take(x, from_end(listed(index), length(x, axis)), axis)
 
 

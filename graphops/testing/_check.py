@@ -10,8 +10,8 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,8 @@ class Job:
     dtype: DType
     check: Check
     options: Options
+    # The same for jobs that were made together, and so agree on what each case is.
+    series: object = field(default_factory=object, kw_only=True, compare=False)
 
     @property
     def kernel(self) -> str:
@@ -218,9 +220,11 @@ class Job:
 
     def _instance(self, case: Case, traces: Traces | None, backdrop: str | None) -> Instance:
         seed = self.options.seed
-        if traces is not None and not backdrop:
-            return shared_instance(self.op, case, self.dtype, seed, traces, self.support)
-        return instantiate(self.op, case, self.dtype, seed, traces, self.support, backdrop)
+        make = partial(instantiate, self.op, case, self.dtype, seed, traces, self.support, backdrop)
+        # A case that is being shrunk has no traces, and keeps its id.
+        if traces is None or backdrop:
+            return make()
+        return shared_instance((self.series, self.dtype, self.support), case.id, make)
 
     def _sizes(self, sample: Sample) -> dict[str, int]:
         return sizes_in(self.op, sample)
@@ -348,7 +352,8 @@ def jobs_for(
     if implemented := [d for d in floats if d in place.supported_dtypes(f"{op_type}_grad")]:
         widest = max(implemented, key=lambda dtype: dtype.itemsize)
         checks += [(widest, check) for check in RULE_CHECKS]
-    jobs = [Job(op, place, dtype, check, options) for dtype, check in checks]
+    series = object()
+    jobs = [Job(op, place, dtype, check, options, series=series) for dtype, check in checks]
     # So that a mistyped size, shape or case is refused before anything runs.
     support, *_ = (job.support for job in jobs)
     if options.shapes or "*" not in options.cases:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -86,22 +86,18 @@ def instantiate(
     raise refusals[0] if refusals else Refused("dropped", "the sample has no such axis")
 
 
-def shared_instance(
-    op: OpDef, case: Case, dtype: DType, seed: int, traces: Traces, support: Support
-) -> Instance:
-    """The forward, gradient and rule checks come in turn, and make the same small calls."""
-    kept = _last_instances(op, dtype, seed, support)
-    if case.id in kept and kept[case.id][0] is case:
-        return kept[case.id][1]
-    instance = instantiate(op, case, dtype, seed, traces, support)
+def shared_instance(series: Hashable, id: str, make: Callable[[], Instance]) -> Instance:
+    """The forward, gradient and rule checks of a series come in turn, and make the same calls."""
+    kept = _last_instances(series)
+    instance = kept.get(id) or make()
     invocation = instance.invocation
     if sum(x.size for x in (*invocation.feeds, *members(invocation.outputs))) <= SHARED_ELEMENTS:
-        kept[case.id] = case, instance
+        kept[id] = instance
     return instance
 
 
 @lru_cache(1)
-def _last_instances(*check: Hashable) -> dict[str, tuple[Case, Instance]]:
+def _last_instances(series: Hashable) -> dict[str, Instance]:
     return {}
 
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from itertools import combinations, islice
 from typing import Any
 
@@ -26,8 +25,7 @@ LARGE = 66_000
 MAX_PAIRS = 8
 
 
-@lru_cache(512)
-def cases_of(op: OpDef, support: Support = Support()) -> tuple[Case, ...]:  # noqa: B008
+def cases_of(op: OpDef, support: Support = Support()) -> list[Case]:  # noqa: B008
     """Every case worth trying. Those that the op or its reference refuses are dropped later."""
     samples = tuple(_supported(op, sample, support) for sample in samples_of(op))
     cases = [Case(f"sample{i}", (s,), is_declared=True) for i, s in enumerate(samples)]
@@ -44,7 +42,7 @@ def cases_of(op: OpDef, support: Support = Support()) -> tuple[Case, ...]:  # no
     unique: dict[str, Case] = {}
     for case in cases:
         unique.setdefault(case.id, case)
-    return tuple(unique.values())
+    return list(unique.values())
 
 
 def _supported(op: OpDef, sample: Sample, support: Support) -> Sample:

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import shlex
 import unittest
@@ -46,6 +47,24 @@ def test_a_right_declaration_passes_and_says_how_its_rule_was_checked():
 def test_a_wrong_body_disagrees_with_its_reference():
     declare(lambda x: x * 0.3333333, lambda x: x / 3)
     assert "disagrees with its reference" in failures("sample0")["forward", "sample0"].reason
+
+
+def test_a_check_sees_a_reference_that_has_changed_since_the_last():
+    factors = [2]
+    declare(lambda x: x * 2, lambda x: x * factors[-1])
+    assert not failures("sample0")
+    factors.append(3)
+    assert failures("sample0").keys() == {("forward", "sample0")}
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_a_check_leaves_the_collector_as_it_was(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        check_op("relu", "reference", ["float32"], cases="sample0")
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
 
 
 def test_a_body_that_overflows_is_caught():
