@@ -313,6 +313,14 @@ class MapWriter(Writer):
         return [self.pointers[self.written[0]]] if can_stream else []
 
     @property
+    def fetched_ahead(self) -> list[Pointer]:
+        """A streamed map waits for its inputs, unless a costly function hides that."""
+        if not self.streamed or any(cost([value]) > 1 for value in self.values):
+            return []
+        loads = {x.operand for x in self.values if x.kind == "load"}
+        return [self.pointers[i] for i in self.contiguous if i in loads]
+
+    @property
     def turned(self) -> list[Pointer]:
         return [p for p in self.pointers if self.form.steps[p.number]]
 
