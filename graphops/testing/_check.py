@@ -69,6 +69,14 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
+def _keep_freed_pages() -> None:
+    """glibc keeps up to twice the largest block that it has freed, if that was under 32 MiB.
+
+    Otherwise the oracle's temporaries would each fault in fresh pages.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 @dataclass(frozen=True)
 class Job:
     """One check of one op in one dtype, over the cases that the options select."""
@@ -116,6 +124,7 @@ class Job:
             reason = f"there is no {self.dtype} {self.kernel} kernel"
             yield self.result("*", "not implemented", reason)
             return
+        _keep_freed_pages()
         deadline = time.monotonic() + (self.options.budget or math.inf)
         has_failed, waiting = False, deque(self.cases)
         traces: Traces = {}

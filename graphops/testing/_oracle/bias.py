@@ -14,6 +14,7 @@ SIDES = ("toward zero", "away from zero", "downward", "upward")
 # So many independent roundings do not fall on one side by chance.
 MANY = 32
 ENOUGH = 1 << 14
+_BLOCK = ENOUGH + ENOUGH // 4
 
 
 class Bias:
@@ -27,13 +28,19 @@ class Bias:
         self._missed: list[Array] = []
 
     def add(self, got: Array, right: ValueWithError) -> None:
-        if right.error is None or self._count > ENOUGH:
+        if right.error is None:
             return
+        for start in range(0, got.size, _BLOCK):
+            if self._count > ENOUGH:
+                return
+            self._add(*(x.flat[start : start + _BLOCK] for x in (got, right.value, right.error)))
+
+    def _add(self, got: Array, value: Array, error: Array) -> None:
         with np.errstate(all="ignore"):
-            value = right.value.astype(float64, copy=False)
+            value = value.astype(float64, copy=False)
             spacing = format_of(self.dtype).spacing(value)
-            sharp = (right.error * 16 < spacing) & np.isfinite(value)
-            value, error, spacing = value[sharp], right.error[sharp], spacing[sharp]
+            sharp = (error * 16 < spacing) & np.isfinite(value)
+            value, error, spacing = value[sharp], error[sharp], spacing[sharp]
             got, nearest = got[sharp].astype(float64), convert(value, self.dtype).astype(float64)
             # Anything further off than a neighbour is not a matter of rounding.
             miss = np.where(np.abs(got - nearest) <= spacing, got - nearest, 0)
