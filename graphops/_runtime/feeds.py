@@ -16,6 +16,7 @@ from .._dtypes import (
     float64,
     int64,
     is_float,
+    limits_of,
     promote,
     promote_with_scalar,
 )
@@ -111,7 +112,7 @@ def _exactly(numbers: Any, array: Array, dtype: DType) -> Array:
     if is_float(array.dtype) and np.isfinite(array).all() and (np.abs(array) >= 2**53).any():
         # NumPy has rounded the integers among these, and Python compares them exactly.
         array = np.array(numbers, object)
-        least, most = (0, 1) if dtype == bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        least, most = limits_of(dtype)
         whole = [min(max(int(x), least), most) for x in array.flat]
         result = np.array(whole, dtype).reshape(array.shape)
     if not np.array_equal(result, array):

@@ -145,7 +145,7 @@ def result_type(*operands: Operand) -> DType:
     """The dtype that tensors and Python scalars promote to."""
     dtypes = [x.dtype for x in operands if isinstance(x, Tensor)]
     dtype = promote(*dtypes) if dtypes else bool_
-    for x in operands if len(dtypes) < len(operands) else ():
+    for x in operands:
         if not isinstance(x, Tensor):
             dtype = promote_with_scalar(dtype, x.item() if isinstance(x, np.generic) else x)
     return dtype

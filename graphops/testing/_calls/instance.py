@@ -89,7 +89,9 @@ def instantiate(
 def shared_instance(series: Hashable, id: str, make: Callable[[], Instance]) -> Instance:
     """The forward, gradient and rule checks of a series come in turn, and make the same calls."""
     kept = _last_instances(series)
-    instance = kept.get(id) or make()
+    if id in kept:
+        return kept[id]
+    instance = make()
     invocation = instance.invocation
     if sum(x.size for x in (*invocation.feeds, *members(invocation.outputs))) <= SHARED_ELEMENTS:
         kept[id] = instance

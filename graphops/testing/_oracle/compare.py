@@ -89,8 +89,10 @@ class Verdict:
         )
 
     def __or__(self, other: "Verdict") -> "Verdict":
-        if other == _BLANK or self == _BLANK:
-            return self if other == _BLANK else other
+        if self == _BLANK:
+            return other
+        if other == _BLANK:
+            return self
         first = max(self, other, key=lambda x: (bool(x.problem), GRADES.index(x.grade)))
         notes = dict.fromkeys(filter(None, f"{self.note}; {other.note}".split("; ")))
         return Verdict(

@@ -223,7 +223,7 @@ class Oracle:
         if is_narrowing(node) and not (self.precision and self.precision.may_skip_casts):
             return _narrowed(args[0], node.dtype)
         values, is_real = [arg.value for arg in args], is_float(node.dtype)
-        wide = applied(node, float64 if is_real else node.dtype)
+        wide = applied(node, wide_type(node.dtype))
         value = values[0] if is_rounding(node) else np.asarray(wide(*values))
         if not (self.precision and value.size) or (not is_real and is_exact(args)):
             return ValueWithError(value)
